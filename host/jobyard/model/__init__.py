@@ -1,0 +1,1 @@
+"""What is passed around: job specs, releases, runs, statuses and errors. No I/O."""

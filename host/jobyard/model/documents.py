@@ -1,0 +1,84 @@
+"""Text files that people edit, whatever editor saved them."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from datetime import date, time
+from typing import Any
+
+from bs4 import UnicodeDammit
+
+from jobyard.model.errors import JobyardError, KeyPath, Refused
+
+_KEY_PART = r"""(?:"[^"\n]*"|'[^'\n]*'|[\w-]+)"""
+_KEY = rf"{_KEY_PART}(?:\s*\.\s*{_KEY_PART})*"
+_HEADER = re.compile(rf"\s*(\[\[?)\s*({_KEY})\s*\]\]?\s*(?:#.*)?")
+_ASSIGNMENT = re.compile(rf"\s*({_KEY})\s*=")
+
+
+def decode_text(data: bytes) -> str:
+    """Follows a byte order mark; else UTF-8, else Windows-1252. Every line then ends in a newline alone."""
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup if data else ""
+    return re.sub(r"\r\n?", "\n", text or "")
+
+
+def as_json(value: Any) -> Any:
+    """TOML's dates and times become ISO 8601 text, as they would be written in JSON."""
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_json(item) for item in value]
+    return value.isoformat() if isinstance(value, date | time) else value
+
+
+def _loose(key: object) -> str:
+    return re.sub(r"[\s_-]+", "_", str(key).strip("\"' ").lower())
+
+
+def _parts(dotted: str) -> list[str]:
+    return [_loose(part) for part in re.findall(_KEY_PART, dotted)]
+
+
+@dataclass(frozen=True)
+class TomlFile:
+    name: str
+    text: str
+
+    def load(self) -> dict[str, Any]:
+        try:
+            table: dict[str, Any] = as_json(tomllib.loads(self.text))
+        except tomllib.TOMLDecodeError as error:
+            cause, _, place = str(error).rpartition(" (at ")
+            found = re.match(r"line (\d+)", place)
+            line = found[1] if found else self.text.rstrip().count("\n") + 1
+            raise Refused(f"{self.name}, line {line}: this is not valid TOML: {cause}") from None
+        except (RecursionError, ValueError):
+            raise Refused(f"{self.name}: a value is too long or nested too deeply; simplify it") from None
+        return table
+
+    def line_of(self, path: KeyPath) -> int | None:
+        """The line that sets the key at `path`, or else the nearest table around it."""
+        wanted = [_loose(part) for part in path]
+        best_line, best_depth = None, 0
+        table: list[str] = []
+        arrays: dict[tuple[str, ...], int] = {}
+        for number, line in enumerate(self.text.split("\n"), start=1):
+            if header := _HEADER.fullmatch(line):
+                here = table = _parts(header[2])
+                if header[1] == "[[":
+                    index = arrays[tuple(table)] = arrays.get(tuple(table), -1) + 1
+                    here = table = [*table, str(index)]
+            elif assignment := _ASSIGNMENT.match(line):
+                here = table + _parts(assignment[1])
+            else:
+                continue
+            depth = min(len(here), len(wanted))
+            if depth > best_depth and here[:depth] == wanted[:depth]:
+                best_line, best_depth = number, depth
+        return best_line
+
+    def blame(self, error: JobyardError, within: KeyPath = ()) -> Refused:
+        """The same error, with this file and the line at fault in front."""
+        line = self.line_of(within + error.path)
+        place = f"{self.name}, line {line}" if line else self.name
+        return Refused(f"{place}: {error}", path=within + error.path)

@@ -1,0 +1,35 @@
+"""One spelling for each name."""
+
+import re
+import unicodedata
+
+from jobyard.model.errors import Refused
+
+DEFAULT_GROUP = "default"
+LONGEST_NAME = 100
+
+_NAME = re.compile(r"[a-z0-9_][a-z0-9_-]*")
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+def normalise_name(text: str) -> str:
+    """`Daily Report` becomes `daily_report`."""
+    if len(text) > LONGEST_NAME:
+        raise Refused(f'the name "{text[:30]}…" is too long; use at most {LONGEST_NAME} characters')
+    unaccented = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    name = "_".join(unaccented.casefold().split())
+    if not _NAME.fullmatch(name):
+        raise Refused(f"{text!r} cannot be a name; use letters a-z, digits, _ and -, and no - at the start")
+    return name
+
+
+def normalise_job_id(text: str) -> str:
+    """A job id is `plugin.job`, or one name."""
+    if text.count(".") > 1:
+        raise Refused(f"{text[:100]!r} cannot be a job id; write plugin.job, or a name without a dot")
+    return ".".join(normalise_name(part) for part in text.split("."))
+
+
+def name_of_class(class_name: str) -> str:
+    """`DailyReport` becomes `daily_report`."""
+    return normalise_name(_WORD_BOUNDARY.sub("_", class_name))

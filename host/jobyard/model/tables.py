@@ -1,0 +1,106 @@
+"""Tables of keys that people write, in TOML or JSON: how they are checked, and how a mistake is worded."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from jobyard.model.errors import KeyPath, Refused, did_you_mean
+from jobyard.model.names import normalise_job_id, normalise_name
+from jobyard.model.units import parse_duration, parse_size
+
+T = TypeVar("T")
+
+
+def checked(parse: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Makes a pydantic validator of a function that raises `Refused`."""
+
+    def validate(value: Any) -> T:
+        try:
+            return parse(value)
+        except Refused as error:
+            raise ValueError(error) from None
+
+    return validate
+
+
+def _fold(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _positive(amount: float) -> float:
+    if amount <= 0:
+        raise ValueError("must be more than zero")
+    return amount
+
+
+AnyCase = BeforeValidator(_fold)
+OneOrMany = BeforeValidator(_listed)
+Positive = AfterValidator(_positive)
+Seconds = Annotated[float, BeforeValidator(checked(parse_duration))]
+Size = Annotated[int, BeforeValidator(checked(parse_size)), Positive]
+Name = Annotated[str, AfterValidator(checked(normalise_name))]
+JobId = Annotated[str, AfterValidator(checked(normalise_job_id))]
+
+
+def fold_keys(table: Mapping[str, T]) -> dict[str, T]:
+    """`Missed-Within` is `missed_within`."""
+    folded: dict[str, T] = {}
+    for key, value in table.items():
+        plain = "_".join(str(key).lower().replace("-", " ").split())
+        if plain in folded:
+            raise Refused(f'"{plain}" is set twice, in different spellings; keep one', path=(key,))
+        folded[plain] = value
+    return folded
+
+
+class Table(BaseModel):
+    """Takes keys in any letter case, and answers an unknown one with the nearest that it knows."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, table: object) -> object:
+        if not isinstance(table, Mapping):
+            return table
+        folded = checked(fold_keys)(table)
+        known = cls.known_keys()
+        for key in folded:
+            if key not in known and cls.model_config["extra"] == "forbid":
+                hint = did_you_mean(key, known) or f"; the keys are {', '.join(known)}"
+                raise ValueError(Refused(f'unknown key "{key[:100]}"{hint}', path=(key,)))
+        return folded
+
+    @classmethod
+    def parse(cls, table: object) -> Self:
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            raise refusal(error.errors()[0]) from None
+
+
+def refusal(error: ErrorDetails) -> Refused:
+    path: KeyPath = error["loc"]
+    where = ".".join(str(part) for part in path if isinstance(part, str))
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, ValueError):
+        message = str(cause)
+        if cause.args and isinstance(cause.args[0], Refused):
+            path += cause.args[0].path
+    elif error["type"] in ("model_type", "dict_type"):
+        message = "must be a table of keys, like { key = value }"
+    elif error["type"] == "missing":
+        message = "is missing; add it"
+    else:
+        message = error["msg"].replace("Input should", "must")
+    return Refused(f"{where}: {message}" if where else message, path=path)
