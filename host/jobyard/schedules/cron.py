@@ -1,0 +1,167 @@
+"""Cron expressions: five fields as Unix has them, six or seven as Quartz has."""
+
+import re
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+from jobyard.model.errors import Refused, did_you_mean
+from jobyard.schedules import words
+from jobyard.schedules.days import LAST, MONTHS, SATURDAY, WEEKDAYS, Days, MonthDay, WeekDay
+from jobyard.schedules.kinds import EachMinute, OnTheClock
+from jobyard.schedules.values import find_name, quoted
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_TERM = re.compile(r"(?:\*|([0-9a-z]+)(?:-([0-9a-z]+))?)(?:/([0-9]+))?")
+_SPECIAL_DATE = re.compile(r"l(?:-([0-9]+))?(w)?|([0-9]+)w")
+_SPECIAL_WEEKDAY = re.compile(r"([0-9a-z]+)(?:l|#([0-9]+))")
+_FROM_SUNDAY = (WEEKDAYS[-1], *WEEKDAYS[:-1])
+
+
+@dataclass(frozen=True)
+class Field:
+    title: str
+    low: int
+    high: int
+    names: tuple[str, ...] = ()
+    hint: str = ""
+
+    def value(self, text: str) -> int:
+        if text.isdigit():
+            if not self.low <= int(text) <= self.high:
+                raise Refused(
+                    f"{self.title} {text[:20]} is out of range; use {self.low} to {self.high}{self.hint}"
+                )
+            return int(text)
+        if not self.names:
+            raise Refused(f"{self.title} {quoted(text)} is not a number; use {self.low} to {self.high}")
+        return self.low + find_name(text, self.names, self.title)
+
+    def values(self, text: str, *, wraps: bool) -> list[int]:
+        return sorted({value for term in text.split(",") for value in self.term(term, wraps=wraps)})
+
+    def term(self, text: str, *, wraps: bool) -> list[int]:
+        if not (found := _TERM.fullmatch(text)):
+            raise Refused(
+                f"{self.title} {quoted(text)} is not a value, a range or a step; write it like "
+                f"{self.low + 1}, {self.low + 1}-{self.low + 4}, * or */2"
+            )
+        first = self.value(found[1]) if found[1] else self.low
+        last = self.value(found[2]) if found[2] else first if found[1] and not found[3] else self.high
+        if self is _UNIX_WEEKDAY and last == 0 < first:
+            last = 7
+        if first > last and not wraps:
+            raise Refused(
+                f"{self.title} range {quoted(text)} runs backwards; "
+                f"write {first}-{self.high},{self.low}-{last} or {last}-{first}"
+            )
+        size = self.high - self.low + 1
+        offsets = range(0, (last - first) % size + 1, self._step(found[3], size))
+        return [self.low + (first - self.low + offset) % size for offset in offsets]
+
+    def _step(self, text: str | None, size: int) -> int:
+        step = int(text or 1)
+        if not 1 <= step <= size:
+            raise Refused(
+                f"{self.title} step {str(step)[:20]} is out of range; use 1 to {size}, "
+                'or an interval like "@every 90m"'
+            )
+        return step
+
+
+_SECOND = Field("second", 0, 59)
+_MINUTE = Field("minute", 0, 59)
+_HOUR = Field("hour", 0, 23)
+_DATE = Field("day of month", 1, 31)
+_MONTH = Field("month", 1, 12, MONTHS)
+_UNIX_WEEKDAY = Field("day of week", 0, 7, _FROM_SUNDAY, ", where 0 and 7 are Sunday")
+_QUARTZ_WEEKDAY = Field("day of week", 1, 7, _FROM_SUNDAY, ": with six or seven fields, 1 is Sunday")
+_YEAR = Field("year", 1970, 2199)
+
+
+def _dates(text: str, *, quartz: bool) -> frozenset[MonthDay]:
+    rules = set()
+    for term in [] if text == "*" else text.split(","):
+        if not (found := _SPECIAL_DATE.fullmatch(term)):
+            rules |= {MonthDay(number) for number in _DATE.term(term, wraps=quartz)}
+        elif found[3]:
+            rules.add(MonthDay(_DATE.value(found[3]), nearest_weekday=True))
+        elif (before_last := int(found[1] or 0)) <= 30:
+            rules.add(MonthDay(-before_last, nearest_weekday=bool(found[2])))
+        else:
+            raise Refused(f"day of month {quoted(term)} is out of range; use L-1 to L-30")
+    return frozenset(rules)
+
+
+def _weekdays(text: str, *, quartz: bool) -> frozenset[WeekDay]:
+    field = _QUARTZ_WEEKDAY if quartz else _UNIX_WEEKDAY
+    monday = field.low + 1
+    rules = set()
+    for term in [] if text == "*" else text.split(","):
+        if quartz and term == "l":
+            rules.add(WeekDay(SATURDAY))
+        elif not (found := _SPECIAL_WEEKDAY.fullmatch(term)):
+            rules |= {WeekDay((number - monday) % 7) for number in field.term(term, wraps=quartz)}
+        elif not found[2] or 1 <= int(found[2]) <= 5:
+            rules.add(WeekDay((field.value(found[1]) - monday) % 7, int(found[2] or LAST)))
+        else:
+            raise Refused(f"day of week {quoted(term)}: the nth weekday is out of range; use #1 to #5")
+    return frozenset(rules)
+
+
+def _days(date: str, month: str, weekday: str, year: str = "*", *, quartz: bool) -> Days:
+    date, weekday = ("*" if text == "?" else text for text in (date, weekday))
+    days = Days(
+        dates=_dates(date, quartz=quartz),
+        weekdays=_weekdays(weekday, quartz=quartz),
+        months=frozenset(_MONTH.values(month, wraps=quartz)),
+        years=() if year == "*" else tuple(_YEAR.values(year, wraps=False)),
+        either=not date.startswith("*") and not weekday.startswith("*"),
+    )
+    if quartz and days.either:
+        raise Refused(
+            "with six or seven fields, day of month and day of week cannot both be set; put ? in one of them"
+        )
+    return days
+
+
+def _expand(shorthand: str) -> str:
+    if shorthand == "@reboot":
+        raise Refused(
+            "@reboot is not a time, and a host keeps its jobs across restarts; start the job with "
+            "`jobyard run` from a boot script, or do the work in the job's setup()"
+        )
+    if shorthand not in _SHORTHANDS:
+        known = [*_SHORTHANDS, "@every"]
+        hint = did_you_mean(shorthand, known) or f"; choose from {', '.join(known)}"
+        raise Refused(f"unknown schedule {quoted(shorthand)}{hint}")
+    return _SHORTHANDS[shorthand]
+
+
+def parse_cron(text: str, zone: ZoneInfo) -> OnTheClock:
+    text = re.sub(r" ?, ?", ",", " ".join(text.lower().split()))
+    if text.startswith("@"):
+        text = _expand(text.replace("@ ", "@"))
+    fields = text.split()
+    if not 5 <= len(fields) <= 7:
+        raise Refused(
+            f"{quoted(text)} has {len(fields)} field{'' if len(fields) == 1 else 's'}, and cron takes 5 "
+            '(minute, hour, day of month, month, day of week), 6 or 7; write it like "0 6 * * mon-fri", '
+            '"@daily" or "@every 90s"'
+        )
+    quartz = len(fields) > 5
+    second, minute, hour, *calendar = fields if quartz else ["0", *fields]
+    seconds = _SECOND.values(second, wraps=quartz)
+    minutes = _MINUTE.values(minute, wraps=quartz)
+    hours = _HOUR.values(hour, wraps=quartz)
+    times = EachMinute(tuple(h * 60 + m for h in hours for m in minutes), tuple(seconds))
+    days = _days(*calendar, quartz=quartz)
+    follows_clock = minute.startswith("*") or hour.startswith("*")
+    return OnTheClock(text, words.on_days(words.cron_times(times), days), zone, days, times, follows_clock)

@@ -1,0 +1,57 @@
+"""Schedules of the kinds that other packages add, held to the rules that the engine relies on."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from jobyard.hooks import manager
+from jobyard.model.errors import Refused
+from jobyard.model.instants import Micros, from_datetime, to_datetime
+from jobyard.model.schedule_kind import Schedule
+from jobyard.schedules import forms
+from jobyard.schedules.kinds import Kind
+from jobyard.schedules.values import plain, quoted
+
+log = logging.getLogger("jobyard.schedules")
+
+
+@dataclass(frozen=True)
+class Extension(Kind):
+    schedule: Schedule
+
+    counts_from_anchor = True
+
+    def next_instant(self, after: Micros, anchor: Micros) -> Micros | None:
+        try:
+            moment = self.schedule.next_after(to_datetime(after), to_datetime(anchor))
+            if moment is None:
+                return None
+            if (instant := from_datetime(moment)) <= after:
+                raise ValueError(f"it gave {moment}, which is not later than {to_datetime(after)}")
+        except (Exception, SystemExit):
+            log.exception("the schedule %s failed, and counts as having no more times", self.text)
+            return None
+        return instant
+
+
+def read_kind(spec: str | Mapping[str, Any], zone: ZoneInfo) -> Kind:
+    """Asks each installed kind, and then the built-in ones."""
+    try:
+        schedule = manager(forms).hook.jobyard_schedule(spec=spec, zone=zone)
+        if isinstance(schedule, Kind):
+            return schedule
+        if not callable(schedule.next_after):
+            raise TypeError("next_after is not a method")
+        text = plain(spec if isinstance(spec, str) else json.dumps(spec, sort_keys=True))
+        return Extension(text, str(schedule.describe()), schedule)
+    except Refused:
+        raise
+    except (Exception, SystemExit) as error:
+        log.exception("an extension failed to read the schedule %s", quoted(spec))
+        raise Refused(
+            f"an installed schedule kind failed on {quoted(spec)} ({type(error).__name__}: {error}); "
+            "correct the schedule, or that extension"
+        ) from error

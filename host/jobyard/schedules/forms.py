@@ -1,0 +1,163 @@
+"""The built-in ways to write a schedule. They register through the same hook as an extension's."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from jobyard.hooks import hookimpl
+from jobyard.model.errors import Refused, did_you_mean
+from jobyard.model.instants import SECOND, Micros, from_datetime
+from jobyard.model.units import format_duration
+from jobyard.schedules import values, words
+from jobyard.schedules.cron import parse_cron
+from jobyard.schedules.days import ALL_MONTHS, WEEKDAYS, Days, MonthDay, WeekDay, to_date, to_day
+from jobyard.schedules.kinds import DAWN, HORIZON, Interval, Kind, Once, OnTheClock
+from jobyard.schedules.zones import DAY, HOUR, Wall, first_instant, to_wall, wall_at
+
+T = TypeVar("T")
+Spec = Mapping[str, Any]
+
+COMMON_KEYS = ("except", "until", "timezone")
+_DAY_KEYS = ("days", "dates", "months")
+_REPEATS = ("hourly", "daily", "weekly", "monthly")
+
+
+def read_key(table: Spec, key: str, parse: Callable[[Any], T]) -> T:
+    try:
+        return parse(table[key])
+    except Refused as error:
+        raise Refused(f"{key}: {error}") from None
+
+
+def _days(table: Spec) -> Days:
+    return Days(
+        dates=read_key(table, "dates", values.parse_dates) if "dates" in table else frozenset(),
+        weekdays=read_key(table, "days", values.parse_weekdays) if "days" in table else frozenset(),
+        months=read_key(table, "months", values.parse_months) if "months" in table else ALL_MONTHS,
+    )
+
+
+def _with_days(text: str, days: Days) -> str:
+    chosen = {
+        "days": [rule.number + 1 for rule in days.weekdays] if len(days.weekdays) < 7 else [],
+        "dates": [rule.number for rule in days.dates],
+        "months": list(days.months) if days.months != ALL_MONTHS else [],
+    }
+    return text + "".join(f" {key} {','.join(map(str, sorted(n)))}" for key, n in chosen.items() if n)
+
+
+def _interval(length: Micros) -> Interval:
+    return Interval(f"@every {format_duration(length / SECOND)}", words.every(length), length)
+
+
+def _cron(table: Spec, zone: ZoneInfo) -> Kind:
+    if not isinstance(table["cron"], str):
+        raise Refused('cron must be text, like "0 6 * * *"')
+    return _from_text(table["cron"], zone)
+
+
+def _every(table: Spec, zone: ZoneInfo) -> Kind:
+    interval = _interval(read_key(table, "every", values.parse_interval))
+    if len(table) == 1:
+        return interval
+    if interval.length > DAY:
+        raise Refused(
+            "with between, days, dates or months, every counts anew each day; "
+            'use "1d" or less, or write { at = "08:00", days = ... }'
+        )
+    opens, closes, text, phrase = 0, DAY - 1, interval.text.removeprefix("@"), interval.words
+    if "between" in table:
+        opens, closes = read_key(table, "between", values.parse_window)
+        text += f" between {words.clock(opens)}-{words.clock(closes)}"
+        phrase += f" from {words.clock(opens)} to {words.clock(closes % DAY)}"
+        phrase += " the next day" if closes >= DAY else ""
+    days = _days(table)
+    times = range(opens, closes + 1, interval.length)
+    # Following the clock would cost a longer interval a whole run in spring, and repeat one in autumn.
+    follows_clock = interval.length <= HOUR
+    return OnTheClock(_with_days(text, days), words.on_days(phrase, days), zone, days, times, follows_clock)
+
+
+def _at(table: Spec, zone: ZoneInfo) -> Kind:
+    times, days = read_key(table, "at", values.parse_times), _days(table)
+    text = _with_days("at " + ",".join(map(words.clock, times)), days)
+    return OnTheClock(text, words.on_days(words.at_times(times), days), zone, days, times, False)
+
+
+def _first_time(value: object, zone: ZoneInfo) -> tuple[Wall, Micros]:
+    when = values.parse_moment(value)
+    wall = to_wall(when) if isinstance(when, datetime) else to_day(when) * DAY
+    if not DAWN + DAY < wall < HORIZON - DAY:
+        raise Refused(f"{values.quoted(value)} is too far away; use a year from 2 to 9998")
+    if isinstance(when, datetime) and when.tzinfo:
+        return wall_at(from_datetime(when), zone), from_datetime(when)
+    return wall, first_instant(wall, zone)
+
+
+def _repeat(value: object) -> str:
+    if (word := values.plain(value)) not in _REPEATS:
+        hint = did_you_mean(word, _REPEATS) or f"; choose from {', '.join(_REPEATS)}"
+        raise Refused(f"{values.quoted(value)} is unknown{hint}")
+    return word
+
+
+def _start(table: Spec, zone: ZoneInfo) -> Kind:
+    wall, instant = read_key(table, "start", lambda value: _first_time(value, zone))
+    text = f"start {values.parse_moment(table['start']).isoformat()}"
+    if "repeat" not in table:
+        return Once(text, f"Once, on {words.moment_words(wall)}", instant)
+    repeat = read_key(table, "repeat", _repeat)
+    first_day, days = to_date(wall // DAY), Days()
+    phrase = {"hourly": "Every hour", "daily": "Every day"}.get(repeat, "Every month")
+    if repeat == "weekly":
+        days = Days(weekdays=frozenset({WeekDay(first_day.weekday())}))
+        phrase = f"Every {WEEKDAYS[first_day.weekday()]}"
+    elif repeat == "monthly":
+        days = Days(dates=frozenset({MonthDay(first_day.day, or_last=True)}))
+    phrase += f", starting on {words.moment_words(wall)}"
+    if repeat == "monthly" and first_day.day > 28:
+        phrase += ", on the last day of shorter months"
+    step = HOUR if repeat == "hourly" else DAY
+    times = range(wall % step, DAY, step)
+    return OnTheClock(f"{text} {repeat}", phrase, zone, days, times, repeat == "hourly", start=instant)
+
+
+# The key that names each form, how the form is read, and the other keys that it takes.
+_FORMS: dict[str, tuple[Callable[[Spec, ZoneInfo], Kind], tuple[str, ...]]] = {
+    "cron": (_cron, ()),
+    "every": (_every, ("between", *_DAY_KEYS)),
+    "at": (_at, _DAY_KEYS),
+    "start": (_start, ("repeat",)),
+}
+
+
+def _from_text(text: str, zone: ZoneInfo) -> Kind:
+    if (text := values.plain(text)).startswith("@every"):
+        return _interval(values.parse_interval(text.removeprefix("@every")))
+    return parse_cron(text, zone)
+
+
+def _from_table(table: Spec, zone: ZoneInfo) -> Kind:
+    known = [*_FORMS, "between", "repeat", *_DAY_KEYS, *COMMON_KEYS]
+    for key in table:
+        if key not in known:
+            hint = did_you_mean(key, known) or f"; the keys are {', '.join(known)}"
+            raise Refused(f"unknown key {values.quoted(key)}{hint}")
+    form = next((key for key in _FORMS if key in table), None)
+    if form is None:
+        raise Refused('a schedule table needs one of cron, every, at and start, like { at = "08:00" }')
+    read, others = _FORMS[form]
+    for key in table:
+        if key != form and key not in others:
+            raise Refused(
+                f"{key} does not go with {form}, which takes {', '.join(others + COMMON_KEYS)}; "
+                "leave it out, or write two schedules"
+            )
+    return read(table, zone)
+
+
+@hookimpl(trylast=True)
+def jobyard_schedule(spec: str | Spec, zone: ZoneInfo) -> Kind:
+    """Asked last, so what it does not know, no kind knows."""
+    return _from_text(spec, zone) if isinstance(spec, str) else _from_table(spec, zone)

@@ -1,0 +1,132 @@
+"""From the `schedule` key, as somebody wrote it, to a timetable."""
+
+import json
+import tomllib
+from datetime import date, time
+from functools import lru_cache
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from jobyard.model.documents import as_json
+from jobyard.model.errors import Refused
+from jobyard.model.tables import fold_keys
+from jobyard.schedules import values, words
+from jobyard.schedules.days import to_date
+from jobyard.schedules.extensions import read_kind
+from jobyard.schedules.forms import COMMON_KEYS, read_key
+from jobyard.schedules.kinds import DAWN, Interval
+from jobyard.schedules.timetable import Entry, Timetable
+from jobyard.schedules.zones import find_zone
+
+MOST_SCHEDULES = 100
+LONGEST_TEXT = 1000
+LONGEST_IN_ALL = 50_000
+
+_EXAMPLES = '"0 6 * * mon-fri", "@every 90s" or { at = "08:00", days = "weekdays" }'
+
+
+def parse_timetable(schedule: object, timezone: str) -> Timetable:
+    """Reads one schedule or a list of them. Raises only `Refused`."""
+    try:
+        zone = find_zone(timezone)
+    except Refused as error:
+        raise Refused(str(error), path=("timezone",)) from None
+    specs = schedule if isinstance(schedule, list | tuple) else [] if schedule is None else [schedule]
+    entries, length = [], 0
+    for index, spec in enumerate(specs):
+        try:
+            written = _as_json_text(spec)
+            length += len(written)
+            if index >= MOST_SCHEDULES or length > LONGEST_IN_ALL:
+                raise Refused(
+                    f"a job takes at most {MOST_SCHEDULES} schedules, of {LONGEST_IN_ALL:,} characters "
+                    "in all; join them with lists and ranges, or split the job"
+                )
+            entries.append(_entry(written, zone))
+        except Refused as error:
+            which = f"schedule {index + 1}" if len(specs) > 1 else "schedule"
+            raise Refused(f"{which}: {error}", path=("schedule", index)) from None
+    return Timetable(zone, tuple(dict.fromkeys(entry.key for entry in entries)), tuple(entries))
+
+
+def parse_schedule_text(text: str) -> object:
+    """The value of the `schedule` key for typed text: a plain schedule, or one in TOML or JSON."""
+    text = text.strip()
+    if not text.startswith(("{", "[", '"', "'")):
+        return text or []
+    if len(text) > LONGEST_IN_ALL:
+        raise Refused(f"the schedule is too long; use at most {LONGEST_IN_ALL:,} characters")
+    try:
+        try:
+            return json.loads(text)
+        except ValueError:
+            document = as_json(tomllib.loads(f"schedule = {text}"))
+    except (ValueError, RecursionError) as error:
+        cause = str(error).partition(" (at ")[0]
+        raise Refused(
+            f"{values.quoted(text)} is neither TOML nor JSON ({cause}); write it like {_EXAMPLES}"
+        ) from None
+    if len(document) > 1:
+        raise Refused(f"{values.quoted(text)} goes on after the schedule; put several in one [list]")
+    return document["schedule"]
+
+
+def _iso(value: object) -> str:
+    if not isinstance(value, date | time):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.isoformat()
+
+
+def _as_json_text(spec: object) -> str:
+    try:
+        return json.dumps(spec, default=_iso, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refused(f"this cannot be a schedule ({error}); write it like {_EXAMPLES}") from None
+
+
+@lru_cache(maxsize=4096)
+def _entry(written: str, zone: ZoneInfo) -> Entry:
+    try:
+        spec = json.loads(written)
+        if isinstance(spec, str):
+            return _bounded(_text(spec), {}, zone)
+        if not isinstance(spec, dict):
+            raise Refused(f"{values.quoted(spec)} is not a schedule; write it like {_EXAMPLES}")
+        table = {key: value for key, value in fold_keys(spec).items() if value is not None}
+        common = {key: table.pop(key) for key in COMMON_KEYS if key in table}
+        if isinstance(table.get("cron"), str):
+            table["cron"] = _text(table["cron"])
+        return _bounded(table, common, zone)
+    except RecursionError:
+        raise Refused(f"it is nested too deeply; write it like {_EXAMPLES}") from None
+
+
+def _text(text: str) -> str:
+    if len(text := " ".join(text.split())) > LONGEST_TEXT:
+        raise Refused(f"{values.quoted(text)} is too long; use at most {LONGEST_TEXT:,} characters")
+    return text
+
+
+def _bounded(spec: str | dict[str, Any], common: dict[str, Any], zone: ZoneInfo) -> Entry:
+    if "timezone" in common:
+        zone = read_key(common, "timezone", find_zone)
+    excepted = read_key(common, "except", values.parse_days) if "except" in common else frozenset()
+    until = read_key(common, "until", values.parse_day) if "until" in common else None
+    kind = read_kind(spec, zone)
+    key, phrase = kind.text, kind.words
+    if excepted:
+        key += " except " + ",".join(str(to_date(day)) for day in sorted(excepted))
+        phrase += f", {words.exception_words(excepted)}"
+    if until is not None:
+        key += f" until {to_date(until)}"
+        phrase += f", until {words.day_words(until)}"
+    if key != kind.text or not isinstance(kind, Interval):
+        key += f" in {zone.key}"
+        phrase += f" ({zone.key})" if "timezone" in common else ""
+    entry = Entry(kind, zone, excepted, until, key, phrase)
+    if not kind.counts_from_anchor and entry.next_after(DAWN, DAWN) is None:
+        fix = "choose a day that those months have"
+        if kind.next_instant(DAWN, DAWN) is not None:
+            fix = "until and except leave it no day; change them"
+        raise Refused(f"it never fires ({phrase}); {fix}")
+    return entry

@@ -1,0 +1,156 @@
+"""Schedules in plain words."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby, pairwise
+
+from jobyard.model.instants import SECOND, Micros
+from jobyard.schedules.days import ALL_MONTHS, LAST, MONTHS, WEEKDAYS, Day, Days, MonthDay, WeekDay, to_date
+from jobyard.schedules.kinds import EachMinute
+from jobyard.schedules.zones import DAY, HOUR, MINUTE, Wall
+
+_UNITS = [("day", DAY), ("hour", HOUR), ("minute", MINUTE), ("second", SECOND), ("millisecond", 1000)]
+_NTH = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
+_MOST_LISTED = 6
+
+
+def listing(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def spans(numbers: Iterable[int], name: Callable[[int], str] = str) -> list[str]:
+    """The numbers by name, with three or more in a row as one span."""
+    parts = []
+    for _, pairs in groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        parts += [f"{name(run[0])} to {name(run[-1])}"] if len(run) > 2 else map(name, run)
+    return parts
+
+
+def clock(time_of_day: Micros) -> str:
+    minutes, seconds = divmod(time_of_day // SECOND, 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}" + (f":{seconds:02}" if seconds else "")
+
+
+def day_words(day: Day) -> str:
+    when = to_date(day)
+    return f"{when.day} {MONTHS[when.month - 1]} {when.year}"
+
+
+def moment_words(wall: Wall) -> str:
+    return f"{day_words(wall // DAY)} at {clock(wall % DAY)}"
+
+
+def exception_words(days: frozenset[Day]) -> str:
+    parts = spans(days, day_words)
+    if len(parts) > _MOST_LISTED:
+        return f"except on {len(days):,} days from {day_words(min(days))} to {day_words(max(days))}"
+    return f"except on {listing(parts)}"
+
+
+def _amounts(length: Micros) -> list[str]:
+    parts = []
+    for unit, size in _UNITS:
+        count, length = divmod(length, size)
+        if count:
+            parts.append(f"{count:,} {unit}{'' if count == 1 else 's'}")
+    return parts
+
+
+def every(length: Micros) -> str:
+    parts = _amounts(length)
+    return "Every " + (parts[0].removeprefix("1 ") if len(parts) == 1 else listing(parts))
+
+
+def at_times(times: Iterable[Micros]) -> str:
+    return "At " + listing(map(clock, times))
+
+
+def _step(numbers: Sequence[int]) -> int:
+    """The distance between evenly spaced numbers; else 0."""
+    steps = {later - earlier for earlier, later in pairwise(numbers)}
+    return steps.pop() if len(steps) == 1 else 0
+
+
+def _even_step(times: EachMinute) -> Micros:
+    if len(times.seconds) == 1:
+        return _step(times.minutes) * MINUTE
+    step = _step(times.seconds)
+    unbroken = len(times.minutes) == 1 or (_step(times.minutes) == 1 and step * len(times.seconds) == 60)
+    return step * SECOND if unbroken else 0
+
+
+def _field_words(numbers: Sequence[int], unit: str, size: int) -> str:
+    if len(numbers) == size:
+        return f"every {unit}"
+    return f"{unit}{'s' if len(numbers) > 1 else ''} {listing(spans(numbers))}"
+
+
+def cron_times(times: EachMinute) -> str:
+    step = _even_step(times)
+    if len(times) <= 4 or (len(times) <= _MOST_LISTED and not step):
+        return at_times(times[index] for index in range(len(times)))
+    if step * len(times) == DAY and not times[0]:
+        return every(step)
+    if step * len(times) == DAY and step == HOUR:
+        return f"Every hour at {listing(_amounts(times[0]))} past"
+    if step:
+        return f"{every(step)} from {clock(times[0])} to {clock(times[-1])}"
+    parts = [] if times.seconds == (0,) else [_field_words(times.seconds, "second", 60)]
+    parts.append(_field_words(sorted({minute % 60 for minute in times.minutes}), "minute", 60))
+    parts.append(_field_words(sorted({minute // 60 for minute in times.minutes}), "hour", 24))
+    phrase = " of ".join(parts)
+    return phrase.capitalize() if phrase.startswith("every") else f"At {phrase}"
+
+
+def _ordinal(number: int) -> str:
+    return f"{number}{'th' if number // 10 == 1 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+
+
+def _special_date(rule: MonthDay) -> str:
+    if not rule.number:
+        return "last weekday" if rule.nearest_weekday else "last day"
+    day = _ordinal(rule.number) if rule.number > 0 else f"{_ordinal(1 - rule.number)} to last day"
+    return f"weekday nearest the {day}" if rule.nearest_weekday else day
+
+
+def _date_words(rules: frozenset[MonthDay]) -> str:
+    plain = {rule for rule in rules if rule.number > 0 and not rule.nearest_weekday}
+    parts = spans((rule.number for rule in plain), _ordinal) + [*map(_special_date, sorted(rules - plain))]
+    return f"the {listing(parts)}"
+
+
+def _weekday_words(rules: frozenset[WeekDay]) -> str:
+    parts = spans((rule.number for rule in rules if not rule.nth), WEEKDAYS.__getitem__)
+    parts += [f"the {_NTH[rule.nth]} {WEEKDAYS[rule.number]}" for rule in sorted(rules) if rule.nth]
+    return listing(parts)
+
+
+def _day_phrases(days: Days) -> list[str]:
+    all_dates = days.dates >= {MonthDay(number) for number in range(1, 32)}
+    all_weekdays = days.weekdays >= {WeekDay(number) for number in range(7)}
+    dates = "" if all_dates or not days.dates else _date_words(days.dates)
+    weekdays = "" if all_weekdays or not days.weekdays else _weekday_words(days.weekdays)
+    if days.either and (all_dates or all_weekdays):
+        dates = weekdays = ""
+    months = "" if days.months == ALL_MONTHS else listing(spans(days.months, lambda n: MONTHS[n - 1]))
+    in_months = [f"in {months}"] if months else []
+    if dates and weekdays:
+        joint = "and on" if days.either else "when it is"
+        which = weekdays if days.either else weekdays.replace(" and ", " or ")
+        return [f"on {dates} of the month {joint} {which}", *in_months]
+    if dates or (weekdays and all(rule.nth for rule in days.weekdays)):
+        return [f"on {dates or weekdays} of {months or 'every month'}"]
+    if weekdays:
+        return [weekdays if " to " in weekdays else f"on {weekdays}", *in_months]
+    return in_months
+
+
+def on_days(times: str, days: Days) -> str:
+    """Words for times of day, followed by the days on which they apply."""
+    phrases = _day_phrases(days)
+    if times.startswith("At ") and times[3].isdigit() and all(p.startswith("in ") for p in phrases):
+        times += " every day"
+    if days.years:
+        phrases.append(f"in {listing(spans(days.years))}")
+    return ", ".join([times, *phrases])
