@@ -62,18 +62,11 @@ class Field:
                 f"{self.title} range {quoted(text)} runs backwards; "
                 f"write {first}-{self.high},{self.low}-{last} or {last}-{first}"
             )
+        if not (step := int(found[3] or 1)):
+            raise Refused(f"{self.title} step 0 is out of range; use 1 or more")
         size = self.high - self.low + 1
-        offsets = range(0, (last - first) % size + 1, self._step(found[3], size))
+        offsets = range(0, (last - first) % size + 1, step)
         return [self.low + (first - self.low + offset) % size for offset in offsets]
-
-    def _step(self, text: str | None, size: int) -> int:
-        step = int(text or 1)
-        if not 1 <= step <= size:
-            raise Refused(
-                f"{self.title} step {str(step)[:20]} is out of range; use 1 to {size}, "
-                'or an interval like "@every 90m"'
-            )
-        return step
 
 
 _SECOND = Field("second", 0, 59)

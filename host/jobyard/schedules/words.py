@@ -20,7 +20,7 @@ def listing(items: Iterable[str]) -> str:
 
 def spans(numbers: Iterable[int], name: Callable[[int], str] = str) -> list[str]:
     """The numbers by name, with three or more in a row as one span."""
-    parts = []
+    parts: list[str] = []
     for _, pairs in groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         parts += [f"{name(run[0])} to {name(run[-1])}"] if len(run) > 2 else map(name, run)
@@ -116,7 +116,7 @@ def _special_date(rule: MonthDay) -> str:
 
 def _date_words(rules: frozenset[MonthDay]) -> str:
     plain = {rule for rule in rules if rule.number > 0 and not rule.nearest_weekday}
-    parts = spans((rule.number for rule in plain), _ordinal) + [*map(_special_date, sorted(rules - plain))]
+    parts = [*spans((rule.number for rule in plain), _ordinal), *map(_special_date, sorted(rules - plain))]
     return f"the {listing(parts)}"
 
 
