@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -100,6 +101,12 @@ class JobSpec(Table):
     @property
     def secrets(self) -> frozenset[str]:
         return frozenset(name for _, name in find_references([self.settings, self.env]))
+
+
+@lru_cache(maxsize=16_384)
+def read_spec(stored: str) -> JobSpec:
+    """The effective keys of a job, from the JSON in which they are stored."""
+    return JobSpec.parse(json.loads(stored))
 
 
 def merge_keys(*layers: Mapping[str, Any] | None) -> Keys:

@@ -1,0 +1,150 @@
+"""Transactions. There is one writer at a time, in either database, so no two decisions can cross."""
+
+import sqlite3
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from jobyard.model.errors import Refused, Unavailable
+from jobyard.model.instants import SECOND, Micros, wall_clock
+from jobyard.store import schema
+from jobyard.store.backend import Backend
+from jobyard.store.bell import Bell, Topic
+from jobyard.store.cluster import ClusterQueries, HostQueries
+from jobyard.store.history import HistoryQueries
+from jobyard.store.jobs import JobQueries
+from jobyard.store.people import PeopleQueries
+from jobyard.store.plugins import PluginQueries
+from jobyard.store.queue import QueueQueries
+from jobyard.store.sqlite import Sqlite
+
+_LONGEST_WAIT_TO_WRITE = 15
+# A smaller difference between two clocks is only the time that the question took.
+_NOTABLE_SKEW = SECOND // 10
+
+
+class Tx:
+    """One transaction. `now` is when it began, by the clock that all hosts go by."""
+
+    def __init__(self, db: sa.Connection, now: Micros) -> None:
+        self.db = db
+        self.now = now
+        self.topics: set[Topic] = set()
+        self.cluster = ClusterQueries(db)
+        self.hosts = HostQueries(db)
+        self.plugins = PluginQueries(db)
+        self.jobs = JobQueries(db)
+        self.queue = QueueQueries(db)
+        self.history = HistoryQueries(db)
+        self.people = PeopleQueries(db)
+
+    def announce(self, *topics: Topic) -> None:
+        """Wakes whoever listens for these, on any host, once this is committed."""
+        self.topics.update(topics)
+
+    @cached_property
+    def revision(self) -> int:
+        """A new generation, with which to mark what this transaction changes for the engines."""
+        self.announce(Topic.WORK, Topic.CHANGES)
+        return self.cluster.next_generation()
+
+
+class Store:
+    def __init__(self, location: Path | str, clock: Callable[[], Micros] = wall_clock) -> None:
+        """`location` is the path of a SQLite file, or a PostgreSQL URL."""
+        self._backend: Backend
+        if isinstance(location, Path):
+            self._backend = Sqlite(location)
+        else:
+            from jobyard.store.postgres import Postgres  # its driver is slow to import
+
+            self._backend = Postgres(location)
+        self.shared = self._backend.shared
+        self.label = self._backend.label
+        self.bell = Bell()
+        self.skew: Micros = 0  # how far the database's clock is ahead of this machine's
+        self._clock = clock
+        self._writer = threading.Lock()
+
+    def now(self) -> Micros:
+        return self._clock() + self.skew
+
+    def migrate(self, timezone: str) -> None:
+        """Creates or upgrades the tables. `timezone` is the default of a new database."""
+        with self.write(patient=True) as tx:
+            schema.upgrade(tx.db, tx.now if self.shared else None)
+            tx.cluster.create(timezone)
+
+    def listen(self) -> None:
+        self._backend.listen(self.bell)
+
+    def is_open_to_local_code(self) -> bool:
+        with self._translating_errors():
+            return self._backend.is_open_to_local_code()
+
+    def close(self) -> None:
+        self._backend.close()
+
+    @contextmanager
+    def read(self) -> Iterator[Tx]:
+        """A steady view, which holds up no writer."""
+        with self._transaction(self._backend.begin_read) as (db, _):
+            yield Tx(db, self.now())
+
+    @contextmanager
+    def write(self, *, patient: bool = False) -> Iterator[Tx]:
+        """Keep it short: every engine waits meanwhile."""
+        if not self._writer.acquire(timeout=_LONGEST_WAIT_TO_WRITE):
+            raise Unavailable(f"the database ({self.label}) is not taking writes; try again shortly")
+        try:
+            with self._transaction(lambda db: self._backend.begin_write(db, patient=patient)) as (db, now):
+                if now is not None:
+                    skew = now - self._clock()
+                    self.skew = skew if abs(skew) > _NOTABLE_SKEW else 0
+                tx = Tx(db, self._clock() if now is None else now)
+                yield tx
+                if tx.topics:
+                    self._backend.announce(db, tx.topics)
+        finally:
+            self._writer.release()
+        if tx.topics:
+            self.bell.ring(tx.topics)
+
+    @contextmanager
+    def _transaction(
+        self, begin: Callable[[sa.Connection], Micros | None]
+    ) -> Iterator[tuple[sa.Connection, Micros | None]]:
+        with self._translating_errors(), self._backend.engine.connect() as db:
+            try:
+                try:
+                    now = begin(db)
+                except sa.exc.DBAPIError as error:
+                    if not error.connection_invalidated:
+                        raise
+                    db.rollback()  # the pool held a dead connection; the next one is new
+                    now = begin(db)
+                yield db, now
+                db.exec_driver_sql("COMMIT")
+            except BaseException:
+                if not db.invalidated:
+                    with suppress(sa.exc.DBAPIError):
+                        db.exec_driver_sql("ROLLBACK")
+                raise
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        driver = sys.modules["psycopg"] if self.shared else sqlite3
+        try:
+            yield
+        except (sa.exc.DataError, UnicodeEncodeError):
+            raise Refused("a value holds a character or number that cannot be stored; leave it out") from None
+        except sa.exc.IntegrityError:
+            raise
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, driver.Error) as error:
+            cause = self._backend.explain(getattr(error, "orig", error))
+            raise Unavailable(f"the database ({self.label}) cannot be used: {cause}") from None

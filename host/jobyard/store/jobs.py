@@ -1,0 +1,167 @@
+"""Queries about jobs: their keys, their clocks, what they wait for and what they remember."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from jobyard.model.instants import Micros
+from jobyard.model.records import Clock, Job
+from jobyard.store.queries import Bulk, Queries, columns_of, in_batches
+from jobyard.store.tables import clocks, ignore_streaks, job_links, job_states, jobs
+
+# A job, the host that its runs are bound to (or ""), and a shard.
+Lane = tuple[str, str, int]
+
+_IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
+_JOBS = sa.select(*columns_of(Job, jobs))
+_BY_ID = _JOBS.where(jobs.c.id.in_(_IDS))
+_CHANGED = _JOBS.where(jobs.c.revision > sa.bindparam("revision"))
+_COUNT_LIVE = sa.select(sa.func.count()).select_from(clocks)
+_DUE = sa.select(clocks).where(clocks.c.next_due <= sa.bindparam("now")).order_by(clocks.c.next_due)
+_EARLIEST = sa.select(sa.func.min(clocks.c.next_due))
+_SET_CLOCKS = Bulk.update(clocks, "job", ["next_due", "planned_at"])
+_STATES = sa.select(job_states).where(job_states.c.job.in_(_IDS))
+_STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(_IDS))
+
+
+class JobQueries(Queries):
+    def get(self, job_id: str) -> Job | None:
+        return self._first(Job, _BY_ID, ids=[job_id])
+
+    def many(self, ids: Iterable[str]) -> list[Job]:
+        return [job for batch in in_batches(ids) for job in self._all(Job, _BY_ID, ids=batch)]
+
+    def all(self) -> list[Job]:
+        return self._all(Job, _JOBS.order_by(jobs.c.id))
+
+    def of_plugin(self, plugin: str) -> list[Job]:
+        return self._all(Job, _JOBS.where(jobs.c.plugin == plugin).order_by(jobs.c.id))
+
+    def using(self, ids: Iterable[str]) -> list[Job]:
+        query = _JOBS.where(jobs.c.uses.in_(_IDS))
+        return [job for batch in in_batches(ids) for job in self._all(Job, query, ids=batch)]
+
+    def set_in_file(self) -> list[Job]:
+        return self._all(Job, _JOBS.where(jobs.c.file.is_not(None)))
+
+    def waiting_for_a_release(self) -> list[str]:
+        """Ids that jobyard.toml sets keys for, but that no release has."""
+        query = sa.select(jobs.c.id).where(jobs.c.file.is_not(None), jobs.c.spec.is_(None))
+        return list(self._db.scalars(query))
+
+    def changed_since(self, revision: int) -> list[Job]:
+        return self._all(Job, _CHANGED, revision=revision)
+
+    def count_live(self) -> int:
+        return self._db.scalar(_COUNT_LIVE) or 0
+
+    def directory(
+        self, groups: Collection[str] | None = None, *, plugin: str | None = None
+    ) -> list[tuple[str, str, str, str]]:
+        """Each live job's id, plugin, group and wanted state."""
+        query = sa.select(jobs.c.id, jobs.c.plugin, jobs.c.group, jobs.c.wanted).where(jobs.c.live)
+        if groups is not None:
+            query = query.where(jobs.c.group.in_(groups))
+        if plugin is not None:
+            query = query.where(jobs.c.plugin == plugin)
+        return [tuple(row) for row in self._db.execute(query.order_by(jobs.c.id)).all()]
+
+    def page(
+        self, groups: Collection[str] | None, *, plugin: str | None, after: str | None, limit: int | None
+    ) -> list[Job]:
+        query = _JOBS.where(jobs.c.live).order_by(jobs.c.id).limit(limit)
+        if groups is not None:
+            query = query.where(jobs.c.group.in_(groups))
+        if plugin is not None:
+            query = query.where(jobs.c.plugin == plugin)
+        if after is not None:
+            query = query.where(jobs.c.id > after)
+        return self._all(Job, query)
+
+    def put(self, records: Sequence[Job]) -> None:
+        self._put(jobs, [vars(job) for job in records])
+
+    def delete(self, ids: Iterable[str]) -> None:
+        self._delete(ids, jobs.c.id, job_states.c.job, ignore_streaks.c.job, clocks.c.job, job_links.c.job)
+
+    def retire(self, ids: Iterable[str]) -> None:
+        """For jobs that are no longer live. What they remember stays, in case a rollback brings them back."""
+        self._delete(ids, clocks.c.job, job_links.c.job)
+
+    def _delete(self, ids: Iterable[str], *columns: sa.ColumnClause[Any]) -> None:
+        for batch in in_batches(ids):
+            for column in columns:
+                assert isinstance(column.table, sa.Table)
+                self._db.execute(sa.delete(column.table).where(column.in_(batch)))
+
+    def clocks(self, ids: Iterable[str]) -> dict[str, Clock]:
+        query = sa.select(clocks).where(clocks.c.job.in_(_IDS))
+        return {clock.job: clock for batch in in_batches(ids) for clock in self._all(Clock, query, ids=batch)}
+
+    def due(self, now: Micros) -> list[Clock]:
+        return self._all(Clock, _DUE, now=now)
+
+    def planned_after(self, instant: Micros) -> list[Clock]:
+        return self._all(Clock, sa.select(clocks).where(clocks.c.planned_at > instant))
+
+    def earliest_due(self) -> Micros | None:
+        earliest: Micros | None = self._db.scalar(_EARLIEST)
+        return earliest
+
+    def put_clocks(self, records: Sequence[Clock]) -> None:
+        self._put(clocks, [clock._asdict() for clock in records])
+
+    def advance_clocks(self, next_due: Mapping[str, Micros | None], now: Micros) -> None:
+        _SET_CLOCKS.run(self._db, ((due, now, job) for job, due in next_due.items()))
+
+    def followers(self, upstreams: Iterable[str]) -> list[tuple[str, str]]:
+        """Pairs of a job and one of these that it runs after."""
+        query = sa.select(job_links.c.job, job_links.c.upstream).where(job_links.c.upstream.in_(_IDS))
+        return [
+            tuple(row) for batch in in_batches(upstreams) for row in self._db.execute(query, {"ids": batch})
+        ]
+
+    def link(self, job: str, upstreams: Collection[str]) -> None:
+        """A link that stays keeps its mark."""
+        done = self.done_upstreams(job)
+        self._db.execute(sa.delete(job_links).where(job_links.c.job == job))
+        self._put(job_links, [{"job": job, "upstream": name, "done": name in done} for name in upstreams])
+
+    def done_upstreams(self, job: str) -> set[str]:
+        return set(
+            self._db.scalars(sa.select(job_links.c.upstream).where(job_links.c.job == job, job_links.c.done))
+        )
+
+    def mark_done(self, job: str, upstream: str) -> None:
+        self._put(job_links, [{"job": job, "upstream": upstream, "done": True}])
+
+    def clear_marks(self, ids: Iterable[str]) -> None:
+        for batch in in_batches(ids):
+            self._db.execute(sa.update(job_links).where(job_links.c.job.in_(batch)).values(done=False))
+
+    def states(self, ids: Iterable[str]) -> dict[Lane, str]:
+        return self._by_lane(_STATES, ids)
+
+    def put_states(self, states: Mapping[Lane, str]) -> None:
+        self._put_by_lane(job_states, states)
+
+    def clear_states(self, job: str) -> None:
+        self._delete([job], job_states.c.job)
+
+    def ignore_streaks(self, ids: Iterable[str]) -> dict[Lane, int]:
+        return self._by_lane(_STREAKS, ids)
+
+    def put_ignore_streaks(self, lengths: Mapping[Lane, int]) -> None:
+        self._put_by_lane(ignore_streaks, lengths)
+
+    def _by_lane(self, query: sa.Executable, ids: Iterable[str]) -> dict[Lane, Any]:
+        return {
+            (job, host, shard): value
+            for batch in in_batches(ids)
+            for job, host, shard, value in self._db.execute(query, {"ids": batch})
+        }
+
+    def _put_by_lane(self, table: sa.Table, values: Mapping[Lane, Any]) -> None:
+        names = table.c.keys()
+        self._put(table, [dict(zip(names, (*lane, value), strict=True)) for lane, value in values.items()])

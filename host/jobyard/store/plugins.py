@@ -1,0 +1,85 @@
+"""Queries about plugins, their releases and their archives."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from jobyard.model.instants import Micros
+from jobyard.model.records import Plugin, Release
+from jobyard.store.queries import Queries, columns_of
+from jobyard.store.tables import archive_chunks, plugins, releases
+
+_PLUGINS = sa.select(*columns_of(Plugin, plugins)).order_by(plugins.c.name)
+_PLUGIN = _PLUGINS.where(plugins.c.name == sa.bindparam("name"))
+_RELEASES = sa.select(*columns_of(Release, releases)).where(releases.c.plugin == sa.bindparam("plugin"))
+_RELEASE = _RELEASES.where(releases.c.digest == sa.bindparam("digest"))
+
+
+class PluginQueries(Queries):
+    def all(self) -> list[Plugin]:
+        return self._all(Plugin, _PLUGINS)
+
+    def get(self, name: str) -> Plugin | None:
+        return self._first(Plugin, _PLUGIN, name=name)
+
+    def put(self, plugin: Plugin) -> None:
+        self._put(plugins, [vars(plugin)])
+
+    def delete(self, name: str) -> None:
+        self._db.execute(sa.delete(plugins).where(plugins.c.name == name))
+        self._db.execute(sa.delete(releases).where(releases.c.plugin == name))
+
+    def release(self, plugin: str, digest: str) -> Release | None:
+        return self._first(Release, _RELEASE, plugin=plugin, digest=digest)
+
+    def live_release(self, plugin: Plugin) -> Release:
+        return Release(*self._db.execute(_RELEASE, {"plugin": plugin.name, "digest": plugin.release}).one())
+
+    def releases(self, plugin: str) -> list[Release]:
+        """The latest upload first."""
+        return self._all(Release, _RELEASES.order_by(releases.c.live_at.desc()), plugin=plugin)
+
+    def put_release(self, release: Release) -> None:
+        self._put(releases, [vars(release)])
+
+    def keep_latest_releases(self, plugin: Plugin, count: int) -> None:
+        own = releases.c.plugin == plugin.name
+        latest = sa.select(releases.c.digest).where(own).order_by(releases.c.live_at.desc()).limit(count)
+        self._db.execute(
+            sa.delete(releases).where(
+                own, releases.c.digest.not_in(latest), releases.c.digest != plugin.release
+            )
+        )
+
+    def put_chunk(self, digest: str, position: int, data: bytes, now: Micros) -> None:
+        self._put(archive_chunks, [{"digest": digest, "position": position, "data": data, "stored_at": now}])
+
+    def chunk(self, digest: str, position: int) -> bytes | None:
+        chunks = archive_chunks.c
+        data: bytes | None = self._db.scalar(
+            sa.select(chunks.data).where(chunks.digest == digest, chunks.position == position)
+        )
+        return data
+
+    def stored_size(self, digest: str) -> int:
+        total = sa.func.sum(sa.func.length(archive_chunks.c.data))
+        return int(self._db.scalar(sa.select(total).where(archive_chunks.c.digest == digest)) or 0)
+
+    def unused_chunks(self, stored_before: Micros) -> list[tuple[str, int]]:
+        chunks = archive_chunks.c
+        query = sa.select(chunks.digest, chunks.position).where(
+            chunks.digest.not_in(sa.select(releases.c.digest)), chunks.stored_at < stored_before
+        )
+        return [(digest, position) for digest, position in self._db.execute(query)]
+
+    def delete_unused_chunks(self, keys: Collection[tuple[str, int]], stored_before: Micros) -> None:
+        chunks = archive_chunks.c
+        for digest, position in keys:
+            self._db.execute(
+                sa.delete(archive_chunks).where(
+                    chunks.digest == digest,
+                    chunks.position == position,
+                    chunks.stored_at < stored_before,
+                    ~sa.exists().where(releases.c.digest == digest),
+                )
+            )

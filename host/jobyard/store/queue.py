@@ -1,0 +1,146 @@
+"""Queries about runs that have not ended: the engine's hot path."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any
+
+import sqlalchemy as sa
+
+from jobyard.model.instants import Micros
+from jobyard.model.records import Ticket, Trigger
+from jobyard.model.status import Status
+from jobyard.model.work import Ended, Progress, Started
+from jobyard.store.queries import Bulk, Queries, columns_of, in_batches
+from jobyard.store.tables import ACTIVE, CANCELLING, HELD, READY, clocks, log_chunks, runs
+
+_TICKET_FIELDS = [field.name for field in fields(Ticket)]
+_ticket_values = attrgetter(*_TICKET_FIELDS)
+_RESULT_FIELDS = [
+    *("status", "started_at", "finished_at", "code", "message", "detail"),
+    *("value", "metrics", "cpu_seconds", "peak_memory"),
+]
+_result_values = attrgetter(*_RESULT_FIELDS[1:], "run_id")
+
+_ADD = Bulk.insert_new(runs, [*_TICKET_FIELDS, "status"])
+_CLAIM = Bulk.update(runs, "id", ["host_id", "host", "release"])
+_OFFER = Bulk.update(runs, "id", ["offered_to", "offered_at"])
+_OPEN = Bulk.update(runs, "id", ["not_before", "turn"])
+_START = Bulk.update(runs, "id", ["status", "started_at"])
+_PROGRESS = Bulk.update(runs, "id", ["progress", "message"])
+_CANCEL = Bulk.update(runs, "id", ["cancel"])
+_FINISH = Bulk.update(runs, "id", _RESULT_FIELDS)
+_APPEND = Bulk.insert_new(log_chunks, ["run", "position", "data"])
+
+_IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
+_TICKETS = sa.select(*columns_of(Ticket, runs))
+_LAST_ID = sa.select(sa.func.max(runs.c.id))
+_OF_JOBS = _TICKETS.where(ACTIVE, runs.c.job.in_(_IDS))
+_LAST_TURN = sa.select(sa.func.max(runs.c.turn)).where(ACTIVE, runs.c.job == clocks.c.job).scalar_subquery()
+_LAST_TURNS = sa.select(clocks.c.job, _LAST_TURN).where(clocks.c.job.in_(_IDS), _LAST_TURN.is_not(None))
+_ANY_ACTIVE = sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1)
+_HOLDING = sa.select(runs.c.job).where(HELD).distinct()
+_READY = (
+    _TICKETS.where(
+        READY,
+        runs.c.not_before <= sa.bindparam("now"),
+        sa.tuple_(runs.c.turn, runs.c.id) > sa.tuple_(sa.bindparam("turn"), sa.bindparam("id")),
+    )
+    .order_by(runs.c.turn, runs.c.id)
+    .limit(sa.bindparam("limit"))
+)
+_NEXT_READY = sa.select(sa.func.min(runs.c.not_before)).where(READY, runs.c.not_before > sa.bindparam("now"))
+_CANCELLING = sa.select(runs.c.id, runs.c.cancel).where(CANCELLING, runs.c.host_id == sa.bindparam("host_id"))
+_LOADS = sa.select(runs.c.host_id, sa.func.count()).where(ACTIVE).group_by(runs.c.host_id)
+
+
+class QueueQueries(Queries):
+    def last_id(self) -> int:
+        """Ids are handed out by the one writer, and the newest run is never pruned."""
+        return self._db.scalar(_LAST_ID) or 0
+
+    def add(self, tickets: Sequence[Ticket]) -> list[Ticket]:
+        """Returns those that were added. The unique key turns away a due time that has a run already."""
+        queued = Status.QUEUED.value
+        if _ADD.run(self._db, ((*_ticket_values(ticket), queued) for ticket in tickets)) == len(tickets):
+            return list(tickets)
+        added = set(self._db.scalars(sa.select(runs.c.id).where(runs.c.id >= min(t.id for t in tickets))))
+        return [ticket for ticket in tickets if ticket.id in added]
+
+    def active(self, run_id: int) -> Ticket | None:
+        return self._first(Ticket, _TICKETS.where(ACTIVE, runs.c.id == run_id))
+
+    def of_jobs(self, ids: Iterable[str]) -> list[Ticket]:
+        tickets = [ticket for batch in in_batches(ids) for ticket in self._all(Ticket, _OF_JOBS, ids=batch)]
+        return sorted(tickets, key=attrgetter("id"))
+
+    def claimed_by(self, host_id: str) -> list[Ticket]:
+        return self._all(Ticket, _TICKETS.where(ACTIVE, runs.c.host_id == host_id))
+
+    def bound_to_other_hosts(self, names: Collection[str]) -> list[Ticket]:
+        query = _TICKETS.where(ACTIVE, runs.c.host_id.is_(None), runs.c.only_host.not_in(["", *names]))
+        return self._all(Ticket, query)
+
+    def last_turns(self, ids: Iterable[str]) -> dict[str, int]:
+        """For each of these jobs that has runs under way or waiting, the turn of the last."""
+        if self._db.scalar(_ANY_ACTIVE) is None:
+            return {}
+        return {
+            job: turn
+            for batch in in_batches(ids)
+            for job, turn in self._db.execute(_LAST_TURNS, {"ids": batch})
+        }
+
+    def jobs_with_held_runs(self) -> set[str]:
+        return set(self._db.scalars(_HOLDING))
+
+    def ready(
+        self, now: Micros, after: tuple[int, int], limit: int, *, but_jobs: Collection[str], only_manual: bool
+    ) -> list[Ticket]:
+        """Unclaimed runs whose time has come, by turn and id."""
+        query = _READY
+        if but_jobs:
+            query = query.where(runs.c.job.not_in(next(in_batches(but_jobs))))
+        if only_manual:
+            query = query.where(runs.c.trigger == Trigger.MANUAL.value)
+        return self._all(Ticket, query, now=now, turn=after[0], id=after[1], limit=limit)
+
+    def next_ready(self, now: Micros) -> Micros | None:
+        earliest: Micros | None = self._db.scalar(_NEXT_READY, {"now": now})
+        return earliest
+
+    def loads(self) -> dict[str | None, int]:
+        """How many runs each host has claimed, by its id; under None, how many wait."""
+        return dict(self._db.execute(_LOADS).all())
+
+    def claim(self, tickets: Iterable[Ticket]) -> None:
+        _CLAIM.run(self._db, ((t.host_id, t.host, t.release, t.id) for t in tickets))
+
+    def unclaim(self, ids: Iterable[int]) -> None:
+        _CLAIM.run(self._db, ((None, None, None, run_id) for run_id in ids))
+
+    def offer(self, tickets: Iterable[Ticket]) -> None:
+        _OFFER.run(self._db, ((t.offered_to, t.offered_at, t.id) for t in tickets))
+
+    def open(self, tickets: Iterable[Ticket]) -> None:
+        """Stores that these are held no longer."""
+        _OPEN.run(self._db, ((t.not_before, t.turn, t.id) for t in tickets))
+
+    def request_cancel(self, ids: Iterable[int], reason: str) -> None:
+        _CANCEL.run(self._db, ((reason, run_id) for run_id in ids))
+
+    def cancel_requests(self, host_id: str) -> dict[int, str]:
+        return dict(self._db.execute(_CANCELLING, {"host_id": host_id}).all())
+
+    def start(self, events: Iterable[Started]) -> None:
+        _START.run(self._db, ((Status.RUNNING.value, event.at, event.run_id) for event in events))
+
+    def progress(self, events: Iterable[Progress]) -> None:
+        _PROGRESS.run(self._db, ((event.fraction, event.message, event.run_id) for event in events))
+
+    def append_logs(self, chunks: Iterable[tuple[int, int, bytes]]) -> None:
+        """Each is a run, a position in its log, and bytes. Writing one twice does no harm."""
+        _APPEND.run(self._db, chunks)
+
+    def finish(self, endings: Iterable[Ended]) -> None:
+        _FINISH.run(self._db, ((str(ended.status), *_result_values(ended)) for ended in endings))
