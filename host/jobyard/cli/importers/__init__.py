@@ -1,0 +1,49 @@
+"""Turns other schedulers' files into the text of a jobyard.toml. Changes nothing."""
+
+from pathlib import Path
+
+from jobyard.cli.importers.crontab import read_crontab
+from jobyard.cli.importers.dotnet import read_xml
+from jobyard.cli.importers.draft import Draft, Imported
+from jobyard.model.documents import decode_text
+from jobyard.model.errors import Refused, TooLarge
+from jobyard.model.units import format_size
+
+__all__ = ["Imported", "convert"]
+
+LARGEST_FILE = 2**20
+
+
+def convert(path: Path, *, system: bool | None = None) -> Imported:
+    """Reads a crontab, a .NET task list or an app.config, whichever the file holds.
+
+    `system` says whether a crontab has a user column. None tells that from its place and its lines.
+    """
+    text = _read(path)
+    if system is None and (
+        path.absolute().parent.name == "cron.d" or path.absolute() == Path("/etc/crontab")
+    ):
+        system = True
+    draft = Draft()
+    try:
+        if text.lstrip().startswith("<"):
+            read_xml(text, draft)
+        else:
+            read_crontab(text, draft, system=system)
+    except Refused as error:
+        raise Refused(f"{path}: {error}") from None
+    return draft.finish()
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}; name a file that you may read") from None
+    if len(data) > LARGEST_FILE:
+        raise TooLarge(f"{path} is larger than {format_size(LARGEST_FILE)}; import it in parts")
+    text = decode_text(data)
+    if "\0" in text:
+        raise Refused(f"{path} is not text; save the crontab or XML file as UTF-8")
+    return text

@@ -1,0 +1,119 @@
+"""Finds passwords and tokens, so that an import never prints one."""
+
+import re
+from collections.abc import Callable
+
+_CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+_SECRET_NAME = re.compile(
+    r"passw(?:or)?d|passphrase|secret|token|credential|webhook|(?:api|access|private)_?key"
+    r"|(?:^|_)(?:pg|db|ssh|smtp|ftp)?(?:pass|pw|auth|authorization)(?:_|\d|$)|pwd|_(?:key|dsn)$"
+)
+# These say where a credential is, or whether to ask for one.
+_NO_VALUE = re.compile(r"(?:file|path|dir|sock|command|cmd|stdin|user|username|_id)$|^(?:no|ask)_")
+
+# Each pattern ends where a credential begins. A `name` must also pass `is_secret_name`.
+_OPTIONS = r"(?:\s+[^\s;&|]+){0,20}?\s+"
+_LOGIN = r"(?:-[a-zA-Z]{0,5}u|--user)(?![a-z]*-)[\s=]*"
+_BEFORE_A_WORD = [
+    re.compile(r"(?<![\w.-])(?P<name>[\w.-]{1,80})="),
+    re.compile(r"(?<!\S)(?P<name>--?[\w-]{2,80})\s+(?!-)"),
+    re.compile(rf"\b(?:mysql|mariadb|7z)[\w-]{{0,20}}{_OPTIONS}-p"),
+    re.compile(rf"\b(?:sshpass|mongo\w{{0,20}}|docker\s+login){_OPTIONS}-p\s*"),
+    re.compile(rf"\b(?:sqlcmd|bcp|zip|unzip|ipmitool|mosquitto_pub){_OPTIONS}-P\s*"),
+    re.compile(rf"\bredis-cli{_OPTIONS}-a\s+"),
+    re.compile(rf"\bldap\w{{1,20}}{_OPTIONS}-w\s*"),
+    re.compile(rf"\b(?:curl|lftp){_OPTIONS}{_LOGIN}[^\s:,'\"]{{0,200}}[:,]"),
+    re.compile(rf"\b(?:sqlplus|expdp|impdp){_OPTIONS}['\"]?\w{{1,100}}/(?=[^\s/]{{1,200}}(?:\s|$))"),
+]
+# In these, `value` is the credential.
+_WITHIN_A_WORD = [
+    re.compile(r"://[^\s/:@'\"]{0,200}:(?P<value>[^\s/'\"]{1,500})@"),
+    re.compile(rf"\b(?:curl|lftp){_OPTIONS}{_LOGIN}(['\"])[^\s:,'\"]{{0,200}}[:,](?P<value>.{{1,500}}?)\1"),
+    re.compile(r"(?i)\b(?:bearer|authorization:\s*(?:basic|token))\s+(?P<value>[^\s'\"\\]+)"),
+    re.compile(r"(?P<name>\b\w{1,80})(\\?\"):\s*\2(?P<value>.{1,500}?)\2"),  # In JSON.
+    re.compile(  # In a header, but not host:port or host:/path.
+        r"(?<![\w/@-])(?P<name>[\w-]{1,80}):(?!/|\d{1,5}\b)\s*(?!(?i:bearer|basic|token)\s)"
+        r"(?P<value>[^\s'\"\\]+)"
+    ),
+    re.compile(r"[?&](?:key|sig)=(?P<value>[^\s&'\"\\]+)"),
+    re.compile(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<value>[\w/-]+)"),
+    re.compile(r"api\.telegram\.org/bot(?P<value>[\w:-]+)"),
+]
+# The rest of a shell word, by the quote that is open where it begins.
+_WORD = {
+    "": re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\(|[^\s;&|<>()'"\\])+"""),
+    '"': re.compile(r"""'[^'"]*'|(?:\\.|[^\s;&"\\])+"""),
+    "'": re.compile(r""""[^'"]*"|[^\s;&']+"""),
+}
+_EXPANSION = re.compile(r"""'[^']*'|\\.|(\$[\w{(]|`)""")
+
+
+def is_secret_name(name: str) -> bool:
+    plain = re.sub(r"[^a-z0-9]+", "_", _CAMEL.sub("_", name).lower()).strip("_")
+    return bool(_SECRET_NAME.search(plain)) and not _NO_VALUE.search(plain)
+
+
+def holds_credential(text: str) -> bool:
+    """Whether text that no shell will read has a credential in it."""
+    return bool(_spans(text, [""] * (len(text) + 1)))
+
+
+def is_secret(name: str, value: str) -> bool:
+    return bool(value) and (is_secret_name(name) or holds_credential(value))
+
+
+def hide_in_command(command: str, variable_for: Callable[[int], str]) -> str:
+    """Puts a variable in place of each credential. `variable_for` is told which one that is, from 1."""
+    quotes = _open_quotes(command)
+    spans = [span for span in _spans(command, quotes) if _is_literal(command[slice(*span)], quotes[span[0]])]
+    pieces, position = [], 0
+    for number, (start, end) in enumerate(spans, start=1):
+        variable = f"${{{variable_for(number)}}}"
+        in_place = {"": f'"{variable}"', '"': variable, "'": f"'\"{variable}\"'"}[quotes[start]]
+        pieces += [command[position:start], in_place]
+        position = end
+    return "".join(pieces) + command[position:]
+
+
+def _is_literal(word: str, quote: str) -> bool:
+    """`$PASSWORD` and `$(cat file)` only say where a credential is."""
+    return quote == "'" or not any(_EXPANSION.findall(word.replace("'", "") if quote else word))
+
+
+def _open_quotes(command: str) -> list[str]:
+    """For each position, the quote that is open there."""
+    quotes, quote, escaped = [], "", False
+    for character in command:
+        quotes.append(quote)
+        if escaped:
+            escaped = False
+        elif character == "\\" and quote != "'":
+            escaped = True
+        elif character in "'\"" and quote in ("", character):
+            quote = "" if quote else character
+    return [*quotes, quote]
+
+
+def _named_secret(found: re.Match[str]) -> bool:
+    return "name" not in found.re.groupindex or is_secret_name(found["name"])
+
+
+def _spans(text: str, quotes: list[str]) -> list[tuple[int, int]]:
+    spans = [
+        found.span("value")
+        for pattern in _WITHIN_A_WORD
+        for found in pattern.finditer(text)
+        if _named_secret(found)
+    ]
+    for pattern in _BEFORE_A_WORD:
+        for found in filter(_named_secret, pattern.finditer(text)):
+            quote = quotes[found.end()]
+            if (word := _WORD[quote].match(text, found.end())) and word[0].strip("'\""):
+                # Quotes inside other quotes are for an inner shell, which still needs them.
+                inner = int(bool(quote) and word[0][0] in "'\"" and word[0][0] == word[0][-1])
+                spans.append((word.start() + inner, word.end() - inner))
+    apart: list[tuple[int, int]] = []
+    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if not apart or start >= apart[-1][1]:
+            apart.append((start, end))
+    return apart
