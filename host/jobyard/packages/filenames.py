@@ -1,0 +1,31 @@
+"""What a file's name says about the plugin in it. The name comes from the uploader and is not trusted."""
+
+import re
+import unicodedata
+
+from jobyard.model.names import LONGEST_NAME
+
+_EXTENSIONS = re.compile(r"(?:\.(?:zip|rar|py))+$", re.IGNORECASE)
+_COPY_MARKS = re.compile(r"(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+$", re.IGNORECASE)
+# A lone number is no version: server-1.zip and server-2.zip must not replace each other.
+_VERSION = re.compile(r"[-_ ]+(?:v(?=\d)|(?=\d+\.\d))(\d+(?:\.\d+)*(?:[-_.+a-z][\w.+-]*)?)$", re.IGNORECASE)
+
+
+def base_name(filename: str) -> str:
+    name = re.split(r"[/\\]", filename)[-1].strip()[-255:]
+    return "".join(character for character in name if character.isprintable())
+
+
+def name_and_version(filename: str) -> tuple[str, str | None]:
+    """`reports-1.2 (1).zip` is `reports` 1.2. The name is empty if it has no letter that a name may have."""
+    stem, version = _COPY_MARKS.sub("", _EXTENSIONS.sub("", base_name(filename))), None
+    if (found := _VERSION.search(stem)) and found.start():
+        stem, version = stem[: found.start()], found[1]
+    plain = "".join(c for c in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(c))
+    name = re.sub(r"[^a-z0-9_-]+", "_", plain.casefold().replace(".", "-"))
+    return name.strip("_-")[:LONGEST_NAME], version
+
+
+def module_name(filename: str) -> str:
+    """The name under which a single script is imported."""
+    return name_and_version(filename)[0].replace("-", "_") or "plugin"

@@ -1,0 +1,203 @@
+"""plugin_store/: a cache of unpacked releases and their environments.
+
+releases/<digest>/files/                               a release's root
+environments/<dependencies>-<lock>/site-packages/      what it depends on
+work/<random>/                                         all that is still being written
+"""
+
+import errno
+import re
+import secrets
+import shutil
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from jobyard.model.errors import Refused, Unavailable
+from jobyard.model.limits import Limits
+from jobyard.model.release import Manifest
+from jobyard.packages import environments, seals, unpacking
+from jobyard.packages.environments import LOCK_FILE, SITE_PACKAGES, Installed
+from jobyard.packages.filenames import module_name
+
+_FILES = "files"
+
+
+def _key(folder: Path) -> str:
+    """The digest or the dependencies that a folder's name starts with."""
+    return folder.name.partition("-")[0]
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        return list(folder.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+class PluginStore:
+    def __init__(self, root: Path, limits: Callable[[], Limits]) -> None:
+        self._root = root.absolute()
+        self._releases = self._root / "releases"
+        self._environments = self._root / "environments"
+        self._work = self._root / "work"
+        self._limits = limits
+        self._changed = threading.Condition()
+        self._in_use: Counter[str] = Counter()
+        self._being_built: set[str] = set()
+
+    @contextmanager
+    def scratch_file(self) -> Iterator[Path]:
+        """An empty, private file that is removed afterwards."""
+        with self._disk_errors(only={errno.ENOSPC, errno.EDQUOT}), self._workspace() as work:
+            path = work / "upload"
+            with self._disk_errors():
+                path.touch(0o600)
+            yield path
+
+    def unpacked(self, digest: str, filename: str) -> Path | None:
+        with self._disk_errors():
+            for form in (unpacking.Format.ZIP, unpacking.Format.SCRIPT):
+                if seals.is_whole(folder := self._release(digest, filename, form)):
+                    return folder / _FILES
+        return None
+
+    def unpack(self, archive: Path, digest: str, filename: str) -> Path:
+        """The release's root. If the upload is refused, nothing of it is left."""
+        with self._building(digest), self._disk_errors():
+            if root := self.unpacked(digest, filename):
+                return root
+            limits = self._limits()
+            form = unpacking.format_of(archive, filename, limits)
+            folder = self._release(digest, filename, form)
+            with self._workspace() as work:
+                checksums = unpacking.unpack(archive, form, filename, work / _FILES, limits)
+                draft = work / "draft"
+                draft.mkdir()
+                (work / _FILES).rename(draft / _FILES)
+                seals.seal(draft, {f"{_FILES}/{name}": checksum for name, checksum in checksums.items()})
+                self._publish(draft, folder)
+            return folder / _FILES
+
+    def install(
+        self,
+        root: Path,
+        manifest: Manifest,
+        *,
+        lock: str | None,
+        confined: bool,
+        progress: Callable[[str], None],
+    ) -> Installed:
+        """The release's dependencies: the versions in `lock`, else any that are here, else the newest."""
+        if not environments.requirements(manifest, confined=confined):
+            return Installed(None, "")
+        with self._using(_key(root.parent)), self._disk_errors():
+            key = environments.environment_key(root, manifest, confined=confined)
+            with self._building(key):
+                folder = self._find_environment(key, lock)
+                if not folder:
+                    with self._workspace() as work:
+                        build = environments.Build(root, work, self._limits(), confined, progress)
+                        folder = self._environment(key, build.install(manifest, lock))
+                        seals.seal(build.draft, seals.checksums_of(build.draft))
+                        self._publish(build.draft, folder)
+                return Installed(folder / SITE_PACKAGES, (folder / LOCK_FILE).read_text("utf-8"))
+
+    def prune(self, digests: Collection[str], site_packages: Collection[Path]) -> None:
+        """Deletes the releases and environments that are neither named nor being worked on."""
+        kept_digests, kept_environments = set(digests), {path.parent.name for path in site_packages}
+        with self._disk_errors():
+            unwanted = [folder for folder in _children(self._releases) if _key(folder) not in kept_digests]
+            unwanted += [f for f in _children(self._environments) if f.name not in kept_environments]
+        for folder in unwanted:
+            self._discard(folder)
+        self.clear_leftovers()
+
+    def clear_leftovers(self) -> None:
+        """Deletes what a killed host left half written."""
+        with self._disk_errors(), self._changed:
+            leftovers = [folder for folder in _children(self._work) if folder.name not in self._in_use]
+        for folder in leftovers:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _release(self, digest: str, filename: str, form: unpacking.Format) -> Path:
+        if not re.fullmatch(r"\w+", digest):
+            raise ValueError(f"{digest!r} is not a digest")
+        # The same script under another name is another module.
+        is_script = form is unpacking.Format.SCRIPT
+        return self._releases / (f"{digest}-{module_name(filename)}" if is_script else digest)
+
+    def _environment(self, key: str, lock: str) -> Path:
+        return self._environments / f"{key}-{environments.short_hash(lock)}"
+
+    def _find_environment(self, key: str, lock: str | None) -> Path | None:
+        folders = [self._environment(key, lock)] if lock else sorted(self._environments.glob(f"{key}-*"))
+        return next(filter(seals.is_whole, folders), None)
+
+    def _publish(self, draft: Path, folder: Path) -> None:
+        folder.parent.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):
+            folder.rename(draft.with_name("broken"))
+        draft.rename(folder)
+
+    def _discard(self, folder: Path) -> None:
+        # Renamed first: it vanishes whole, and a new copy can be built while this one is being deleted.
+        doomed = folder.with_name(f"{secrets.token_hex(8)}-discarded")
+        with self._changed, suppress(OSError):
+            if _key(folder) not in self._in_use:
+                folder.rename(doomed)
+        shutil.rmtree(doomed, ignore_errors=True)
+
+    @contextmanager
+    def _using(self, key: str) -> Iterator[None]:
+        with self._changed:
+            self._in_use[key] += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._in_use -= Counter([key])
+
+    @contextmanager
+    def _building(self, key: str) -> Iterator[None]:
+        """One thread at a time, so that the second finds what the first has built."""
+        with self._using(key):
+            with self._changed:
+                self._changed.wait_for(lambda: key not in self._being_built)
+                self._being_built.add(key)
+            try:
+                yield
+            finally:
+                with self._changed:
+                    self._being_built.remove(key)
+                    self._changed.notify_all()
+
+    @contextmanager
+    def _workspace(self) -> Iterator[Path]:
+        work = self._work / secrets.token_hex(8)
+        with self._using(work.name):
+            with self._disk_errors():
+                work.mkdir(0o700, parents=True)
+            try:
+                yield work
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+
+    @contextmanager
+    def _disk_errors(self, only: Collection[int] = ()) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if only and error.errno not in only:
+                raise
+            if error.errno == errno.ENAMETOOLONG:
+                raise Refused("a path in the archive is too long for the host's disk; shorten it") from None
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Unavailable(
+                    f"the disk that holds {self._root} is full; free some space and try again"
+                ) from error
+            raise Unavailable(
+                f"{self._root} cannot be used ({error.strerror or error}); check that folder and try again"
+            ) from error
