@@ -62,13 +62,14 @@ def test_each_schedule_and_the_timeout_are_carried_over(imported):
 
 
 def test_a_web_service_becomes_a_soap_call(imported):
-    attributes = 'type="WebService" webServiceUrl="https://example.org/a.asmx" webMethod="Go"'
+    attributes = 'type="WebService" webServiceUrl="https://example.org/a.asmx" webMethod="Go" timeout="20"'
     job = imported(config(attributes, '<settings><add key="depth" value="2"/></settings>')).job
     assert job["uses"] == "web.call"
     assert job["settings"] == {
         "wsdl": "https://example.org/a.asmx?WSDL",
         "operation": "Go",
         "arguments": {"depth": "2"},
+        "timeout": "20m",
     }
 
 

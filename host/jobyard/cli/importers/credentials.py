@@ -106,12 +106,17 @@ def _spans(text: str, quotes: list[str]) -> list[tuple[int, int]]:
         if _named_secret(found)
     ]
     for pattern in _BEFORE_A_WORD:
-        for found in filter(_named_secret, pattern.finditer(text)):
-            quote = quotes[found.end()]
-            if (word := _WORD[quote].match(text, found.end())) and word[0].strip("'\""):
+        position = 0
+        while found := pattern.search(text, position):
+            position = found.end()
+            if not _named_secret(found):
+                continue
+            quote = quotes[position]
+            if (word := _WORD[quote].match(text, position)) and word[0].strip("'\""):
                 # Quotes inside other quotes are for an inner shell, which still needs them.
                 inner = int(bool(quote) and word[0][0] in "'\"" and word[0][0] == word[0][-1])
                 spans.append((word.start() + inner, word.end() - inner))
+                position = word.end()
     apart: list[tuple[int, int]] = []
     for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
         if not apart or start >= apart[-1][1]:

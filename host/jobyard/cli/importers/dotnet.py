@@ -96,12 +96,13 @@ class _Task:
         for element in self._element.take_children("schedule"):
             schedules += self._schedule(_typed_schedule, element)
             self._note_leftovers(element)
-        keys = {"schedule": schedules, "timeout": self._timeout()}
+        timeout = self._timeout()
+        keys = {"schedule": schedules, "timeout": timeout}
         kind, settings = self._element.take("type"), self._settings()
         try:
             match "".join(kind.lower().split()):
                 case "webservice":
-                    self._add(*self._web_service(settings), keys)
+                    self._add(*self._web_service(settings, timeout), keys)
                 case "storedprocedure":
                     self._add(*self._procedure(settings), keys)
                 case _:
@@ -166,18 +167,17 @@ class _Task:
     def _hidden(self, key: str, source: str) -> dict[str, str]:
         return self._draft.secret(f"{self._name}_{key}", source, self._name)
 
-    def _web_service(self, arguments: dict[str, Any]) -> tuple[str, Keys]:
+    def _web_service(self, arguments: dict[str, Any], timeout: str | None) -> tuple[str, Keys]:
         url, method = self._element.take("webServiceUrl"), self._element.take("webMethod")
         if not (url and method):
             raise Refused("a web service needs webServiceUrl and webMethod")
         if not re.search(r"(?i)[?&.](?:single)?wsdl\b", url):
             url += "&WSDL" if "?" in url else "?WSDL"
         source = "the address of its WSDL, which holds a credential,"
-        settings = {
-            "wsdl": self._hidden("wsdl", source) if holds_credential(url) else url,
-            "operation": method,
-        }
-        return "web.call", {"settings": settings | ({"arguments": arguments} if arguments else {})}
+        wsdl = self._hidden("wsdl", source) if holds_credential(url) else url
+        # web.call has a limit of its own, which would otherwise end a long call before the job's does.
+        settings = {"wsdl": wsdl, "operation": method, "arguments": arguments, "timeout": timeout}
+        return "web.call", {"settings": {key: value for key, value in settings.items() if value}}
 
     def _procedure(self, parameters: dict[str, Any]) -> tuple[str, Keys]:
         if not (procedure := self._element.take("storedProcName")):
