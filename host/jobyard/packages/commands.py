@@ -55,7 +55,7 @@ def run_command(
             while data := process.stdout.readline(8192):
                 line = data.decode(errors="replace").rstrip()
                 if last := _LAST_LINE.fullmatch(line):
-                    return Outcome(int(last[1]), "\n".join(lines))
+                    return Outcome(None if process.stdin.closed else int(last[1]), "\n".join(lines))
                 if line:
                     lines.append(line)
                     on_line(line)

@@ -168,6 +168,8 @@ class Build:
             self.progress(_printable(line).strip())
 
     def _check(self, outcome: Outcome) -> None:
+        if not (self.work / "requirements.txt").exists():
+            raise FileNotFoundError(errno.ENOENT, "it was emptied during the installation")
         if outcome.code is None:
             raise Refused(
                 f"the dependencies were not installed within {format_duration(self.limits.install_timeout)}; "

@@ -34,20 +34,11 @@ def check_job(
             path=("group",),
         )
     spec = JobSpec.parse(keys)
-    _check_timetable(spec)
+    schedules.parse_timetable(spec.schedule, spec.timezone or "UTC")
     for key in _ORDER_KEYS:
         if key in keys:
             keys[key] = [f"{plugin}.{job}" if job in siblings else job for job in getattr(spec, key)]
     return keys
-
-
-def _check_timetable(spec: JobSpec) -> None:
-    # The zone goes first and alone, so that each refusal can be laid at its own key.
-    for key, schedule in [("timezone", []), ("schedule", spec.schedule)]:
-        try:
-            schedules.parse_timetable(schedule, spec.timezone or "UTC")
-        except Refused as error:
-            raise Refused(str(error), path=(key,)) from None
 
 
 def check_order(plugin: str, jobs: Mapping[str, Keys]) -> None:

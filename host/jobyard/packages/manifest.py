@@ -12,9 +12,10 @@ from jobyard.model.job import Keys, clean_keys, merge_keys
 from jobyard.model.names import name_of_class, normalise_name
 from jobyard.model.release import JobClass, Manifest, UploadFields
 from jobyard.model.tables import Name, Table
+from jobyard.packages.discovery import modules_with_jobs
 from jobyard.packages.filenames import base_name, name_and_version
 from jobyard.packages.jobs import about_job, check_job, check_order
-from jobyard.packages.modules import ClassFinder, import_paths, list_modules, modules_with_jobs
+from jobyard.packages.modules import ClassFinder, import_paths, list_modules
 from jobyard.packages.project import OWN_TABLE, PYPROJECT, Project, clean_version, read_project
 
 _UNVERSIONED = "0"

@@ -1,10 +1,9 @@
-"""Finds a package's modules, and those among them that may define a job, by reading their source."""
+"""A package's own modules, and the classes that they define."""
 
 import ast
 import os
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -17,10 +16,8 @@ from jobyard.packages.litter import VIRTUAL_ENVIRONMENT_MARKER, why_litter
 _NEVER_FOLDERS = {"tests", "test", "site-packages", "node_modules", "jobyard", "jobyard_sdk"}
 _TOOL_FOLDERS = {"build", "dist", "docs", "venv", "wheels"}  # unless one is a package
 _NEVER_FILES = {"setup.py", "conftest.py", "noxfile.py", "tests.py", "__main__.py"}
-# A syntax tree takes far more memory than its source. What is past these sizes is left to the worker.
+# A syntax tree takes far more memory than its source. A larger module is left to the worker.
 _LARGEST_PARSED = MIB // 4
-_MOST_PARSED = 8 * MIB
-_DEEPEST_INHERITANCE = 20
 _CLASS_PATH = re.compile(r"(?:([\w -]+(?:\.[\w -]+)*)[:.])?(\w+)")
 
 
@@ -100,91 +97,6 @@ def _is_tool_or_test(module: Module) -> bool:
     if name.endswith("_test.py"):  # speed_test.py may well be a job
         return b"def test" in module.head()
     return name in _NEVER_FILES or name.startswith("test_")
-
-
-@dataclass(frozen=True)
-class _Names:
-    """What a module's names stand for. Scopes are ignored: a wrong guess only costs an import."""
-
-    sources: dict[str, set[str]]  # a class's bases, or what an alias is another name for
-    classes: set[str]
-    foreign_jobs: set[str]  # named like a job, and imported from a dependency
-
-    @classmethod
-    def of(cls, tree: ast.Module, own_packages: set[str]) -> "_Names":
-        names = cls({}, set(), set())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.ClassDef):
-                names.classes.add(node.name)
-                names.sources.setdefault(node.name, set()).update(*map(_words, node.bases))
-            elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-                if isinstance(node.value, ast.Name | ast.Attribute | ast.Subscript):
-                    names.sources.setdefault(target.id, set()).update(_words(node.value))
-            elif isinstance(node, ast.ImportFrom):
-                package = (node.module or "").partition(".")[0]
-                foreign = not (node.level or package in own_packages or package in sys.stdlib_module_names)
-                for alias in node.names:
-                    if alias.asname:
-                        names.sources.setdefault(alias.asname, set()).add(alias.name)
-                    if foreign and alias.name.endswith("Job"):
-                        names.foreign_jobs.add(alias.name)
-        return names
-
-
-def _words(expression: ast.expr) -> set[str]:
-    nodes = list(ast.walk(expression))
-    return {n.id for n in nodes if isinstance(n, ast.Name)} | {
-        n.attr for n in nodes if isinstance(n, ast.Attribute)
-    }
-
-
-def modules_with_jobs(modules: Sequence[Module]) -> list[Module]:
-    """Follows inheritance outwards from BaseJob, parsing only the modules that mention a known job class."""
-    own_packages = {module.name.partition(".")[0] for module in modules}
-    parsed: dict[Module, _Names | None] = {}
-    known, budget = {"BaseJob"}, _MOST_PARSED
-    sought = {"BaseJob"}
-    for _ in range(_DEEPEST_INHERITANCE):
-        for module in modules:
-            if module in parsed:
-                continue
-            source = module.head()
-            if len(modules) == 1 or _mentions(source, sought):
-                budget -= len(source)
-                tree = module.parse() if budget > 0 else None
-                parsed[module] = _Names.of(tree, own_packages) if tree else None
-        sought = _descendants([names for names in parsed.values() if names], known) - known
-        if not sought:
-            break
-        known |= sought
-
-    def may_define_job(names: _Names | None) -> bool:
-        return names is None or any(names.sources[name] & known for name in names.classes)
-
-    return [module for module in modules if module in parsed and may_define_job(parsed[module])]
-
-
-def _mentions(source: bytes, names: set[str]) -> bool:
-    if re.search(rb"Job\s*[,)\[]", source) and b"class " in source:  # perhaps a dependency's base class
-        return True
-    if len(names) <= 20 and not any(name.encode() in source for name in names):
-        return False
-    return not names.isdisjoint(re.findall(r"\w+", source.decode(errors="replace")))
-
-
-def _descendants(modules: list[_Names], known: set[str]) -> set[str]:
-    heirs: dict[str, list[str]] = {}
-    for names in modules:
-        for name, sources in names.sources.items():
-            for source in sources:
-                heirs.setdefault(source, []).append(name)
-    found = known.union(*(names.foreign_jobs for names in modules))
-    waiting = list(found)
-    while waiting:
-        new = set(heirs.get(waiting.pop(), ())) - found
-        found |= new
-        waiting += new
-    return found
 
 
 class ClassFinder:

@@ -101,7 +101,7 @@ def _holds(folder: Path, *names: str) -> bool:
 
 def _why_not_file(path: Path, output: os.stat_result | None) -> str | None:
     status = path.lstat()
-    if re.search("[\ud800-\udfff]", str(path.name)):
+    if re.search("[\ud800-\udfff]", path.name):
         return "its name is not UTF-8"
     if stat.S_ISLNK(status.st_mode):
         return None
@@ -130,11 +130,12 @@ def _rules_in(folder: Path) -> Rules:
     file = folder / ".gitignore"
     if not file.is_file():
         return []
-    patterns = []
+    lines = []
     for line in decode_text(file.read_bytes()).split("\n"):
         with suppress(ValueError, re.error):  # git passes over a malformed line too
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder, GitIgnoreSpec(patterns))]
+            GitIgnoreSpec.from_lines([line])
+            lines.append(line)
+    return [(folder, GitIgnoreSpec.from_lines(lines))]
 
 
 def _inherited_rules(root: Path) -> Rules:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 PYPROJECT = "pyproject.toml"
 OWN_TABLE = ("tool", "jobyard")
 _REQUIREMENTS = "requirements.txt"
-_KINDS = {str: "text in quotes", list: 'a list, like ["a", "b"]', dict: "a table"}
+_KINDS: dict[type, str] = {str: "text in quotes", list: 'a list, like ["a", "b"]', dict: "a table"}
 _BLOCK_START = re.compile(r"\s*#\s*///\s*script\s*", re.IGNORECASE)
 _BLOCK_END = re.compile(r"\s*#\s*///\s*")
 
@@ -96,7 +96,7 @@ class Project:
         return tuple(dict.fromkeys(self._listed_dependencies() or self._dependencies_in_files()))
 
     def _listed_dependencies(self) -> list[str]:
-        listed = []
+        listed: list[str] = []
         for path in [("project", "dependencies"), ("dependencies",)]:
             entries = self.get(list, *path) or []
             with self.at(*path):
@@ -122,20 +122,22 @@ class Project:
 
     def check(self) -> None:
         """These tables are shared with other tools, so only a near miss of a key of ours is a mistake."""
-        near_misses = [((), "tool"), ((), "project"), ((), "dependencies"), (("tool",), "jobyard")]
-        near_misses += [(("project",), key) for key in ("name", "version", "description", "dependencies")]
-        for path, key in near_misses:
-            with self.at(*path):
-                keys = fold_keys(self.tables)
-            keys = self.get(dict, *path) or {} if path else keys
-            if key not in fold_keys(keys) and (close := get_close_matches(key, keys, n=1, cutoff=0.8)):
-                problem = f'unknown key "{close[0]}"; did you mean "{key}"?'
-                raise self.file.blame(Refused(problem), (*path, close[0]))
+        self._check_spelling((), "tool", "project", "dependencies")
+        self._check_spelling(("tool",), "jobyard")
+        self._check_spelling(("project",), "name", "version", "description", "dependencies")
         for key, place in [("jobyard", "[tool.jobyard]"), ("jobs", "[tool.jobyard.jobs.NAME]")]:
             if key in fold_keys(self.tables):
                 raise self.file.blame(Refused(f"[{key}] is not read; write {place}"), (key,))
         self._check_python("project", "requires_python")
         self._check_python("requires_python")
+
+    def _check_spelling(self, path: tuple[str, ...], *known: str) -> None:
+        table = self.get(dict, *path) or {}
+        with self.at(*path):
+            written = fold_keys(table)
+            for key in known:
+                if key not in written and (close := get_close_matches(key, written, n=1, cutoff=0.8)):
+                    raise Refused(f'unknown key "{close[0]}"; did you mean "{key}"?', path=(close[0],))
 
     def _check_python(self, *path: str) -> None:
         wanted, running = self.get(str, *path) or "", platform.python_version().rstrip("+")

@@ -1,7 +1,7 @@
 """A script that copies a rar's entries into a zip: ARCHIVE TARGET MAX_FILES MAX_BYTES.
 
-It judges no names: the zip's reader does. rarfile lists the entries and reads stored ones, libarchive
-reads compressed ones, and the optional unrar reads solid RAR4.
+It judges no names: the zip's reader does. rarfile lists the entries, libarchive reads
+compressed ones, and the optional unrar reads solid RAR4.
 """
 
 import errno
@@ -12,7 +12,6 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from functools import partial
 from typing import Any
 
 _CHUNK = 2**18
@@ -65,7 +64,7 @@ def _contents(path: str, rar: Any) -> Iterator[Iterable[bytes]]:
 
     infos = rar.infolist()
     if all(info.compress_type == rarfile.RAR_M0 or not _has_data(info) for info in infos):
-        return (_read_stored(rar, info) for info in infos)
+        return (_read_stored(path, info) for info in infos)
     if rar.is_solid() and not _is_rar5(path):
         return _read_with_unrar(path, infos)
     return _read_with_libarchive(path)
@@ -75,9 +74,13 @@ def _has_data(info: Any) -> bool:
     return not (info.is_dir() or info.file_redir)
 
 
-def _read_stored(rar: Any, info: Any) -> Iterator[bytes]:
-    with rar.open(info) as file:
-        yield from iter(partial(file.read, _CHUNK), b"")
+def _read_stored(path: str, info: Any) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        file.seek(info.data_offset)
+        for start in range(0, info.compress_size, _CHUNK):
+            if not (chunk := file.read(min(_CHUNK, info.compress_size - start))):
+                return
+            yield chunk
 
 
 def _read_with_unrar(path: str, infos: list[Any]) -> Iterator[Iterable[bytes]]:

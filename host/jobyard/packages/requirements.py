@@ -1,5 +1,6 @@
 """A plugin's dependencies, as its manifest or a requirements file gives them."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -32,7 +33,7 @@ def mask_credentials(text: str) -> str:
 def read_text(root: Path, name: str) -> str:
     """A text file that the package names, which must lie inside it."""
     path = root / name
-    if "\0" in name or len(name) > 255 or not path.is_file() or root.resolve() not in path.resolve().parents:
+    if not os.path.isfile(path) or root.resolve() not in path.resolve().parents:
         raise Refused(f"{name[:100]!r} is not a file in the package; add it, or correct its name")
     if path.stat().st_size > MIB:
         raise Refused(f"{name} is larger than 1MiB; move its data to another file")

@@ -1,8 +1,8 @@
 """plugin_store/: a cache of unpacked releases and their environments.
 
-releases/<digest>/files/                               a release's root
-environments/<dependencies>-<lock>/site-packages/      what it depends on
-work/<random>/                                         all that is still being written
+release-<digest>/files/                             a release's root
+environment-<dependencies>-<lock>/site-packages/    what it depends on
+work-<random>/                                      all that is being written or deleted
 """
 
 import errno
@@ -26,23 +26,13 @@ _FILES = "files"
 
 
 def _key(folder: Path) -> str:
-    """The digest or the dependencies that a folder's name starts with."""
-    return folder.name.partition("-")[0]
-
-
-def _children(folder: Path) -> list[Path]:
-    try:
-        return list(folder.iterdir())
-    except FileNotFoundError:
-        return []
+    """The digest, dependencies or random part of a folder's name."""
+    return folder.name.partition("-")[2].partition("-")[0]
 
 
 class PluginStore:
     def __init__(self, root: Path, limits: Callable[[], Limits]) -> None:
         self._root = root.absolute()
-        self._releases = self._root / "releases"
-        self._environments = self._root / "environments"
-        self._work = self._root / "work"
         self._limits = limits
         self._changed = threading.Condition()
         self._in_use: Counter[str] = Counter()
@@ -108,47 +98,52 @@ class PluginStore:
     def prune(self, digests: Collection[str], site_packages: Collection[Path]) -> None:
         """Deletes the releases and environments that are neither named nor being worked on."""
         kept_digests, kept_environments = set(digests), {path.parent.name for path in site_packages}
-        with self._disk_errors():
-            unwanted = [folder for folder in _children(self._releases) if _key(folder) not in kept_digests]
-            unwanted += [f for f in _children(self._environments) if f.name not in kept_environments]
+        unwanted = [folder for folder in self._folders("release") if _key(folder) not in kept_digests]
+        unwanted += [
+            folder for folder in self._folders("environment") if folder.name not in kept_environments
+        ]
         for folder in unwanted:
-            self._discard(folder)
+            # Renamed first: it vanishes whole, and a new copy can be built while this one is being deleted.
+            with self._changed, suppress(OSError):
+                if _key(folder) not in self._in_use:
+                    folder.rename(self._new_workspace())
         self.clear_leftovers()
 
     def clear_leftovers(self) -> None:
         """Deletes what a killed host left half written."""
-        with self._disk_errors(), self._changed:
-            leftovers = [folder for folder in _children(self._work) if folder.name not in self._in_use]
+        with self._changed:
+            leftovers = [folder for folder in self._folders("work") if _key(folder) not in self._in_use]
         for folder in leftovers:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _folders(self, prefix: str) -> list[Path]:
+        with self._disk_errors(), suppress(FileNotFoundError):
+            return sorted(path for path in self._root.iterdir() if path.name.startswith(f"{prefix}-"))
+        return []
+
+    def _new_workspace(self) -> Path:
+        return self._root / f"work-{secrets.token_hex(8)}"
 
     def _release(self, digest: str, filename: str, form: unpacking.Format) -> Path:
         if not re.fullmatch(r"\w+", digest):
             raise ValueError(f"{digest!r} is not a digest")
         # The same script under another name is another module.
         is_script = form is unpacking.Format.SCRIPT
-        return self._releases / (f"{digest}-{module_name(filename)}" if is_script else digest)
+        return self._root / (
+            f"release-{digest}-{module_name(filename)}" if is_script else f"release-{digest}"
+        )
 
     def _environment(self, key: str, lock: str) -> Path:
-        return self._environments / f"{key}-{environments.short_hash(lock)}"
+        return self._root / f"environment-{key}-{environments.short_hash(lock)}"
 
     def _find_environment(self, key: str, lock: str | None) -> Path | None:
-        folders = [self._environment(key, lock)] if lock else sorted(self._environments.glob(f"{key}-*"))
+        folders = [self._environment(key, lock)] if lock else self._folders(f"environment-{key}")
         return next(filter(seals.is_whole, folders), None)
 
     def _publish(self, draft: Path, folder: Path) -> None:
-        folder.parent.mkdir(exist_ok=True)
         with suppress(FileNotFoundError):
             folder.rename(draft.with_name("broken"))
         draft.rename(folder)
-
-    def _discard(self, folder: Path) -> None:
-        # Renamed first: it vanishes whole, and a new copy can be built while this one is being deleted.
-        doomed = folder.with_name(f"{secrets.token_hex(8)}-discarded")
-        with self._changed, suppress(OSError):
-            if _key(folder) not in self._in_use:
-                folder.rename(doomed)
-        shutil.rmtree(doomed, ignore_errors=True)
 
     @contextmanager
     def _using(self, key: str) -> Iterator[None]:
@@ -176,8 +171,8 @@ class PluginStore:
 
     @contextmanager
     def _workspace(self) -> Iterator[Path]:
-        work = self._work / secrets.token_hex(8)
-        with self._using(work.name):
+        work = self._new_workspace()
+        with self._using(_key(work)):
             with self._disk_errors():
                 work.mkdir(0o700, parents=True)
             try:

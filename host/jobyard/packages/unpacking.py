@@ -12,7 +12,7 @@ from jobyard.model.errors import Refused, TooLarge
 from jobyard.model.limits import Limits
 from jobyard.model.units import format_size
 from jobyard.packages.filenames import base_name, module_name
-from jobyard.packages.layout import Entry, Kind, lay_out, link_target
+from jobyard.packages.layout import Entry, Kind, lay_out, link_target, too_much_data
 from jobyard.packages.rars import rar_as_zip
 from jobyard.packages.seals import Checksums
 from jobyard.packages.zips import CHUNK, open_zip
@@ -94,11 +94,14 @@ def _write(entries: list[Entry], root: Path, limits: Limits) -> Checksums:
         if entry.kind is Kind.FILE:
             checksums["/".join(parts)] = _write_file(path, entry)
     # Links come last, so that nothing is written through one.
-    for parts, entry in placed:
-        if entry.kind is Kind.LINK:
-            target = link_target(parts, b"".join(entry.read()).decode(errors="replace"))
-            root.joinpath(*parts).symlink_to(target)
-            checksums["/".join(parts)] = None
+    links = [(parts, entry) for parts, entry in placed if entry.kind is Kind.LINK]
+    for parts, entry in links:
+        root.joinpath(*parts).symlink_to(link_target(parts, b"".join(entry.read()).decode(errors="replace")))
+        checksums["/".join(parts)] = None
+    # A link costs its readers as much as a copy would.
+    reached = (root / name for name in checksums) if links else ()
+    if sum(path.stat().st_size for path in reached if os.path.isfile(path)) > limits.max_unpacked:
+        raise too_much_data(limits)
     return checksums
 
 
