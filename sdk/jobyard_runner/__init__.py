@@ -1,0 +1,1 @@
+"""All that runs inside a worker or its keeper, and the protocol that they speak with the host."""

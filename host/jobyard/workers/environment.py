@@ -1,0 +1,28 @@
+"""Which of the host's variables its workers get."""
+
+import os
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+_FOR_ALL = (
+    *("PATH", "HOME", "LANG", "LANGUAGE", "LC_*", "TZ", "TMPDIR"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    "LD_LIBRARY_PATH",  # some builds of Python do not start without it
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERPROFILE"),  # nor does any on Windows
+)
+_CREDENTIALS = ("JOBYARD_DATABASE", "JOBYARD_SECRET_KEY", "JOBYARD_TOKEN")
+
+
+def common_variables() -> dict[str, str]:
+    return passed_variables(_FOR_ALL)
+
+
+def passed_variables(patterns: Sequence[str]) -> dict[str, str]:
+    """The host's own credentials are passed only by name, never by a pattern."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in patterns
+        or (name not in _CREDENTIALS and any(fnmatchcase(name.upper(), each.upper()) for each in patterns))
+    }

@@ -1,0 +1,67 @@
+"""Threads and processes that a run leaves behind. They would write into the next run's log."""
+
+import contextlib
+import os
+import sys
+import threading
+from concurrent.futures import thread as thread_pools
+
+import psutil
+
+from jobyard_runner.family import Family, is_alive
+from jobyard_runner.protocol import MARKER
+
+_POOL_LOOP = thread_pools._worker.__code__
+
+
+class Leftovers:
+    def __init__(self, adopts_orphans: bool) -> None:
+        self._adopts_orphans = adopts_orphans
+        self._family = Family(by_marker=not adopts_orphans)
+        self._name = os.environ.get(MARKER, "worker")
+        self._threads: set[threading.Thread] = set()
+        self._processes: set[psutil.Process] = set()
+
+    def accept(self) -> None:
+        """What is there now belongs to the plugin's import or a job's `setup`, and may stay."""
+        self._threads = set(threading.enumerate())
+        self._processes = set(self._descendants())
+
+    def exist(self) -> bool:
+        if threading.active_count() > 1 and self._has_busy_thread():
+            return True
+        left = False
+        for process in self._descendants():
+            if not is_alive(process):
+                self._reap(process)
+            elif not self._is_accepted(process):
+                left = True
+        return left
+
+    def _has_busy_thread(self) -> bool:
+        """A thread pool starts its threads when it is first used. Idle ones do no harm."""
+        frames = sys._current_frames()
+        return any(
+            (frame := frames.get(thread.ident or 0)) and frame.f_code is not _POOL_LOOP
+            for thread in threading.enumerate()
+            if thread not in self._threads
+        )
+
+    def _is_accepted(self, process: psutil.Process) -> bool:
+        try:
+            return process in self._processes or not self._processes.isdisjoint(process.parents())
+        except psutil.Error:
+            return True
+
+    def _descendants(self) -> list[psutil.Process]:
+        if sys.platform == "linux" and self._adopts_orphans:
+            try:
+                os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:
+                return []
+        return self._family.descendants({os.getpid(): self._name}).get(self._name, [])
+
+    def _reap(self, process: psutil.Process) -> None:
+        if sys.platform != "win32" and process not in self._processes:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(process.pid, os.WNOHANG)

@@ -1,0 +1,1 @@
+"""Workers forked from a template, and their confinement."""

@@ -1,0 +1,82 @@
+"""Confines this process for good. It must have no other thread yet: each step binds only the caller."""
+
+import contextlib
+import json
+import os
+import socket
+import struct
+import sys
+import tempfile
+from collections.abc import Callable
+
+from jobyard_runner.linux import landlock, libc, seccomp
+from jobyard_runner.linux.reach import Reach
+from jobyard_runner.protocol import Hello, Walls
+
+assert sys.platform == "linux"
+
+_PR_GET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 21, 24, 38
+_CAPABILITY_VERSION = 0x20080522
+
+
+def obstacle() -> str | None:
+    """Why code cannot be confined here, if it cannot."""
+    if not seccomp.is_supported():
+        return "confinement needs a 64-bit Python on x86-64 or arm64"
+    if not landlock.version():
+        return "this kernel has no Landlock (Linux 5.13 or later, with landlock among its security modules)"
+    try:
+        libc.prctl(_PR_GET_SECCOMP, 0)
+    except OSError:
+        return "this kernel has no seccomp"
+    return None
+
+
+def describe() -> str:
+    version = landlock.version()
+    stopped = ["files", "other processes' memory and limits"]
+    open_to: list[str] = []
+    for what, since in [
+        ("truncation of readable files", landlock.TRUNCATION),
+        ("signals", landlock.SCOPES),
+        ("abstract unix sockets", landlock.SCOPES),
+        ("named unix sockets", landlock.NAMED_SOCKETS),
+    ]:
+        (stopped if version >= since else open_to).append(what)
+    text = f"Landlock {version}, seccomp and no capabilities guard {', '.join(stopped)}"
+    return f"{text}; this kernel is too old to guard {', '.join(open_to)}" if open_to else text
+
+
+def confine(hello: Hello, walls: Walls, to_deputy: int) -> Callable[[], bool]:
+    """Returns a test of whether the rules have gone stale: they hold on to folders, not to their names."""
+    os.mkdir(walls.temp, 0o700)
+    os.environ.update(TMPDIR=walls.temp, HOME=walls.temp)
+    tempfile.tempdir = None
+    folders = [hello.plugin.data_dir, hello.plugin.root, walls.temp, *walls.read, *walls.write]
+    folders += filter(None, [hello.plugin.site_packages])
+    before = _fingerprint(folders)
+    reach = Reach(hello, walls)
+    libc.prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    landlock.restrict(reach.rights)
+    _drop_capabilities()
+    listener = seccomp.install(refuse_truncate=landlock.version() < landlock.TRUNCATION)
+    with socket.socket(fileno=to_deputy) as deputy:
+        socket.send_fds(deputy, [json.dumps(reach.writable).encode()], [listener])
+    os.close(listener)
+    return lambda: _fingerprint(folders) != before
+
+
+def _fingerprint(folders: list[str]) -> list[object]:
+    # Files in /etc may be allowed one by one, and programs replace them by renaming.
+    marks: list[object] = [os.stat("/etc").st_mtime_ns]
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            marks.append(os.stat(folder).st_ino)
+    return marks
+
+
+def _drop_capabilities() -> None:
+    with contextlib.suppress(OSError):  # past the last capability, or there is no right to drop any
+        for capability in range(64):
+            libc.prctl(_PR_CAPBSET_DROP, capability)
+    libc.capset(struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24))

@@ -1,0 +1,41 @@
+"""System calls that the standard library lacks."""
+
+import ctypes
+import os
+import sys
+
+assert sys.platform == "linux"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.syscall.restype = ctypes.c_long
+_PR_SET_CHILD_SUBREAPER = 36
+
+Argument = int | bytes | ctypes.Array[ctypes.c_char] | None
+
+
+def _call(function: str, arguments: tuple[Argument, ...]) -> int:
+    words = [ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments]
+    result: int = getattr(_libc, function)(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def syscall(*arguments: Argument) -> int:
+    return _call("syscall", arguments)
+
+
+def prctl(option: int, value: int) -> int:
+    return _call("prctl", (option, value, 0, 0, 0))
+
+
+def capset(header: bytes, data: bytes) -> None:
+    _call("capset", (ctypes.create_string_buffer(header), data))
+
+
+def utimensat(path: bytes, times: bytes | None) -> None:
+    _call("utimensat", (-100, path, times, 0))
+
+
+def adopt_orphans() -> None:
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)

@@ -1,0 +1,82 @@
+"""From a fork of the template to a worker that is ready for plugin code."""
+
+import contextlib
+import fcntl
+import os
+import select
+import signal
+import sys
+import termios
+import traceback
+from array import array
+from pathlib import Path
+from typing import NoReturn
+
+from jobyard_runner.link import read_hello
+from jobyard_runner.linux import libc
+from jobyard_runner.linux.confinement import confine
+from jobyard_runner.protocol import python_command
+from jobyard_runner.usage import LinuxMeter
+from jobyard_runner.worker import Platform, Worker, prepare
+
+assert sys.platform == "linux"
+
+JOURNAL, _LIFELINE, _TO_DEPUTY = 3, 4, 5
+
+
+def after_fork(output: int, journal: int, to_deputy: int | None, bare: bool) -> NoReturn:
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        # The template holds the other end of this pipe for as long as it lives.
+        lifeline = sys.modules["multiprocess"].parent_process().sentinel
+        null = os.open(os.devnull, os.O_RDONLY)
+        sys.stdin.close()  # or it would close its descriptor later, when that means something else
+        _keep_only([null, output, output, journal, lifeline, *filter(None, [to_deputy])])
+        _die_with_template()
+        libc.adopt_orphans()
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        if bare:
+            os.execv(sys.executable, python_command("linux.start"))
+        main()
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _keep_only(descriptors: list[int]) -> None:
+    """Renumbers them from 0, and closes all others."""
+    copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, len(descriptors)) for descriptor in descriptors]
+    for number, copy in enumerate(copies):
+        os.dup2(copy, number)
+    os.closerange(len(descriptors), max(map(int, os.listdir("/proc/self/fd"))) + 1)
+
+
+def _die_with_template() -> None:
+    """The kernel sends the signal, so this works even while C code holds the GIL."""
+    fcntl.fcntl(_LIFELINE, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(_LIFELINE, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([_LIFELINE], [], [], 0)[0]:
+        os._exit(1)
+
+
+def main() -> NoReturn:
+    os.set_inheritable(JOURNAL, False)
+    os.set_inheritable(_LIFELINE, False)
+    hello = read_hello(JOURNAL)
+    prepare(hello)
+    count = array("i", [0])
+
+    def unread_output() -> int:
+        fcntl.ioctl(1, termios.FIONREAD, count)
+        return count[0]
+
+    platform = Platform(LinuxMeter(), adopts_orphans=True, unread_output=unread_output)
+    if hello.walls:
+        platform.is_stale = confine(hello, hello.walls, _TO_DEPUTY)
+    Worker(hello, JOURNAL, platform).serve()

@@ -1,0 +1,130 @@
+"""The keeper on Linux. It preloads what plugins share, forks workers, and adopts whatever they leave.
+
+It has no threads, runs no plugin code, and is never told a secret or a worker's identity.
+"""
+
+import contextlib
+import gc
+import json
+import os
+import selectors
+import signal
+import socket
+import sys
+import time
+from functools import partial
+from typing import Any
+
+import multiprocess
+import psutil
+
+from jobyard_runner.family import kill_all
+from jobyard_runner.keeper import Keeper, Ward
+from jobyard_runner.linux import libc, start
+from jobyard_runner.linux.deputy import Deputy
+
+assert sys.platform == "linux"
+
+
+class Template(Keeper):
+    def __init__(self) -> None:
+        super().__init__(by_marker=False)
+        self._requests = socket.socket(fileno=os.dup(0))
+        self._processes: dict[str, Any] = {}
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._requests, selectors.EVENT_READ, self._take_request)
+        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._selector.register(self._signals, selectors.EVENT_READ, self._collect_exits)
+        self._host_is_there = True
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        # A service manager signals every process at once. It is for the host to wind things down.
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+    def serve(self) -> None:
+        try:
+            while self._host_is_there:
+                for key, _ in self._selector.select(self.patience()):
+                    key.data()
+                self.do_rounds()
+        finally:
+            self._kill_children(spare=set(), patience=10)
+            self.remove_folders()
+
+    def _take_request(self) -> None:
+        request, descriptors, _, _ = socket.recv_fds(self._requests, 8192, 2)
+        if not request:
+            self._host_is_there = False
+            return
+        kind, *arguments = json.loads(request)
+        try:
+            self.obey(kind, *arguments, *([descriptors] if kind == "spawn" else []))
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def on_spawn(self, name: str, bare: bool, confined: bool, descriptors: list[int]) -> None:
+        try:
+            output, journal = descriptors
+            with contextlib.ExitStack() as stack:
+                to_deputy = stack.enter_context(Deputy.appoint(self._selector)).fileno() if confined else None
+                begin = partial(start.after_fork, output, journal, to_deputy, bare)
+                process = multiprocess.get_context("fork").Process(target=begin, name="worker")
+                process.start()
+        except (OSError, ValueError) as error:
+            cause = error if isinstance(error, OSError) else "too many open files"
+            self.report("exited", name, None, f"no process could be started: {cause}")
+            return
+        self._processes[name] = process
+        self.wards[name] = Ward(name, psutil.Process(process.pid), f"/proc/{process.pid}/fd/{start.JOURNAL}")
+        self.report("spawned", name, process.pid)
+
+    def on_signal(self, name: str, number: int) -> None:
+        if ward := self.wards.get(name):
+            with contextlib.suppress(psutil.Error):
+                ward.process.send_signal(number)
+
+    def _collect_exits(self) -> None:
+        os.read(self._signals, 4096)
+        codes = {
+            name: code for name, process in self._processes.items() if (code := process.exitcode) is not None
+        }
+        for name in codes:
+            self._processes.pop(name).close()
+        # A live worker adopts its own orphans, so any other child here is what a dead one left.
+        self._kill_children(spare={process.pid for process in self._processes.values()}, patience=1)
+        for name, code in codes.items():
+            self.report("exited", name, code, self.wards.pop(name).killed_for)
+
+    def _kill_children(self, spare: set[int], patience: float) -> None:
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            children = [child for child in psutil.Process().children() if child.pid not in spare]
+            if not children:
+                return
+            kill_all(children)
+            time.sleep(0.001)
+            for child in children:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(child.pid, os.WNOHANG)
+
+
+def _preload() -> None:
+    import pydantic
+    import requests  # noqa: F401
+
+    class Sample(pydantic.BaseModel):  # pydantic imports most of itself only when it is used
+        name: str = pydantic.Field(default="", max_length=1)
+        numbers: list[int] | None = None
+
+    Sample().model_json_schema()
+    gc.collect()
+    gc.freeze()  # or each worker's first collection would copy every page
+
+
+def main() -> None:
+    libc.adopt_orphans()
+    template = Template()
+    _preload()
+    template.serve()
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Workers that the host spawns, on any system."""

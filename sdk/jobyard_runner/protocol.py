@@ -1,0 +1,112 @@
+"""What the host, its keeper and its workers say to each other. docs/workers.md describes it.
+
+Every message is a JSON array that starts with its kind.
+"""
+
+import json
+import os
+import signal
+import sys
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+VERSION = 1
+MAX_FRAME = 64 * 1024  # from a worker: anything larger goes through its journal
+MAX_MESSAGE_LENGTH = 16_000  # of a run's message, in characters
+MAX_PROGRESS_LENGTH = 500
+
+# Every process of a fleet inherits this variable, which finds those that have lost their parent.
+MARKER = "JOBYARD_WORKER"
+
+# A journal ends in these bytes for just as long as an exclusive run is under way.
+EXCLUSIVE_ENDING = b" \n"
+
+DONE = b'["done"]'
+LOOK = b'["look"]'
+
+# Signals that jobs have no use for, which leaves them SIGTERM, SIGALRM and the user signals.
+if sys.platform == "win32":
+    CANCEL, INTERRUPT = signal.SIGTERM, signal.SIGBREAK
+else:
+    CANCEL, INTERRUPT = signal.SIGURG, signal.SIGVTALRM
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
+
+
+def encode(message: object) -> bytes:
+    return _encode(message).encode()
+
+
+@dataclass
+class Plugin:
+    """Where a release's code is, and which classes to take from it."""
+
+    root: str
+    import_paths: list[str]
+    site_packages: str | None
+    data_dir: str
+    classes: list[str]
+    search: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Walls:
+    """What confined code may reach beside the system, Python and its own folders, and what never."""
+
+    temp: str
+    read: list[str]
+    write: list[str]
+    hidden: list[str]
+
+
+@dataclass
+class Hello:
+    """The first line of a journal. The host writes it, so no secret passes through the template."""
+
+    identity: str
+    address: str
+    curve: list[str] | None  # the host's public key, and the worker's public and secret keys
+    plugin: Plugin
+    walls: Walls | None
+    env: dict[str, str]
+    job_keys: list[str] | None  # asks for a description of the classes
+    load_timeout: float
+    open_files: int | None
+    version: int = VERSION
+
+    @classmethod
+    def parse(cls, line: bytes) -> "Hello":
+        fields = json.loads(line)
+        if fields["version"] != VERSION:
+            raise SystemExit("jobyard was upgraded under a running host; restart the host")
+        walls = fields["walls"] and Walls(**fields["walls"])
+        return cls(**fields | {"plugin": Plugin(**fields["plugin"]), "walls": walls})
+
+
+class Task(NamedTuple):
+    """One run, as a worker is told of it."""
+
+    run_id: int
+    job: str
+    job_class: str
+    scheduled_for: int  # microseconds since 1970
+    timezone: str
+    settings: dict[str, Any]
+    env: dict[str, str]
+    state: str = "{}"
+    attempt: int = 1
+    shard: int = 0
+    shards: int = 1
+    exclusive: bool = False
+
+
+def python_command(module: str, *arguments: str) -> list[str]:
+    """Calls `main()` of a module of this package, in an interpreter that no variable or folder can sway."""
+    import zmq
+
+    folders = [os.path.dirname(os.path.dirname(file)) for file in (__file__, zmq.__file__)]
+    program = (
+        f"import sys; sys.path += [p for p in {folders!a} if p not in sys.path]; "
+        f"from jobyard_runner.{module} import main; main()"
+    )
+    return [sys.executable, "-I", "-u", "-c", program, *arguments]

@@ -1,0 +1,59 @@
+import logging
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+
+class Cancellation:
+    """A flag to wait on. Unlike `threading.Event`, it is safe to set from a signal handler."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._gate = threading.Lock()
+        self._gate.acquire()
+
+    def set(self) -> None:
+        if not self.is_set:
+            self.is_set = True
+            self._gate.release()
+
+    def wait(self, seconds: float) -> None:
+        if not self.is_set and self._gate.acquire(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX)):
+            self._gate.release()
+
+
+@dataclass(slots=True, eq=False)
+class Context:
+    """What a run is given. `state` is stored when the run ends `ok` or `warning`."""
+
+    job: str
+    run_id: int
+    attempt: int
+    scheduled_for: datetime
+    settings: Any = field(repr=False)
+    state: dict[str, Any] = field(repr=False)
+    log: logging.Logger
+    data_dir: Path
+    plugin_dir: Path
+    shard: int
+    shards: int
+    _cancellation: Cancellation = field(repr=False)
+    _report: Callable[[int, float, str], None] = field(repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """True once the run was cancelled or has timed out: finish up and return."""
+        return self._cancellation.is_set
+
+    def sleep(self, seconds: float) -> None:
+        """Like `time.sleep`, but it returns as soon as the run is cancelled."""
+        self._cancellation.wait(seconds)
+
+    def progress(self, fraction: float, message: str = "") -> None:
+        """Shows how far the run is, from 0 to 1. Call it as often as you like."""
+        fraction = 0.0 if math.isnan(fraction) else min(max(float(fraction), 0.0), 1.0)
+        self._report(self.run_id, fraction, str(message))

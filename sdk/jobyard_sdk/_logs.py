@@ -1,0 +1,41 @@
+import logging
+
+
+def log_formatter() -> logging.Formatter:
+    return logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+
+
+def job_logger(job: str) -> logging.Logger:
+    logger = logging.getLogger(f"job.{job}")
+    logger.setLevel(logging.INFO)
+    return logger
+
+
+class _UnlessPrinted(logging.StreamHandler):  # type: ignore[type-arg]
+    """Writes a record unless one of the job's own handlers has put it on the console already."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger:
+            for handler in logger.handlers:
+                if handler is not self and record.levelno >= handler.level and self._prints(handler):
+                    return False
+            logger = logger.parent
+        return True
+
+    def _prints(self, handler: logging.Handler) -> bool:
+        stream = getattr(handler, "stream", None) or getattr(getattr(handler, "console", None), "file", None)
+        return stream is self.stream or getattr(stream, "name", None) in ("<stdout>", "<stderr>", 1, 2)
+
+
+def catch_logging(stream: object) -> None:
+    """Sends each record to `stream` exactly once, however the job configures logging.
+
+    The handler sits above the root logger, where `basicConfig` neither sees nor removes it.
+    """
+    handler = _UnlessPrinted(stream)
+    handler.setFormatter(log_formatter())
+    above_root = logging.Logger("jobyard")
+    above_root.addHandler(handler)
+    logging.root.parent = above_root
+    logging.root.setLevel(logging.INFO)
