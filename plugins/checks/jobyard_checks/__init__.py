@@ -1,0 +1,1 @@
+"""Checks on sites, disks, processes and files."""

@@ -1,0 +1,106 @@
+"""An HTTP session that can be held to a deadline. The timeout of requests bounds only each silence."""
+
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+
+T = TypeVar("T")
+
+
+class _WatchingAdapter(HTTPAdapter):
+    """Keeps each socket that it opens, to read its certificate and to break it off from another thread."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.certificate_expiries: list[float] = []
+        self._sockets: list[socket.socket] = []
+        self._broken_off = False
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        watch = self._watch
+
+        class Watched(type(pool).ConnectionCls):  # type: ignore[misc]
+            def connect(self) -> None:
+                super().connect()
+                watch(self.sock)
+
+        pool.ConnectionCls = Watched
+        return pool
+
+    def _watch(self, sock: socket.socket) -> None:
+        self._sockets.append(sock)
+        if self._broken_off:
+            raise TimeoutError
+        if hasattr(sock, "getpeercert") and (certificate := sock.getpeercert()):
+            self.certificate_expiries.append(ssl.cert_time_to_seconds(certificate["notAfter"]))
+
+    def break_off(self) -> None:
+        self._broken_off = True
+        for sock in self._sockets:
+            with suppress(OSError):
+                getattr(sock, "socket", sock).shutdown(socket.SHUT_RDWR)  # TLS inside TLS wraps its socket
+
+
+class BoundedSession(requests.Session):
+    """For one use, through `within`."""
+
+    def __init__(self, private_headers: list[str]) -> None:
+        super().__init__()
+        self.max_redirects = 10
+        self.adapter = _WatchingAdapter()
+        self.mount("http://", self.adapter)
+        self.mount("https://", self.adapter)
+        self.hooks["response"].append(_skip_body_of_redirect)
+        self._private_headers = private_headers
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """A header may hold a key, so it follows a redirect no further than a password does."""
+        if self.should_strip_auth(str(response.request.url), str(prepared_request.url)):  # type: ignore[no-untyped-call]
+            for name in self._private_headers:
+                prepared_request.headers.pop(name, None)
+        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+
+    def within(self, seconds: float, work: Callable[[], T]) -> T:
+        """Raises TimeoutError when `work` takes longer, wherever it is stuck: a name look-up included."""
+        outcome: Future[T] = Future()
+
+        def attempt() -> None:
+            try:
+                with self:
+                    outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=attempt, daemon=True).start()
+        try:
+            return outcome.result(seconds)
+        finally:
+            self.adapter.break_off()
+
+
+def _skip_body_of_redirect(response: requests.Response, **_: object) -> None:
+    """Otherwise requests reads it into memory, however long it is."""
+    if response.is_redirect:
+        response.close()
+
+
+def public_form(url: str) -> str:
+    """Without the login and the query, which may hold secrets."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The outer errors of requests repeat the whole URL, and say little."""
+    while not isinstance(error, ssl.SSLError) and (inner := error.__cause__ or error.__context__):
+        error = inner
+    return error

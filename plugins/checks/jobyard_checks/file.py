@@ -1,0 +1,72 @@
+"""checks.file: a file exists and is fresh."""
+
+import glob
+import os
+import time
+from contextlib import suppress
+from enum import IntEnum
+
+from pydantic import Field
+
+from jobyard_checks.findings import CheckSettings, Finding, conclude, require_order, too_long
+from jobyard_sdk import BaseJob, Context, Result
+from jobyard_sdk.units import Duration, Size
+
+
+class Code(IntEnum):
+    MISSING = 1
+    UNREADABLE = 2
+    STALE = 3
+    TOO_SMALL = 4
+
+
+class FileSettings(CheckSettings):
+    path: str = Field(min_length=1, description="A file, or a glob of which the newest match counts")
+    warning: Duration | None = Field(None, description="Warn when it was last changed longer ago")
+    critical: Duration | None = Field(None, description="Fail when it was last changed longer ago")
+    min_size: Size | None = Field(None, description="Fail when it is smaller")
+
+    def model_post_init(self, _: object) -> None:
+        require_order(self.warning, self.critical)
+
+
+class FileCheck(BaseJob):
+    Settings = FileSettings
+
+    def run(self, ctx: Context) -> Result:
+        settings: FileSettings = ctx.settings
+        try:
+            files = _matches(os.path.expanduser(settings.path))
+        except OSError as error:
+            return Result.critical(f"{error.filename}: {error.strerror}", code=Code.UNREADABLE)
+        if not files:
+            return Result.critical(f"there is no {settings.path}", code=Code.MISSING, metrics={"files": 0})
+        newest = max(files, key=lambda path: files[path].st_mtime)
+        age, size = max(time.time() - files[newest].st_mtime, 0), files[newest].st_size
+        name = os.fsencode(newest).decode(errors="replace")
+        message = f"{name} was last changed {Duration.about(age)} ago"
+        findings = too_long(age, settings.warning, settings.critical, message, Code.STALE)
+        if settings.min_size and size < settings.min_size.bytes:
+            small = f"{name} holds {Size.about(size)}, less than {settings.min_size}"
+            findings.append(Finding(small, Code.TOO_SMALL))
+        metrics = {"files": len(files), "age_seconds": round(age, 1), "bytes": size}
+        return conclude(findings, message, value=name, metrics=metrics)
+
+
+def _matches(pattern: str) -> dict[str, os.stat_result]:
+    if os.path.exists(pattern):  # a name such as "report [final].csv" is no glob
+        return {pattern: os.stat(pattern)}
+    files = {}
+    for path in glob.iglob(pattern, recursive=True):
+        with suppress(FileNotFoundError):
+            files[path] = os.stat(path)
+    if not files:
+        # A glob finds nothing in a folder that it may not read. That is not the same as a missing file.
+        with suppress(FileNotFoundError), os.scandir(_fixed_folder(pattern)):
+            pass
+    return files
+
+
+def _fixed_folder(pattern: str) -> str:
+    folder = os.path.dirname(pattern)
+    return _fixed_folder(folder) if glob.escape(folder) != folder else folder or "."

@@ -1,0 +1,186 @@
+"""checks.http: a site answers in time, with the right status and text, and a certificate that will last."""
+
+import codecs
+import os
+import re
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from urllib.parse import urlsplit
+
+import requests
+from pydantic import Field, SecretStr, field_validator
+
+from jobyard_checks.fetch import BoundedSession, public_form, root_cause
+from jobyard_checks.findings import CheckSettings, Finding, Trouble, conclude, require_order, too_long
+from jobyard_sdk import BaseJob, Context, Result
+from jobyard_sdk.units import Duration, Size
+
+
+class Code(IntEnum):
+    UNREACHABLE = 1
+    UNKNOWN_HOST = 2
+    TLS = 3
+    REDIRECT_LOOP = 4
+    TOO_LARGE = 5
+    WRONG_STATUS = 6
+    TEXT_MISSING = 7
+    SLOW = 8
+    CERTIFICATE_EXPIRING = 9
+
+
+class HttpSettings(CheckSettings):
+    url: str = Field(description="The address, with http:// or https://")
+    warning: Duration | None = Field(None, description="Warn when the whole answer takes longer")
+    critical: Duration | None = Field(
+        None, description="Give up and fail after this long. Default: 10s, or twice warning if that is more"
+    )
+    status: list[int] = Field([], description="The statuses to accept. Default: any below 400")
+    text: str | None = Field(None, description="Text that the body must hold")
+    method: str = Field("GET", pattern=r"^[A-Za-z]+$", description="The HTTP method")
+    headers: dict[str, str] = Field({}, description="Headers to send")
+    body: str | None = Field(None, description="A body to send")
+    user: str | None = Field(None, description="For basic authentication")
+    password: SecretStr = Field(SecretStr(""), description="For basic authentication")
+    follow_redirects: bool = Field(True, description="Follow up to 10, unless status names a redirect")
+    max_size: Size = Field(Size("100MiB"), description="Fail when the body is larger")
+    ca_file: str | None = Field(None, description="Trust the certificate authorities in this PEM file")
+    certificate_warning: Duration = Field(Duration("14d"), description="Warn when it expires sooner")
+    certificate_critical: Duration = Field(Duration("3d"), description="Fail when it expires sooner")
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        try:
+            prepared = str(requests.Request("GET", url.strip()).prepare().url)
+        except (requests.RequestException, ValueError):
+            prepared = ""
+        if urlsplit(prepared).scheme not in ("http", "https"):
+            raise ValueError('write a whole address, such as "https://example.com/health"')
+        return url.strip()
+
+    @field_validator("status", mode="before")
+    @classmethod
+    def _one_or_many(cls, status: object) -> object:
+        return status if isinstance(status, list) else [status]
+
+    @field_validator("headers")
+    @classmethod
+    def _are_sendable(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not (re.fullmatch(r"[!-9;-~]+", name) and re.fullmatch(r"[ -~\t]*", value.strip())):
+                raise ValueError(f"the header {name!r} must be plain ASCII on one line")
+        return {name: value.strip() for name, value in headers.items()}
+
+    def model_post_init(self, _: object) -> None:
+        require_order(self.warning, self.critical)
+
+    @property
+    def deadline(self) -> Duration:
+        return self.critical or Duration.about(max(10, 2 * self.warning.seconds if self.warning else 0))
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    size: int
+    seconds: float
+    has_text: bool
+
+
+class HttpCheck(BaseJob):
+    Settings = HttpSettings
+
+    def run(self, ctx: Context) -> Result:
+        settings: HttpSettings = ctx.settings
+        site, deadline = public_form(settings.url), settings.deadline
+        session = BoundedSession(private_headers=list(settings.headers))
+        try:
+            answer = session.within(deadline.seconds, lambda: _fetch(session, settings))
+        except Trouble as trouble:
+            return trouble.result
+        except (TimeoutError, requests.Timeout):
+            message = f"{site} gave no whole answer within {deadline}"
+            return Result.critical(message, code=Code.SLOW, metrics={"seconds": deadline.seconds})
+        except (OSError, ValueError) as error:
+            return _explain(site, error).result
+        return _judge(site, answer, session.adapter.certificate_expiries, settings)
+
+
+def _fetch(session: requests.Session, settings: HttpSettings) -> Answer:
+    began = time.monotonic()
+    login = (settings.user.encode(), settings.password.get_secret_value().encode()) if settings.user else None
+    with session.request(
+        settings.method,
+        settings.url,
+        headers=settings.headers,
+        data=settings.body and settings.body.encode(),
+        auth=login,  # type: ignore[arg-type]  # as bytes, since requests would encode text as Latin-1
+        allow_redirects=settings.follow_redirects and not any(300 <= code < 400 for code in settings.status),
+        verify=os.path.expanduser(settings.ca_file) if settings.ca_file else True,
+        timeout=settings.deadline.seconds + 1,
+        stream=True,
+    ) as response:
+        size, has_text = _scan(response, settings)
+    return Answer(response.status_code, size, time.monotonic() - began, has_text)
+
+
+def _scan(response: requests.Response, settings: HttpSettings) -> tuple[int, bool]:
+    """Reads the body to its end, and keeps only as much of it as the search for the text needs."""
+    wanted, window, size = settings.text or "", "", 0
+    found = not wanted
+    decoder = _decoder(response)
+    for chunk in response.iter_content(65_536):
+        size += len(chunk)
+        if size > settings.max_size.bytes:
+            message = f"{public_form(settings.url)} sent more than max_size ({settings.max_size})"
+            raise Trouble(message, Code.TOO_LARGE)
+        if not found:
+            window = window[-len(wanted) :] + decoder.decode(chunk)
+            found = wanted in window
+    return size, found
+
+
+def _decoder(response: requests.Response) -> codecs.IncrementalDecoder:
+    declared = response.encoding if "charset" in response.headers.get("Content-Type", "").lower() else None
+    try:
+        return codecs.getincrementaldecoder(declared or "utf-8")("replace")
+    except LookupError:
+        return codecs.getincrementaldecoder("utf-8")("replace")
+
+
+def _explain(site: str, error: Exception) -> Trouble:
+    cause = root_cause(error)
+    if isinstance(error, requests.TooManyRedirects):
+        return Trouble(f"{site} redirects in a loop, or more than 10 times", Code.REDIRECT_LOOP)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return Trouble(f"the certificate of {site} is not trusted: {cause.verify_message}", Code.TLS)
+    codes: dict[type, Code] = {ssl.SSLError: Code.TLS, socket.gaierror: Code.UNKNOWN_HOST}
+    code = codes.get(type(cause), Code.UNREACHABLE)
+    return Trouble(f"{site}: {getattr(cause, 'strerror', None) or cause!s:.300}", code)
+
+
+def _judge(site: str, answer: Answer, expiries: list[float], settings: HttpSettings) -> Result:
+    message = f"{site} answered {answer.status} in {Duration.about(answer.seconds)}"
+    findings = too_long(answer.seconds, settings.warning, settings.deadline, message, Code.SLOW)
+    if answer.status not in (settings.status or range(400)):
+        instead = ", not " + " or ".join(map(str, settings.status)) if settings.status else ""
+        findings.append(Finding(f"{site} answered {answer.status}{instead}", Code.WRONG_STATUS))
+    elif not answer.has_text:
+        findings.append(Finding(f"{site} does not hold the text {settings.text!r}", Code.TEXT_MISSING))
+    metrics = {"seconds": round(answer.seconds, 4), "bytes": answer.size, "status": answer.status}
+    if expiries:
+        left = min(expiries) - time.time()
+        findings += _expiring(site, left, settings)
+        metrics["certificate_days"] = round(left / 86_400, 2)
+    return conclude(findings, message, value=answer.status, metrics=metrics)
+
+
+def _expiring(site: str, left: float, settings: HttpSettings) -> Iterator[Finding]:
+    critical = left < settings.certificate_critical.seconds
+    if critical or left < settings.certificate_warning.seconds:
+        message = f"the certificate of {site} expires in {Duration.about(left)}"
+        yield Finding(message, Code.CERTIFICATE_EXPIRING, critical)

@@ -1,0 +1,113 @@
+"""Listing and measuring file systems, here or over SSH, without hanging on one that does not answer."""
+
+import os
+import re
+import shutil
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+import psutil
+
+from jobyard_checks.ssh import NoAnswer, SshSettings, run_remotely
+
+
+@dataclass(frozen=True)
+class Mount:
+    device: str
+    path: str
+    kind: str
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`free` leaves out what is reserved for root, as `df` does."""
+
+    used: int
+    free: int
+    inodes: int = 0
+    free_inodes: int = 0
+
+
+# For each path: its usage, the reason why it could not be read, or None if it did not answer.
+Readings = dict[str, Usage | str | None]
+
+# Linux: "/dev/sda1 on / type ext4 (rw,noatime)". BSD and macOS: "/dev/ada0p2 on / (ufs, local)".
+_MOUNT_LINE = re.compile(r"^(.+?) on (/.*?)(?: type (\S+))? \(([^()]*)\)", re.MULTILINE)
+_DF_NUMBERS = re.compile(r"\s(\d+)\s+(\d+)\s+(-?\d+)\s+(?:\d+%|-)\s+/")
+# Each path is measured in the background, so that one which hangs holds up no other.
+_DF_SCRIPT = (
+    "n=0; while IFS= read -r path; do ("
+    'space=$(df -Pk -- "$path" 2>&1 | tail -n 1); inodes=$(df -Pi -- "$path" 2>/dev/null | tail -n 1); '
+    'printf "df\\t%s\\t%s\\t%s\\n" "$n" "$space" "$inodes"'
+    ") & n=$((n+1)); done; wait"
+)
+
+# A thread stuck on a dead mount cannot be stopped. Later runs wait for it, so that threads do not pile up.
+_probes: dict[str, Future[Usage | str]] = {}
+
+
+def list_mounts(settings: SshSettings) -> list[Mount]:
+    if settings.ssh:
+        return parse_mounts(run_remotely(settings, "PATH=$PATH:/sbin; mount"))
+    return [
+        Mount(part.device, part.mountpoint, part.fstype, not {"ro", "cdrom"}.isdisjoint(part.opts.split(",")))
+        for part in psutil.disk_partitions(all=True)
+    ]
+
+
+def parse_mounts(listing: str) -> list[Mount]:
+    mounts = []
+    for device, path, kind, words in _MOUNT_LINE.findall(listing):
+        options = re.split(r",\s*", words)
+        mounts.append(Mount(device, path, kind or options[0], not {"ro", "read-only"}.isdisjoint(options)))
+    return mounts
+
+
+def measure(settings: SshSettings, paths: Sequence[str]) -> Readings:
+    if settings.ssh:
+        return _measure_remotely(settings, paths)
+    for path in paths:
+        if path not in _probes or _probes[path].done():
+            _probes[path] = Future()
+            threading.Thread(target=_probe, args=(path, _probes[path]), daemon=True).start()
+    wait([_probes[path] for path in paths], timeout=settings.answer_within.seconds)
+    return {path: _probes[path].result() if _probes[path].done() else None for path in paths}
+
+
+def _probe(path: str, answer: Future[Usage | str]) -> None:
+    try:
+        path = os.path.expanduser(path)
+        space = shutil.disk_usage(path)
+        answer.set_result(Usage(space.used, space.free, *_inodes(path)))
+    except OSError as error:
+        answer.set_result(error.strerror or str(error))
+
+
+def _inodes(path: str) -> tuple[int, int]:
+    if sys.platform == "win32":
+        return 0, 0
+    counts = os.statvfs(path)
+    return counts.f_files, counts.f_favail
+
+
+def _measure_remotely(settings: SshSettings, paths: Sequence[str]) -> Readings:
+    try:
+        output = run_remotely(settings, _DF_SCRIPT, stdin="".join(f"{path}\n" for path in paths))
+    except NoAnswer as late:
+        output = late.output_so_far
+    readings: Readings = dict.fromkeys(paths)
+    for index, space, inodes in re.findall(r"^df\t(\d+)\t(.*)\t(.*)$", output, re.MULTILINE):
+        readings[paths[int(index)]] = _parse_df(space, inodes)
+    return readings
+
+
+def _parse_df(space_line: str, inode_line: str) -> Usage | str:
+    space, inodes = _DF_NUMBERS.search(space_line), _DF_NUMBERS.search(inode_line)
+    if not space:
+        return space_line.rpartition(": ")[2]
+    counts = (int(inodes[1]), int(inodes[3])) if inodes else (0, 0)
+    return Usage(int(space[2]) * 1024, max(int(space[3]), 0) * 1024, *counts)

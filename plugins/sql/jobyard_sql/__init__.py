@@ -1,0 +1,1 @@
+"""Calls stored procedures, and watches queries, replication and log shipping."""

@@ -1,0 +1,1 @@
+"""Moves files over FTP, FTPS and SFTP."""

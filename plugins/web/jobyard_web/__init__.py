@@ -1,0 +1,1 @@
+"""Calls REST and SOAP services."""

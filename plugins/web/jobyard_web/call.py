@@ -1,0 +1,76 @@
+"""web.call: calls a REST endpoint or a SOAP operation."""
+
+import json
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any
+
+import requests
+
+from jobyard_sdk import BaseJob, Context, Result
+from jobyard_web.session import Session, public_form
+from jobyard_web.settings import CallSettings
+from jobyard_web.soap import call_operation
+from jobyard_web.trouble import Trouble
+
+_LARGEST_VALUE = 1_000_000
+
+
+class Call(BaseJob):
+    Settings = CallSettings
+
+    def run(self, ctx: Context) -> Result:
+        settings: CallSettings = ctx.settings
+        began = time.monotonic()
+        try:
+            message, value = _call_in_time(settings)
+        except Trouble as trouble:
+            message, detail = settings.redact(str(trouble)), settings.redact(trouble.detail)
+            return Result.critical(message[:1000], detail=detail[:8000], code=trouble.code)
+        # NaN is not JSON, but services send it.
+        text = json.dumps(value)
+        value = json.loads(text, parse_constant=str)
+        if len(text) > _LARGEST_VALUE:
+            message, value = f"{message}; the answer is too large to keep", None
+        return Result.ok(message, value=value, metrics={"seconds": round(time.monotonic() - began, 4)})
+
+
+def _call_in_time(settings: CallSettings) -> tuple[str, Any]:
+    """On a thread, since a name look-up or dripping headers heed no timeout of requests."""
+    session = Session(settings)
+    answer: Future[tuple[str, Any]] = Future()
+
+    def call() -> None:
+        try:
+            answer.set_result((call_operation if settings.wsdl else _call_endpoint)(session, settings))
+        except Exception as error:
+            answer.set_exception(error)
+
+    with session:
+        threading.Thread(target=call, daemon=True).start()
+        try:
+            return answer.result(settings.timeout.seconds)
+        except TimeoutError:
+            raise session.too_slow() from None
+
+
+def _call_endpoint(session: Session, settings: CallSettings) -> tuple[str, Any]:
+    has_body = settings.json_body is not None or settings.body is not None
+    method = (settings.method or ("POST" if has_body else "GET")).upper()
+    response = session.request(
+        method,
+        settings.url,
+        params={name: json.dumps(v) if isinstance(v, bool) else v for name, v in settings.params.items()},
+        json=settings.json_body,
+        data=settings.body and settings.body.encode(),
+    )
+    if "charset" not in response.headers.get("Content-Type", "").lower():
+        response.encoding = "utf-8-sig"
+    message = f"{method} {public_form(str(settings.url))} answered {response.status_code}"
+    if response.status_code not in (settings.status or range(200, 300)):
+        raise Trouble(message, response.status_code, response.text)
+    try:
+        return message, response.json()
+    except requests.JSONDecodeError:
+        return message, response.text or None

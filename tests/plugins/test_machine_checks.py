@@ -1,0 +1,222 @@
+"""checks.disk, checks.process and checks.file, here and over SSH."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import threading
+import time
+
+import psutil
+import pytest
+from jobyard_checks import disk, file, process, ssh
+from jobyard_checks.mounts import parse_mounts
+
+from jobyard_sdk.testing import run_job
+from tests.plugins.servers import closed_port
+from tests.support.waiting import missing, wait_for
+
+LENIENT = {"warning": "0%", "inodes_warning": "0%", "inodes_critical": "0%"}
+MOUNTS = """\
+/dev/sda1 on / type ext4 (rw,errors=remount-ro)
+/dev/sda1 on /etc/hosts type ext4 (rw)
+tmpfs on /run type tmpfs (rw)
+efivarfs on /sys/firmware/efi/efivars type efivarfs (rw)
+/dev/loop0 on /snap/core/1 type squashfs (ro,nodev)
+/dev/sdb1 on /archive type ext4 (ro)
+overlay on /var/lib/docker/overlay2/1/merged type overlay (rw)
+systemd-1 on /mnt/my share type autofs (rw)
+nas:/export on /mnt/my share type nfs4 (rw)
+"""
+
+
+def verdict(job, **settings):
+    result = run_job(job, settings).result
+    return result.status, result.code
+
+
+@pytest.fixture
+def remote(sshd):
+    if not shutil.which("ssh"):
+        missing("the ssh program is not installed")
+    return {**sshd.settings, "answer_within": "60s"}
+
+
+@pytest.fixture(params=["here", "over ssh"])
+def where(request):
+    return {} if request.param == "here" else request.getfixturevalue("remote")
+
+
+def pretend(sshd, cases):
+    """The other machine has MOUNTS. `cases` say what df prints, and all else is full."""
+    sshd.install("mount", f"echo '{MOUNTS}'")
+    sshd.install("df", f'echo header; case "$1 $3" in {cases} *) echo "dev 1000 1000 0 100% $3";; esac')
+
+
+def test_free_space_is_held_against_percentages_and_sizes(where, tmp_path):
+    settings = {"paths": str(tmp_path), **LENIENT, **where}
+    result = run_job(disk.DiskCheck, settings).result
+    assert result.status == "ok"
+    assert result.metrics[f"free_bytes:{tmp_path}"] == pytest.approx(
+        shutil.disk_usage(tmp_path).free, rel=0.2
+    )
+    low = disk.Code.LOW_SPACE
+    assert verdict(disk.DiskCheck, **settings | {"warning": "100 %", "critical": "0B"}) == ("warning", low)
+    assert verdict(disk.DiskCheck, **settings | {"critical": "9999TiB"}) == ("critical", low)
+
+
+def test_a_missing_path_is_critical(where, tmp_path):
+    result = run_job(disk.DiskCheck, {"paths": [str(tmp_path / "gone")], **where}).result
+    assert (result.status, result.code) == ("critical", disk.Code.UNREADABLE)
+    assert result.message.endswith("gone: No such file or directory")
+
+
+def test_by_default_the_real_mounts_are_measured():
+    metrics = run_job(disk.DiskCheck, LENIENT).result.metrics
+    assert metrics and not [name for name in metrics if name.endswith((":/proc", ":/dev", ":/dev/shm"))]
+
+
+def test_full_read_only_and_pseudo_file_systems_raise_no_alert(sshd, remote):
+    pretend(sshd, '*" /" | *share) echo "dev 1000 500 500 50% $3";;')
+    result = run_job(disk.DiskCheck, remote).result
+    assert result.status == "ok"
+    assert {name.partition(":")[2] for name in result.metrics} == {"/", "/mnt/my share"}
+    assert verdict(disk.DiskCheck, paths=["/snap/core/1"], **remote) == ("ok", None)
+
+
+def test_a_disk_out_of_inodes_is_critical(sshd, remote):
+    pretend(sshd, '-Pk*) echo "dev 1000 500 500 50% $3";;')
+    assert verdict(disk.DiskCheck, **remote) == ("critical", disk.Code.LOW_INODES)
+
+
+def test_a_local_disk_out_of_inodes_is_critical(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((1, 1, 100, 50, 50, 900, 0, 0, 0, 255)))
+    assert verdict(disk.DiskCheck, paths=[str(tmp_path)]) == ("critical", disk.Code.LOW_INODES)
+
+
+def test_a_hung_mount_is_critical_and_costs_one_thread(monkeypatch, tmp_path):
+    revived, calls, real = threading.Event(), [], shutil.disk_usage
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda path: (calls.append(path), revived.wait(), real(path))[2]
+    )
+    settings = {"paths": [str(tmp_path)], **LENIENT}
+    try:
+        for _ in range(3):
+            assert verdict(disk.DiskCheck, **settings, answer_within="50ms") == ("critical", disk.Code.HUNG)
+        assert len(wait_for(lambda: calls)) == 1
+    finally:
+        revived.set()
+    assert verdict(disk.DiskCheck, **settings) == ("ok", None)
+
+
+def test_a_hung_remote_mount_is_named(sshd, remote):
+    hung = sshd.root / "hung"
+    hung.touch()
+    pretend(sshd, f'*share) while [ -e "{hung}" ]; do sleep 0.1; done;; *) echo "dev 10 5 5 50% $3";;')
+    patience = iter([1, 3, 9, 27])
+    try:
+        # A loaded machine may need longer just to log in.
+        while not (
+            result := run_job(disk.DiskCheck, remote | {"answer_within": f"{next(patience)}s"}).result
+        ).metrics:
+            pass
+    finally:
+        hung.unlink()
+    assert result.code == disk.Code.HUNG and result.message.startswith("/mnt/my share did not answer")
+
+
+def test_mounts_of_bsd_and_exclusions():
+    listing = (
+        "/dev/ada0p2 on / (ufs, local)\ndevfs on /dev (devfs)\n/dev/cd0 on /cd (ufs, local, read-only)\n"
+    )
+    assert disk.real_mounts(parse_mounts(listing), []) == ["/"]
+    assert disk.real_mounts(parse_mounts(MOUNTS), ["/mnt"]) == ["/"]
+
+
+def test_a_path_stays_data_on_the_other_machine(sshd, remote):
+    odd = sshd.root / "-h 'a' $(touch made); \"b\" \\n"
+    odd.mkdir()
+    assert verdict(disk.DiskCheck, paths=[odd.name], **LENIENT, **remote) == ("ok", None)
+    assert list(sshd.root.iterdir()) == [odd] and "touch" not in str(sshd.commands)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"ssh": "-V"},
+        {"ssh": "me@127.0.0.1 true"},
+        {"ssh": "me@127.0.0.1:22"},
+        {"key_file": 'a" b'},
+        {"known_hosts": "${HOME}/hosts"},
+        {"paths": ["/a\n/b"]},
+        {"warning": 10},
+        {"warning": "110%"},
+        {"warning": "80%", "critical": "90%"},
+    ],
+)
+def test_bad_disk_settings_are_refused(settings):
+    with pytest.raises(ValueError):
+        disk.DiskSettings(**settings)
+
+
+def test_each_ssh_trouble_has_its_code(sshd, remote):
+    with closed_port() as port:
+        assert verdict(disk.DiskCheck, **remote | {"port": port}) == ("critical", ssh.SSH_FAILED)
+    sshd.key_file.write_text("no key")
+    assert verdict(disk.DiskCheck, **remote) == ("critical", ssh.SSH_LOGIN)
+    sshd.known_hosts.write_text("")
+    assert verdict(disk.DiskCheck, **remote) == ("critical", ssh.SSH_HOST_KEY)
+    assert not sshd.commands
+
+
+@pytest.fixture
+def program(tmp_path):
+    """A running script whose name is longer than Linux keeps."""
+    path = tmp_path / f"{secrets.token_hex(8)}-nightly.sh"
+    path.write_text("#!/bin/sh\nread line\n")
+    path.chmod(0o755)
+    with subprocess.Popen([path, "--password=hunter2"], stdin=subprocess.PIPE) as running:
+        running.name = path.name
+        yield running
+
+
+def test_a_process_is_found_by_name_and_timed(where, program):
+    if where and not shutil.which("ps"):
+        missing("ps is not installed")
+    settings = {"name": program.name, **where}
+    result = run_job(process.ProcessCheck, settings).result
+    assert (result.status, result.value) == ("ok", 1) and "hunter2" not in repr(result)
+    too_long, absent = process.Code.TOO_LONG, ("critical", process.Code.NOT_RUNNING)
+    wait_for(lambda: verdict(process.ProcessCheck, **settings, critical="1ms") == ("critical", too_long))
+    assert verdict(process.ProcessCheck, **settings, warning="1ms", critical="1h") == ("warning", too_long)
+    assert verdict(process.ProcessCheck, **settings, command_line="--other") == absent
+    assert verdict(process.ProcessCheck, **settings | {"name": program.name + "2"}) == absent
+
+
+def test_a_process_that_has_ended_fails_only_if_it_must_run(program):
+    program.stdin.close()
+    wait_for(lambda: psutil.Process(program.pid).status() == psutil.STATUS_ZOMBIE)
+    name, absent = program.name[:15], ("critical", process.Code.NOT_RUNNING)
+    assert verdict(process.ProcessCheck, name=name) == absent
+    assert verdict(process.ProcessCheck, name=name, warning="1h") == ("ok", None)
+    assert verdict(process.ProcessCheck, name=name, warning="1h", must_run=True) == absent
+
+
+def test_every_form_of_elapsed_time_is_read():
+    listing = " 1 2-03:04:05 Ss init\n 2 01:00:00 S my app\n 3 00:07 R ps\n 4 00:09 Z gone\nARGS\n 2 app -x\n"
+    found = [(each.name, each.seconds) for each in process.parse_ps(listing)]
+    assert found == [("init", 183_845), ("my app", 3600), ("ps", 7)]
+
+
+def test_the_newest_matching_file_must_be_fresh(tmp_path):
+    for name, hours in [("old.csv", 50), ("new [1].csv", 2), ("newer.txt", 0)]:
+        (tmp_path / name).write_text("data")
+        os.utime(tmp_path / name, (0, time.time() - hours * 3600))
+    path = str(tmp_path / "*.csv")
+    assert run_job(file.FileCheck, {"path": path, "warning": "3h"}).value == str(tmp_path / "new [1].csv")
+    assert verdict(file.FileCheck, path=str(tmp_path / "new [1].csv")) == ("ok", None)
+    assert verdict(file.FileCheck, path=path, warning="1h", critical="3h") == ("warning", file.Code.STALE)
+    assert verdict(file.FileCheck, path=path, critical="1h") == ("critical", file.Code.STALE)
+    assert verdict(file.FileCheck, path=path, min_size="1KiB") == ("critical", file.Code.TOO_SMALL)
+    assert verdict(file.FileCheck, path=str(tmp_path / "*/*.xml")) == ("critical", file.Code.MISSING)
+    assert verdict(file.FileCheck, path=str(tmp_path / "old.csv/*")) == ("critical", file.Code.UNREADABLE)
