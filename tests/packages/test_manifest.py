@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from jobyard.model.errors import Refused
@@ -80,6 +82,7 @@ def test_a_manifest_reads_the_same_from_any_editor(shelf, saved):
         ('description = "Für alle"', 'requires-python = ">=4"', "line 4: the plugin needs Python >=4"),
         ("tool.jobyard", "tool.jobyrad", 'line 7: .*did you mean "jobyard"'),
         ("tool.jobyard", "jobyard", r"line 7: .*write \[tool.jobyard\]"),
+        pytest.param("rollback_after", "a.'b'." * 20_000 + "c", "line 9: .*too deeply", id="deep key"),
         ("rollback_after", "rolback_after", 'line 9: .*did you mean "rollback_after"'),
         ('class = "sales:Daily"', "", "line 11: job fetch: its class is missing"),
         ('class = "sales:Daily"', 'uses = "checks.http"', "line 12: job fetch: uses is for"),
@@ -163,6 +166,17 @@ def test_a_mistake_in_a_script_has_the_scripts_line(shelf, right, wrong, message
         shelf.manifest(SCRIPT.replace(right, wrong).encode(), "sales.py")
 
 
+def test_a_scripts_jobs_are_not_passed_over_beside_a_pyproject(shelf):
+    with pytest.raises(Refused, match=r"block in sales\.py is not read"):
+        shelf.manifest(make_zip({"pyproject.toml": "[tool.ruff]", "sales.py": SCRIPT}))
+
+
+def test_the_script_in_the_docs_is_a_plugin(shelf):
+    page = (Path(__file__).parents[2] / "docs/packaging.md").read_text("utf-8")
+    script = page.split("```python\n")[1].split("```")[0]
+    assert shelf.manifest(script.encode(), "billing.py").classes == ("billing:Invoices",)
+
+
 def test_requirements_are_read_as_pip_users_write_them(shelf):
     requirements = (
         "# pinned\r\nTiny == 1.0 \\\r\n  --hash=sha256:ab  # why\r\n\r\n-e .\r\n-r more/base.txt\r\n"
@@ -182,6 +196,7 @@ def test_requirements_are_read_as_pip_users_write_them(shelf):
     [
         ("--index-url https://me:hunter2@example.com", "operator chooses the index"),
         ("https://me:hunter2@example.com/x.zip", "is not a dependency"),
+        ("own-1.0-py3-none-any.whl", "put its wheel in wheels/"),
         ("-r ../seal.json", "not a file in the package"),
     ],
 )

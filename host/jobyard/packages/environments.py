@@ -28,6 +28,7 @@ from jobyard.packages.zips import open_zip
 
 SITE_PACKAGES = "site-packages"
 LOCK_FILE = "lock.txt"
+_NOISE = re.compile(r"Using |Resolved |warning: .*constraints\.txt")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def requirements(manifest: Manifest, *, confined: bool = False) -> list[str]:
         requirement = parse_dependency(text)
         if canonicalize_name(requirement.name) in HOSTS_OWN:
             continue
-        if confined and (requirement.url or requirement.name.endswith((".whl", ".zip", ".gz"))):
+        if confined and requirement.url:
             raise Refused(
                 f"the dependency {requirement.name} is given by URL or path, which a confined group may not "
                 f"do; give a name and version, and put its wheel in {WHEELS}/ if no index has it"
@@ -179,7 +180,7 @@ class Build:
             for number in (errno.ENOSPC, errno.EDQUOT):
                 if f"(os error {number})" in outcome.output:
                     raise OSError(number, os.strerror(number))
-            lines = [line for line in outcome.output.split("\n") if not line.startswith("Using ")]
+            lines = [line for line in outcome.output.split("\n") if not _NOISE.match(line)]
             raise Refused(
                 "the dependencies cannot be installed:\n" + "\n".join(map(_printable, lines))[-4000:]
             )

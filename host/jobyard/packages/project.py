@@ -26,6 +26,8 @@ PYPROJECT = "pyproject.toml"
 OWN_TABLE = ("tool", "jobyard")
 _REQUIREMENTS = "requirements.txt"
 _KINDS: dict[type, str] = {str: "text in quotes", list: 'a list, like ["a", "b"]', dict: "a table"}
+# The memory that tomllib needs grows with the square of a dotted key's length.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 _BLOCK_START = re.compile(r"\s*#\s*///\s*script\s*", re.IGNORECASE)
 _BLOCK_END = re.compile(r"\s*#\s*///\s*")
 
@@ -161,12 +163,27 @@ def clean_version(text: str) -> str:
 
 
 def read_project(root: Path) -> Project:
-    has_pyproject = (root / PYPROJECT).is_file()
-    file = TomlFile(PYPROJECT, read_text(root, PYPROJECT)) if has_pyproject else _script_block(root)
-    if not file:
-        _refuse_misplaced_manifest(root)
-        file = TomlFile(PYPROJECT, "")
+    file = _manifest_file(root)
+    if deep := _DEEP_KEY.search(file.text):
+        line = file.text.count("\n", 0, deep.start()) + 1
+        raise Refused(f"{file.name}, line {line}: a key is nested too deeply; simplify it")
     return Project(root, file, file.load())
+
+
+def _manifest_file(root: Path) -> TomlFile:
+    if not (root / PYPROJECT).is_file():
+        if block := _script_block(root):
+            return block
+        _refuse_misplaced_manifest(root)
+        return TomlFile(PYPROJECT, "")
+    file = TomlFile(PYPROJECT, read_text(root, PYPROJECT))
+    if not _has_own_table(file.text) and (block := _script_block(root)) and _has_own_table(block.text):
+        raise Refused(f"the block in {block.name} is not read beside a {PYPROJECT}; move its tables there")
+    return file
+
+
+def _has_own_table(text: str) -> bool:
+    return "tool.jobyard" in text.lower()
 
 
 def _refuse_misplaced_manifest(root: Path) -> None:
@@ -174,7 +191,7 @@ def _refuse_misplaced_manifest(root: Path) -> None:
     for path in sorted([*root.glob("*"), *root.glob(f"*/{PYPROJECT}")]):
         if path.name.lower() in (PYPROJECT, f"{PYPROJECT}.txt") and path.is_file():
             name = path.relative_to(root).as_posix()
-            if "tool.jobyard" in read_text(root, name).lower():
+            if _has_own_table(read_text(root, name)):
                 raise Refused(f"{name} is not read; the manifest must be {PYPROJECT}, at the package's top")
 
 
@@ -189,7 +206,7 @@ def _script_block(root: Path) -> TomlFile | None:
     modules = list_modules(root)
     blocks = [block for module in modules if "." not in module.name and (block := _block_of(module))]
     if len(modules) > 1:  # a helper script's block is its own business
-        blocks = [block for block in blocks if "tool.jobyard" in block.text.lower()]
+        blocks = [block for block in blocks if _has_own_table(block.text)]
     if len(blocks) > 1:
         raise Refused(f"{blocks[0].name} and {blocks[1].name} both declare jobs; move them to {PYPROJECT}")
     return blocks[0] if blocks else None

@@ -44,7 +44,9 @@ def parse_dependency(text: str) -> Requirement:
     """A dependency may carry the hashes that a requirements file gave it."""
     try:
         if text.isprintable() and len(plain := _HASH.sub("", text)) <= 2000:
-            return Requirement(plain)
+            requirement = Requirement(plain)
+            if not requirement.name.endswith((".whl", ".zip", ".tar.gz")):
+                return requirement
     except (InvalidRequirement, RecursionError):
         pass
     raise Refused(

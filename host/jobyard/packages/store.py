@@ -41,7 +41,7 @@ class PluginStore:
     @contextmanager
     def scratch_file(self) -> Iterator[Path]:
         """An empty, private file that is removed afterwards."""
-        with self._disk_errors(only={errno.ENOSPC, errno.EDQUOT}), self._workspace() as work:
+        with self._disk_errors(only={errno.ENOSPC, errno.EDQUOT, errno.EFBIG}), self._workspace() as work:
             path = work / "upload"
             with self._disk_errors():
                 path.touch(0o600)
@@ -184,6 +184,10 @@ class PluginStore:
     def _disk_errors(self, only: Collection[int] = ()) -> Iterator[None]:
         try:
             yield
+        except UnicodeEncodeError:
+            if only:
+                raise
+            raise Refused("the host's locale cannot spell a file's name; run it with LANG=C.UTF-8") from None
         except OSError as error:
             if only and error.errno not in only:
                 raise
