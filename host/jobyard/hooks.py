@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pluggy
 
+from jobyard.model.channel import Channel
 from jobyard.model.events import PluginEvent, RunEvent
 from jobyard.model.schedule_kind import Schedule
 
@@ -20,8 +21,11 @@ class Hooks:
         """Reads one schedule, or returns None if it is of another kind. Raises `Refused` if it is wrong."""
 
     @hookspec(firstresult=True)
-    def jobyard_channel(self, kind: str, options: Mapping[str, Any]) -> Any:
-        """Makes the channel of a notifier, or returns None if it is of another kind."""
+    def jobyard_channel(self, kind: str, options: Mapping[str, Any]) -> Channel | None:
+        """Makes the channel of a notifier, or returns None if it is of another kind.
+
+        It does no I/O, because it also checks notifiers. Raises `Refused` if an option is wrong.
+        """
 
     @hookspec
     def jobyard_host_started(self, host: str) -> None:

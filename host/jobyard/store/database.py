@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from jobyard.model.errors import Refused, Unavailable
 from jobyard.model.instants import SECOND, Micros, wall_clock
 from jobyard.store import schema
+from jobyard.store.alerts import AlertQueries
 from jobyard.store.backend import Backend
 from jobyard.store.bell import Bell, Topic
 from jobyard.store.cluster import ClusterQueries, HostQueries
@@ -42,6 +43,7 @@ class Tx:
         self.queue = QueueQueries(db)
         self.history = HistoryQueries(db)
         self.people = PeopleQueries(db)
+        self.alerts = AlertQueries(db)
 
     def announce(self, *topics: Topic) -> None:
         """Wakes whoever listens for these, on any host, once this is committed."""

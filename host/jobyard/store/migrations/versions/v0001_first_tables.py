@@ -9,6 +9,23 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "alert_memories",
+        sa.Column("matter", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("notifier", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("job", sa.Text(), nullable=True),
+        sa.Column("latest", sa.Text(), nullable=False),
+        sa.Column("signature", sa.Text(), nullable=False),
+        sa.Column("changed_at", sa.BigInteger(), nullable=False),
+        sa.Column("told_at", sa.BigInteger(), nullable=False),
+        sa.Column("changes", sa.Text(), nullable=False),
+        sa.Column("flapping", sa.Boolean(), nullable=False),
+        sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("due_at", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("matter", "notifier", name=op.f("pk_alert_memories")),
+    )
+    op.create_index("alert_memories_by_due", "alert_memories", ["due_at"], unique=False)
+    op.create_index("alert_memories_by_job", "alert_memories", ["job"], unique=False)
+    op.create_table(
         "archive_chunks",
         sa.Column("digest", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("position", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -56,6 +73,33 @@ def upgrade() -> None:
         sa.Column("text", sa.Text(), nullable=False),
         sa.Column("edited", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("source", name=op.f("pk_config_files")),
+    )
+    op.create_table(
+        "deliveries",
+        sa.Column(
+            "position",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("notifier", sa.Text(), nullable=False),
+        sa.Column("group", sa.Text(), nullable=True),
+        sa.Column("alert", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("finished_at", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("position", name=op.f("pk_deliveries")),
+    )
+    op.create_index(
+        "deliveries_pending",
+        "deliveries",
+        ["notifier", "position"],
+        unique=False,
+        sqlite_where=sa.text("state = 'pending'"),
+        postgresql_where=sa.text("state = 'pending'"),
     )
     op.create_table(
         "groups",
@@ -130,11 +174,43 @@ def upgrade() -> None:
     op.create_index("jobs_by_revision", "jobs", ["revision"], unique=False)
     op.create_index("jobs_by_uses", "jobs", ["uses"], unique=False)
     op.create_table(
+        "lateness",
+        sa.Column("job", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("recheck", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("job", name=op.f("pk_lateness")),
+    )
+    op.create_index("lateness_to_recheck", "lateness", ["recheck"], unique=False)
+    op.create_table(
         "log_chunks",
         sa.Column("run", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("position", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("data", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("run", "position", name=op.f("pk_log_chunks")),
+    )
+    op.create_table(
+        "notifiers",
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("group", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("keys", sa.Text(), nullable=False),
+        sa.Column("in_file", sa.Boolean(), nullable=False),
+        sa.Column("by_admin", sa.Boolean(), nullable=False),
+        sa.Column("everywhere", sa.Boolean(), nullable=False),
+        sa.Column("on_success", sa.Boolean(), nullable=False),
+        sa.Column("period_start", sa.BigInteger(), nullable=False),
+        sa.Column("period_alerts", sa.Integer(), nullable=False),
+        sa.Column("period_digests", sa.Integer(), nullable=False),
+        sa.Column("held_since", sa.BigInteger(), nullable=True),
+        sa.Column("digest_at", sa.BigInteger(), nullable=True),
+        sa.Column("sender", sa.Text(), nullable=True),
+        sa.Column("retry_at", sa.BigInteger(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("failing_since", sa.BigInteger(), nullable=True),
+        sa.Column("last_error", sa.Text(), nullable=True),
+        sa.Column("last_sent_at", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_notifiers")),
     )
     op.create_table(
         "plugins",
@@ -145,8 +221,9 @@ def upgrade() -> None:
         sa.Column("bundled", sa.Boolean(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("epochs", sa.Text(), nullable=False),
-        sa.Column("previous_release", sa.Text(), nullable=True),
-        sa.Column("on_trial_after", sa.BigInteger(), nullable=True),
+        sa.Column("moved_from", sa.Text(), nullable=True),
+        sa.Column("rollback_after", sa.Integer(), nullable=True),
+        sa.Column("live_after_run", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("name", name=op.f("pk_plugins")),
     )
     op.create_table(
@@ -172,6 +249,7 @@ def upgrade() -> None:
         sa.Column("uploaded_by", sa.Text(), nullable=False),
         sa.Column("uploaded_at", sa.BigInteger(), nullable=False),
         sa.Column("live_at", sa.BigInteger(), nullable=False),
+        sa.Column("previous", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("plugin", "digest", name=op.f("pk_releases")),
     )
     op.create_index("releases_by_digest", "releases", ["digest"], unique=False)
@@ -267,6 +345,14 @@ def upgrade() -> None:
         sa.Column("updated_at", sa.BigInteger(), nullable=False),
         sa.Column("updated_by", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("group", "name", name=op.f("pk_secrets")),
+    )
+    op.create_table(
+        "standings",
+        sa.Column("job", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("only_host", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("lead", sa.Text(), nullable=False),
+        sa.Column("shards", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("job", "only_host", name=op.f("pk_standings")),
     )
     op.create_table(
         "tokens",

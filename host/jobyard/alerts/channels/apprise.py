@@ -1,0 +1,89 @@
+"""Chat, SMS and paging, through Apprise.
+
+It sends in a process of its own: there it can be ended at the deadline, and a team's notifier can be kept
+from this account's files and credentials, which Apprise's many services would else be free to use.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from pydantic import BeforeValidator
+
+from jobyard.model.alert import Alert
+from jobyard.model.channel import Line, Undeliverable
+from jobyard.model.errors import Refused
+from jobyard.model.tables import Table
+
+# Services that work on this machine itself, or cannot work without a file on it.
+_LOCAL = {
+    *("dbus", "kde", "qt", "glib", "gio", "gnome", "macosx", "windows", "syslog", "blink1"),
+    *("vapid", "cups", "ipp", "ipps"),
+}
+_NAMES_A_FILE = re.compile(r"template$|file|pgp|attach|cert|path|pem|^store|^wkd$")
+_FOR_TEAMS = re.compile(r"PATH|LANG|LC_\w+|TZ|SYSTEMROOT|\w+_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE", re.IGNORECASE)
+
+
+def _read(url: str) -> tuple[Any, dict[str, Any]]:
+    """The service's class and its options. To make the service itself could already read files."""
+    from apprise import plugins  # slow to import, and seldom needed
+
+    options = plugins.url_to_dict(url, secure_logging=True)
+    if not options:
+        raise ValueError('Apprise cannot read this URL; write one like "slack://…" or "ntfys://…"')
+    return plugins.N_MGR[options["schema"]], options
+
+
+def _url(written: object) -> str:
+    if not isinstance(written, str):
+        raise ValueError(
+            "must be one URL; give each service a notifier of its own, so that none delays another"
+        )
+    _read(written.strip())
+    return written.strip()
+
+
+class Apprise(Table):
+    url: Annotated[str, BeforeValidator(_url)]
+
+    def check_for_team(self) -> list[str]:
+        service, options = _read(self.url)
+        names = [unquote(name).strip().lower() for name in re.findall(r"[?&;]([^=&;?]*)=", self.url)]
+        files = [name for name in names if _NAMES_A_FILE.search(name)]
+        if files or options["schema"] in _LOCAL:
+            what = "an option that names a file or template" if files else "this service"
+            raise Refused(
+                f"a team's notifier may not use {what}, which reaches this machine's own files or programs; "
+                "ask an admin to define the notifier",
+                path=("url",),
+            )
+        # For many services this part is a token, and the host is only known once it is called.
+        named = service.templates and all("{host}" in template for template in service.templates)
+        return [str(options["host"])] if named and options.get("host") else []
+
+    def send(self, alert: Alert, line: Line) -> None:
+        order = {"url": self.url, "alert": vars(alert), "confined": line.confined, "allowed": line.allowed}
+        environment = dict(os.environ)
+        if line.confined:
+            environment = {name: value for name, value in environment.items() if _FOR_TEAMS.fullmatch(name)}
+            environment["NETRC"] = os.devnull
+        program = os.path.join(os.path.dirname(__file__), "apprise_process.py")
+        try:
+            done = subprocess.run(
+                [sys.executable, "-P", program, str(line.timeout)],
+                input=json.dumps(order).encode(),
+                capture_output=True,
+                env=environment,
+                timeout=line.timeout,
+            )
+            fault = json.loads(done.stdout.splitlines()[-1])
+        except subprocess.TimeoutExpired:
+            raise TimeoutError from None
+        except (ValueError, IndexError):
+            raise Undeliverable(f"Apprise ended with code {done.returncode} and gave no result") from None
+        if fault:
+            raise Undeliverable(fault)

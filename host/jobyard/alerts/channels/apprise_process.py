@@ -1,0 +1,107 @@
+"""A program that sends one alert with Apprise. It reads its order as JSON, and prints the fault or null."""
+
+import faulthandler
+import json
+import logging
+import os
+import ssl
+import sys
+import zoneinfo
+from typing import Any
+
+import apprise
+
+from jobyard.model.alert import Alert, Event
+from jobyard.model.errors import Refused
+from jobyard.model.reach import Reach, check_address
+
+_TYPES: dict[str, apprise.NotifyType] = {
+    **dict.fromkeys([Event.RECOVERY, Event.SUCCESS], apprise.NotifyType.SUCCESS),
+    **dict.fromkeys([Event.WARNING, Event.FLAPPING, Event.DIGEST], apprise.NotifyType.WARNING),
+}
+_RUNS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.startfile")
+
+
+class Guard:
+    """An audit hook. It sees each file, program and host, whichever service or redirect asks for it."""
+
+    def __init__(self, reach: Reach, faults: list[str]) -> None:
+        self._reach, self._faults = reach, faults
+        library = [os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(apprise.__file__))]
+        system = [os.devnull, "/etc/mime.types", *zoneinfo.TZPATH, ssl.get_default_verify_paths().cafile]
+        self._readable = [os.path.realpath(path) for path in library + system if path]
+        self._proxies = {
+            value.split("://")[-1].split("@")[-1].split(":")[0].rstrip("/")
+            for name, value in os.environ.items()
+            if name.lower() in ("http_proxy", "https_proxy", "all_proxy")
+        }
+
+    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
+        try:
+            self._check(event, arguments)
+        except Refused as error:
+            if event != "open":  # libraries try for files that they can do without
+                self._faults.append(str(error))
+            raise PermissionError(str(error)) from None
+
+    def _check(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            path = os.path.realpath(os.fsdecode(arguments[0]))
+            if not any(path == root or path.startswith(root + os.sep) for root in self._readable):
+                raise Refused("a team's notifier may not use this machine's files")
+        elif event in _RUNS_A_PROGRAM:
+            raise Refused("a team's notifier may not run a program")
+        elif event in ("socket.getaddrinfo", "socket.gethostbyname") and arguments[0] not in self._proxies:
+            self._reach.check_name(str(arguments[0]))
+        elif event in ("socket.connect", "socket.sendto"):
+            if not isinstance(arguments[1], tuple):
+                raise Refused("a team's notifier may not use a socket on this machine")
+            check_address(arguments[1][0])
+
+    def check_requests(self) -> None:
+        """Behind a proxy, the host that is called is never looked up here."""
+        from requests.adapters import HTTPAdapter
+        from urllib3.util import parse_url
+
+        send = HTTPAdapter.send
+
+        def checked(adapter: HTTPAdapter, request: Any, *arguments: Any, **options: Any) -> Any:
+            self("socket.getaddrinfo", (parse_url(request.url).host,))
+            return send(adapter, request, *arguments, **options)
+
+        HTTPAdapter.send = checked  # type: ignore[assignment,method-assign]
+
+
+class _Collector(logging.Handler):
+    def __init__(self, faults: list[str]) -> None:
+        super().__init__(logging.WARNING)
+        self._faults = faults
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._faults.append(record.getMessage())
+
+
+def send(order: dict[str, Any]) -> str | None:
+    faults: list[str] = []
+    logging.getLogger("apprise").addHandler(_Collector(faults))
+    if order["confined"]:
+        guard = Guard(Reach(None if order["allowed"] is None else tuple(order["allowed"])), faults)
+        guard.check_requests()
+        sys.addaudithook(guard)
+    alert, services = Alert(**order["alert"]), apprise.Apprise()
+    if services.add(order["url"]):
+        service: Any = services[0]
+        # A service with no titles gets the title at the top of the body.
+        room = service.body_maxlen - (0 if service.title_maxlen else len(alert.subject) + 2)
+        title, room = (alert.subject, room) if room >= 200 else ("", service.body_maxlen)
+        body = alert.body(room) if title else alert.subject[:room]
+        kind = _TYPES.get(alert.event, apprise.NotifyType.FAILURE)
+        if services.notify(body, title[: service.title_maxlen or None], kind, apprise.NotifyFormat.TEXT):
+            return None
+    return f"Apprise: {faults[0] if faults else 'the service did not take the alert'}"
+
+
+if __name__ == "__main__":
+    # It ends by itself, in case the host that would end it has been killed.
+    faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True)
+    print("\n" + json.dumps(send(json.load(sys.stdin))))

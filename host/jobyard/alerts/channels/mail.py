@@ -1,0 +1,145 @@
+"""Email, by SMTP."""
+
+import re
+import smtplib
+import socket
+import ssl
+from contextlib import closing, suppress
+from email.message import EmailMessage
+from email.utils import format_datetime, getaddresses, parseaddr
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from jobyard.alerts.channels.network import Endpoint, parse_endpoint, unreachable
+from jobyard.alerts.channels.templates import check_template, render
+from jobyard.model.alert import Alert, one_line, shorten
+from jobyard.model.channel import Line, Undeliverable
+from jobyard.model.instants import to_datetime
+from jobyard.model.reach import is_loopback
+from jobyard.model.tables import OneOrMany, Table
+
+_IMPLICIT_TLS_PORT = 465
+_LONGEST_SUBJECT, _LONGEST_BODY = 120, 200_000
+_MAILBOX = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[\w.-]+")
+_TLS_WORDS = {"true": "required", "false": "none", "off": "none", "ssl": "implicit", "tls": "implicit"}
+
+
+def _server(value: object) -> Endpoint:
+    return parse_endpoint(value, ("smtp", "smtps"), "mail.example.com:587")
+
+
+def _tls(value: object) -> str:
+    word = str(value).strip().lower()
+    return _TLS_WORDS.get(word, word)
+
+
+def _addresses(text: str) -> str:
+    text = text.replace(";", ",").strip().strip(",")
+    found = getaddresses([text])
+    if not (text.isprintable() and found and all(_MAILBOX.fullmatch(mailbox) for _, mailbox in found)):
+        raise ValueError('must hold mail addresses, like "ops@example.com"')
+    return text
+
+
+Addresses = Annotated[str, AfterValidator(_addresses)]
+Template = Annotated[str, AfterValidator(check_template)]
+
+
+class _Client(smtplib.SMTP):
+    def __init__(self, host: str, line: Line, implicit_tls: bool) -> None:
+        super().__init__(local_hostname=socket.gethostname())
+        self._host, self._line, self._implicit_tls = host, line, implicit_tls
+
+    def _get_socket(self, host: str, port: int, timeout: object) -> socket.socket:
+        plain = self._line.connect(host, port)
+        return (
+            ssl.create_default_context().wrap_socket(plain, server_hostname=host)
+            if self._implicit_tls
+            else plain
+        )
+
+
+class Email(Table):
+    smtp: Annotated[Endpoint, BeforeValidator(_server)]
+    tls: Annotated[Literal["required", "starttls", "implicit", "none"], BeforeValidator(_tls)] | None = None
+    user: str | None = None
+    password: str | None = Field(default=None, repr=False)
+    from_: Addresses | None = Field(default=None, alias="from")
+    to: Annotated[list[Addresses], OneOrMany, Field(min_length=1)]
+    subject: Template = "{subject}"
+    body: Template | None = None
+
+    @model_validator(mode="after")
+    def _has_whole_login(self) -> Self:
+        if (self.user is None) != (self.password is None):
+            raise ValueError("user and password go together; set both, or neither")
+        return self
+
+    def check_for_team(self) -> list[str]:
+        return [self.smtp.host]
+
+    def send(self, alert: Alert, line: Line) -> None:
+        host, message = self.smtp.host, self._message(alert)
+        usual = self.smtp.scheme == "smtps" or self.smtp.port == _IMPLICIT_TLS_PORT
+        implicit = self.tls == "implicit" or (usual and self.tls in (None, "required"))
+        port = self.smtp.port or (_IMPLICIT_TLS_PORT if implicit else 587 if self.user else 25)
+        try:
+            with closing(_Client(host, line, implicit)) as client:
+                code, greeting = client.connect(host, port)
+                if code != 220:
+                    raise smtplib.SMTPConnectError(code, greeting)
+                refused = self._converse(client, message, implicit)
+        except smtplib.SMTPRecipientsRefused as error:
+            raise Undeliverable(_refusals(host, error.recipients)) from None
+        except smtplib.SMTPResponseException as error:
+            final = isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500
+            raise Undeliverable(
+                f"{host} answered {_said(error.smtp_code, error.smtp_error)}", retry=not final
+            ) from None
+        except OSError as error:
+            raise unreachable(host, error) from None
+        if refused:
+            raise Undeliverable(_refusals(host, refused) + "; the others got it", retry=False)
+
+    def _converse(
+        self, client: _Client, message: EmailMessage, encrypted: bool
+    ) -> dict[str, tuple[int, bytes]]:
+        client.ehlo_or_helo_if_needed()
+        if not encrypted and self.tls != "none":
+            if client.has_extn("starttls"):
+                client.starttls(context=ssl.create_default_context())
+            elif self.tls or not is_loopback(self.smtp.host):
+                raise Undeliverable(
+                    f"{self.smtp.host} does not offer TLS; to send without it, set tls = false"
+                )
+        if self.user is not None and self.password is not None:
+            client.login(self.user, self.password)
+        refused = client.send_message(message)
+        with suppress(OSError):  # it is accepted, however the goodbye goes
+            client.putcmd("quit")
+        return refused
+
+    def _message(self, alert: Alert) -> EmailMessage:
+        message = EmailMessage()
+        own = self.user if self.user and _MAILBOX.fullmatch(self.user) else f"jobyard@{socket.gethostname()}"
+        message["From"] = sender = self.from_ or own
+        message["To"] = ", ".join(self.to)
+        # The mail library would decode an encoded word, and with it any line break that it hides.
+        message["Subject"] = one_line(render(self.subject, alert).replace("=?", "= ?"), _LONGEST_SUBJECT)
+        message["Date"] = format_datetime(to_datetime(alert.at))
+        message["Message-ID"] = f"<{alert.id}@{parseaddr(sender)[1].rpartition('@')[2]}>"
+        message["Auto-Submitted"] = "auto-generated"
+        body = shorten(render(self.body, alert), _LONGEST_BODY) if self.body else alert.body(_LONGEST_BODY)
+        message.set_content(body, cte="quoted-printable")
+        return message
+
+
+def _said(code: int, words: bytes | str) -> str:
+    return f"{code} {words.decode(errors='replace') if isinstance(words, bytes) else words}"
+
+
+def _refusals(host: str, refused: dict[str, tuple[int, bytes]]) -> str:
+    return f"{host} refused " + ", ".join(
+        f"{mailbox} ({_said(*answer)})" for mailbox, answer in refused.items()
+    )

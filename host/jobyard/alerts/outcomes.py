@@ -1,0 +1,125 @@
+"""From the results of runs to alerts."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from jobyard.alerts import standings
+from jobyard.alerts.post import Post, posting, runs_matter
+from jobyard.alerts.routes import Listener
+from jobyard.model.alert import Alert, Event, shorten
+from jobyard.model.alert_records import Standing, Trouble
+from jobyard.model.outcome import Outcome
+from jobyard.model.records import Run, Ticket
+from jobyard.model.status import SUCCESSES, Status
+from jobyard.model.work import Ended
+from jobyard.store import Topic, Tx
+
+LONGEST_TEXT = 10_000
+_EVENTS: dict[str, Event] = {Status.OK: Event.SUCCESS, Status.WARNING: Event.WARNING}
+
+Lane = tuple[str, str]
+
+
+def record_outcomes(tx: Tx, outcomes: Sequence[Outcome]) -> None:
+    """Call it in the transaction that stores these results."""
+    if not outcomes:
+        return
+    ok = Status.OK
+    jobs = {run.job: run.group for run, _ in outcomes}
+    unwell = tx.alerts.unwell(jobs)
+    notable = unwell | {run.job for run, ended in outcomes if ended.status != ok}
+    for listener in map(Listener, tx.alerts.notifiers(on_success=True)):
+        notable.update(job for job, group in jobs.items() if listener.covers(group, job))
+    if not notable:
+        return
+    outcomes = [outcome for outcome in outcomes if outcome.run.job in notable]
+    _record(tx, outcomes, tx.alerts.standings(unwell))
+    if tx.alerts.ask_recheck({run.job for run, ended in outcomes if ended.status in SUCCESSES} & unwell):
+        tx.announce(Topic.OUTBOX)
+
+
+def forget_jobs(tx: Tx, ids: Collection[str]) -> None:
+    """For jobs that were deleted, or moved to another group."""
+    tx.alerts.forget_jobs(ids)
+
+
+def _record(tx: Tx, outcomes: Sequence[Outcome], stored: Sequence[Standing]) -> None:
+    before = {(standing.job, standing.only_host): standing for standing in stored}
+    after: dict[Lane, Standing | None] = dict(before)
+    with posting(tx) as post:
+        post.recall(runs_matter(run.job, run.only_host) for run, _ in outcomes)
+        for lane, shards in _by_run(outcomes):
+            after[lane] = _record_run(tx, post, lane, after.get(lane), shards)
+    tx.alerts.put_standings([now for lane, now in after.items() if now and now != before.get(lane)])
+    tx.alerts.delete_standings(lane for lane in before if after[lane] is None)
+
+
+def _by_run(outcomes: Sequence[Outcome]) -> Iterator[tuple[Lane, list[Outcome]]]:
+    """The shards of one run together, and each lane's runs in order."""
+    lanes: dict[Lane, list[Outcome]] = {}
+    for outcome in outcomes:
+        lanes.setdefault((outcome.run.job, outcome.run.only_host), []).append(outcome)
+    for lane, listed in lanes.items():
+        for _, shards in groupby(listed, key=lambda outcome: _occasion(outcome.run)):
+            yield lane, list(shards)
+
+
+def _occasion(run: Ticket) -> object:
+    return (run.scheduled_for, run.occasion) if run.shards > 1 else run.id
+
+
+def _record_run(
+    tx: Tx, post: Post, lane: Lane, before: Standing | None, shards: Sequence[Outcome]
+) -> Standing | None:
+    run = shards[-1].run
+    complete = run.shards == 1 or not tx.alerts.runs.has_shards_to_come(run, {s.run.id for s in shards})
+    results = {ticket.shard: Trouble(str(ended.status), ended.code, ticket.id) for ticket, ended in shards}
+    standing = standings.fold(lane, before, results, run.shards, complete)
+    if standing is not None:
+        if complete or before is None or standing.lead != before.lead:
+            news = _news_of(tx, standing, shards)
+            post.tell(runs_matter(*lane), news, standings.signature(standing.lead))
+    elif complete:
+        post.tell(runs_matter(*lane), describe(*shards[-1]))
+    return standing
+
+
+def _news_of(tx: Tx, standing: Standing, shards: Sequence[Outcome]) -> Alert:
+    wanted = standing.lead[:2]
+    for run, ended in shards:
+        if (ended.status, ended.code) == wanted:
+            return describe(run, ended)
+    latest = max((s.run for s in standing.shards.values() if s[:2] == wanted), default=standing.lead.run)
+    if earlier := tx.history.get(latest):
+        return describe(earlier, earlier)
+    run, ended = shards[-1]  # the shard at fault has been pruned from history
+    alert = describe(
+        run, Ended(latest, Status(standing.lead.status), ended.finished_at, code=standing.lead.code)
+    )
+    return replace(alert, message="", run=None)
+
+
+def describe(run: Ticket | Run, ended: Ended | Run) -> Alert:
+    message = shorten(ended.message or "", LONGEST_TEXT)
+    if run.shards > 1 and ended.status != Status.OK:
+        message = f"shard {run.shard} of {run.shards}: {message}"
+    value, metrics = (
+        json.loads(text) if text and len(text) <= LONGEST_TEXT else None
+        for text in (ended.value, ended.metrics)
+    )
+    return Alert(
+        _EVENTS.get(ended.status, Event.FAILURE),
+        message,
+        ended.finished_at or 0,
+        job=run.job,
+        group=run.group,
+        host=run.host or run.only_host or None,
+        status=str(ended.status),
+        code=ended.code,
+        detail=shorten(ended.detail or "", LONGEST_TEXT),
+        run=run.id,
+        value=value,
+        metrics=metrics,
+    )

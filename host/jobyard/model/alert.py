@@ -1,0 +1,80 @@
+"""What a notifier is told."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from jobyard.model.instants import Micros, rfc3339
+
+_LONGEST_SUBJECT = 120
+
+
+class Event(StrEnum):
+    FAILURE = "failure"
+    WARNING = "warning"
+    RECOVERY = "recovery"
+    SUCCESS = "success"
+    LATE = "late"
+    FLAPPING = "flapping"
+    DIGEST = "digest"
+    HOST = "host"
+
+
+@dataclass(frozen=True)
+class Alert:
+    event: str  # an `Event`
+    message: str
+    at: Micros
+    id: str = ""  # the same each time that it is sent
+    job: str | None = None
+    group: str | None = None  # None: only admins may know of it
+    host: str | None = None
+    status: str | None = None
+    code: int | None = None
+    detail: str = ""
+    run: int | None = None
+    value: Any = None
+    metrics: dict[str, float] | None = None
+    url: str | None = None
+    reminder: bool = False
+    jobs: list[dict[str, Any]] = field(default_factory=list)  # in a digest: how each stands
+
+    @property
+    def state(self) -> str:
+        """One word for how the matter stands."""
+        return self.status if self.status and self.event in (Event.FAILURE, Event.WARNING) else self.event
+
+    @property
+    def subject(self) -> str:
+        """One short line."""
+        heading = " ".join(filter(None, [self.job, "still" if self.reminder else "", self.state]))
+        first_line = self.message.strip().partition("\n")[0]
+        return one_line(f"[jobyard] {heading}" + (f": {first_line}" if first_line else ""), _LONGEST_SUBJECT)
+
+    def body(self, longest: int = 30_000) -> str:
+        """The whole alert as text. What does not fit is cut from the message and detail, not the link."""
+        facts = {"Job": self.job, "Event": self.event, "Status": self.status, "Code": self.code}
+        facts |= {"Host": self.host, "Run": self.run, "Time": rfc3339(self.at), "Link": self.url}
+        footer = "\n".join(f"{name}: {value}" for name, value in facts.items() if value is not None)
+        if len(footer) > longest // 2:
+            footer = self.url if self.url and len(self.url) <= longest // 2 else ""
+        text = "\n\n".join(filter(None, [self.message, self.detail]))
+        return f"{shorten(text, longest - len(footer) - 2)}\n\n{footer}".strip()
+
+    def fields(self) -> dict[str, Any]:
+        """As JSON: what a webhook gets, and what templates may name."""
+        return vars(self) | {"at": rfc3339(self.at), "subject": self.subject}
+
+
+def one_line(text: str, longest: int) -> str:
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[: longest * 10]).split())
+    return line if len(line) <= longest else line[: longest - 1] + "…"
+
+
+def shorten(text: str, longest: int) -> str:
+    """Keeps both ends: a traceback's last line matters as much as a message's first."""
+    if len(text) <= longest:
+        return text
+    mark = " […] "
+    tail = max(0, longest - len(mark)) // 3
+    return (text[: max(0, longest - len(mark) - tail)] + mark + text[len(text) - tail :])[: max(0, longest)]

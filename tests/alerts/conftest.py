@@ -1,0 +1,156 @@
+import json
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from jobyard.access.vault import Vault, new_key
+from jobyard.alerts import Alerter, record_outcomes, set_file_notifiers, timers
+from jobyard.alerts.lateness import LatenessWatch
+from jobyard.model.config import LocalConfig
+from jobyard.model.outcome import Outcome
+from jobyard.model.people import Group, Secret
+from jobyard.model.records import Job, Ticket
+from jobyard.model.status import Status
+from jobyard.model.work import Ended, Started
+from jobyard.store import Store, Topic
+from tests.support.receivers import Webhook
+
+NEVER_CALLED = "http://127.0.0.1:9/"
+
+
+class Yard:
+    """Does to a real store what the engine does, and serves as the operations' `services`."""
+
+    def __init__(self, store, clock):
+        self.store, self.clock = store, clock
+        self.vault, self.config = Vault(new_key()), LocalConfig()
+        self.health = None
+        self.alerters = []
+        self.watch = LatenessWatch(store)
+        self._ids = count(1)
+        self._read = {}
+        with store.write() as tx:
+            tx.people.put_group(Group("finance"))
+            tx.people.put_group(Group("sales"))
+
+    def notifiers(self, **tables):
+        defaults = {"kind": "webhook", "url": NEVER_CALLED}
+        with self.store.write() as tx:
+            set_file_notifiers(
+                tx, {n: keys if "kind" in keys else defaults | keys for n, keys in tables.items()}
+            )
+
+    def secret(self, name, value, group="default"):
+        with self.store.write() as tx:
+            tx.people.put_secret(Secret(group, name, self.vault.seal(group, name, value), tx.now, "admin"))
+            tx.announce(Topic.CHANGES)
+
+    def job(self, name="nightly", **keys):
+        with self.store.write() as tx:
+            job = tx.jobs.get(name) or Job(name, group="default", live=True, started_at=tx.now)
+            tx.jobs.put([replace(job, spec=json.dumps(keys), revision=tx.revision)])
+
+    def change(self, name="nightly", **fields):
+        with self.store.write() as tx:
+            tx.jobs.put([replace(tx.jobs.get(name), revision=tx.revision, **fields)])
+
+    def queue(self, job="nightly", *, group="default", shards=1, only_host=""):
+        ids = [next(self._ids) for _ in range(shards)]
+        with self.store.write() as tx:
+            common = {"occasion": ids[0], "only_host": only_host, "shards": shards, "not_before": tx.now}
+            return tx.queue.add([Ticket(i, job, group, tx.now, shard=n, **common) for n, i in enumerate(ids)])
+
+    def begin(self, job="nightly"):
+        [ticket] = self.queue(job)
+        with self.store.write() as tx:
+            tx.queue.start([Started(ticket.id, tx.now)])
+        return ticket
+
+    def end(self, ticket, status, **result):
+        with self.store.write() as tx:
+            ended = Ended(ticket.id, Status(status), tx.now, **result)
+            tx.queue.finish([ended])
+            if status not in ("skipped", "cancelled"):
+                record_outcomes(tx, [Outcome(ticket, ended)])
+
+    def run(self, *statuses, job="nightly", group="default", only_host="", **result):
+        for status in statuses:
+            self.end(self.queue(job, group=group, only_host=only_host)[0], status, **result)
+
+    def run_shards(self, *statuses):
+        for ticket, status in zip(self.queue(shards=len(statuses)), statuses, strict=True):
+            self.end(ticket, status, message=f"it ended {status}")
+
+    def pass_time(self, seconds=0):
+        """What an `Alerter` would then do, but for delivery."""
+        self.clock.advance(seconds)
+        with self.store.write() as tx:
+            timers.send_reminders(tx)
+            timers.send_digests(tx)
+            self.watch.plan(tx)
+        self.watch.act()
+
+    def deliveries(self, name="ops"):
+        with self.store.read() as tx:
+            ids = [notifier.id for notifier in tx.alerts.notifiers() if notifier.name == name]
+            return tx.alerts.outbox.page(ids, None, None, 1000)[::-1]
+
+    def news(self, name="ops"):
+        """The alerts that were put in the outbox since the last call."""
+        alerts = [delivery.alert for delivery in self.deliveries(name)]
+        read, self._read[name] = self._read.get(name, 0), len(alerts)
+        return alerts[read:]
+
+    def events(self, name="ops"):
+        return [alert.event for alert in self.news(name)]
+
+    def problems(self):
+        with self.store.read() as tx:
+            return [problem.message for problem in tx.cluster.problems()]
+
+    def start(self, host="one"):
+        alerter = Alerter(
+            self.store,
+            self.vault,
+            self.config,
+            host=host,
+            url=lambda: "http://yard/",
+            health=lambda: self.health,
+        )
+        self.alerters.append(alerter)
+        alerter.start()
+        return alerter
+
+    def wake(self, seconds=0):
+        self.clock.advance(seconds)
+        self.store.bell.ring({Topic.OUTBOX})
+
+    def close(self):
+        for alerter in self.alerters:
+            alerter.close()
+
+
+@pytest.fixture
+def yard(store, clock):
+    """On each kind of database."""
+    yard = Yard(store, clock)
+    yield yard
+    yard.close()
+
+
+@pytest.fixture
+def small_yard(tmp_path, clock):
+    """On SQLite alone, for what does not depend on the database."""
+    store = Store(tmp_path / "jobyard.db", clock)
+    store.migrate("UTC")
+    yard = Yard(store, clock)
+    yield yard
+    yard.close()
+    store.close()
+
+
+@pytest.fixture
+def hook():
+    with Webhook() as receiver:
+        yield receiver

@@ -1,0 +1,129 @@
+"""Real servers on loopback that keep what notifiers send them."""
+
+import asyncio
+import email
+import email.policy
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from aiosmtpd.smtp import SMTP, AuthResult
+
+from tests.support.waiting import wait_for
+
+
+class Webhook:
+    """`with Webhook() as hook:` takes requests at `hook.url`, and answers them with `hook.status`."""
+
+    def __init__(self, tls=None):
+        self.status = 200
+        self.reply_headers = {}
+        self.answering = threading.Event()  # while it is clear, requests hang
+        self.answering.set()
+        self.requests = []  # every one: its method, path, headers and JSON
+        self.received = []  # the JSON of those that were answered with success
+        receiver = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                receiver._handle(self)
+
+            do_GET = do_POST
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.handle_error = lambda *_: None  # a sender may well hang up first
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.port = self._server.server_port
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/hook"
+
+    def _handle(self, request):
+        body = json.loads(request.rfile.read(int(request.headers.get("Content-Length", 0))) or "null")
+        status = self.status
+        self.requests.append((request.command, request.path, request.headers, body))
+        self.answering.wait()
+        if status < 300:
+            self.received.append(body)
+        request.send_response(status)
+        for name, value in self.reply_headers.items():
+            request.send_header(name, value)
+        request.end_headers()
+
+    @property
+    def events(self):
+        return [alert["event"] for alert in self.received]
+
+    def wait(self, count=1):
+        """Returns what it has received, once that is `count` or more."""
+        wait_for(lambda: len(self.received) >= count, what=f"{count} calls of the webhook")
+        return list(self.received)
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.answering.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class MailServer:
+    """`with MailServer() as mail:` takes mail at `mail.address`.
+
+    `starttls` and `tls` are SSL contexts, and `login` is a user and password that it insists on.
+    """
+
+    def __init__(self, *, starttls=None, tls=None, login=None):
+        self.messages = []
+        self.recipients = []  # of each message
+        self.unknown = set()  # mailboxes that it refuses
+        self.answer = "250 OK"
+        self._tls = tls
+        self._options = {"hostname": "localhost", "tls_context": starttls, "require_starttls": bool(starttls)}
+        if login:
+            wanted = tuple(part.encode() for part in login)
+            self._options["auth_required"] = True
+            self._options["authenticator"] = lambda *given: AuthResult(
+                success=tuple(given[-1]) == wanted, handled=False
+            )
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.unknown:
+            return "550 no such mailbox"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        if self.answer.startswith("250"):
+            self.recipients.append(envelope.rcpt_tos)
+            self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return self.answer
+
+    def wait(self, count=1):
+        wait_for(lambda: len(self.messages) >= count, what=f"{count} mails")
+        return list(self.messages)
+
+    def __enter__(self):
+        started = threading.Event()
+        self._thread = threading.Thread(target=asyncio.run, args=(self._serve(started),), daemon=True)
+        self._thread.start()
+        assert started.wait(30)
+        return self
+
+    async def _serve(self, started):
+        self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+        server = await self._loop.create_server(
+            lambda: SMTP(self, **self._options), "127.0.0.1", 0, ssl=self._tls
+        )
+        self.address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        started.set()
+        await self._stop.wait()
+        server.close()
+
+    def __exit__(self, *_):
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
