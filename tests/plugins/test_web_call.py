@@ -13,6 +13,7 @@ WSDL = """<definitions xmlns="http://schemas.xmlsoap.org/wsdl/" xmlns:s="http://
   <types><x:schema targetNamespace="urn:stock" elementFormDefault="qualified">
     <x:element name="Reserve"><x:complexType><x:sequence>
       <x:element name="item" type="x:string"/><x:element name="count" type="x:int"/>
+      <x:element name="urgent" type="x:boolean" minOccurs="0"/>
     </x:sequence></x:complexType></x:element>
     <x:element name="Reserved"><x:complexType><x:sequence>
       <x:element name="left" type="x:int"/><x:element name="until" type="x:date"/>
@@ -122,6 +123,12 @@ def test_a_soap_operation_is_called_once_by_name(site, wsdl, key):
     assert (result.status, result.value) == ("ok", {"left": 7, "until": "2027-03-01"})
     [request] = site.requests[1:]
     assert ElementTree.fromstring(request.body).findtext(".//{urn:stock}item") == ORDER["item"]
+
+
+def test_arguments_that_are_text_take_the_types_of_the_wsdl(site, wsdl):
+    result = call(wsdl=wsdl, operation="Reserve", arguments={"item": "a", "count": "3", "urgent": "False"})
+    assert result.value["left"] == 7
+    assert ElementTree.fromstring(site.requests[-1].body).findtext(".//{urn:stock}urgent") == "false"
 
 
 def test_a_local_wsdl_with_another_address(site, tmp_path):

@@ -2,6 +2,8 @@
 
 import socket
 import ssl
+import struct
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,6 +15,8 @@ import requests
 from requests.adapters import HTTPAdapter
 
 T = TypeVar("T")
+# After an orderly close, a server that has filled our window would wait a minute for it to open.
+_RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
 class _WatchingAdapter(HTTPAdapter):
@@ -46,8 +50,10 @@ class _WatchingAdapter(HTTPAdapter):
     def break_off(self) -> None:
         self._broken_off = True
         for sock in self._sockets:
+            plain = getattr(sock, "socket", sock)  # TLS inside TLS wraps its socket
             with suppress(OSError):
-                getattr(sock, "socket", sock).shutdown(socket.SHUT_RDWR)  # TLS inside TLS wraps its socket
+                plain.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+                plain.shutdown(socket.SHUT_RDWR)
 
 
 class BoundedSession(requests.Session):

@@ -22,6 +22,9 @@ _DRIVERS = {
     "mssql": "mssql+pymssql",
     "sqlite": "sqlite+pysqlite",
 }
+_MYSQL_CANCEL_ADVICE = (
+    "; the procedure runs as its definer, so make it SQL SECURITY INVOKER or let this user kill connections"
+)
 
 
 class Code(IntEnum):
@@ -147,8 +150,13 @@ def _cancelled_with(ctx: Context, connection: Connection) -> Iterator[None]:
         # Again and again: a request that comes between two statements cancels nothing.
         while not ended.wait(0.2):
             if ctx.cancelled:
-                with suppress(DBAPIError, connection.dialect.loaded_dbapi.Error):
+                try:
                     _cancel(connection.engine, driver)
+                except (DBAPIError, connection.dialect.loaded_dbapi.Error) as error:
+                    reason = _reason(error, connection.engine.url)
+                    advice = _MYSQL_CANCEL_ADVICE if reason.startswith("1095 ") else ""
+                    ctx.log.error("the statement may still be running on the server: %s%s", reason, advice)
+                    ended.wait(2)
 
     if connection.dialect.name == "postgresql":
         _end_statement_when_client_dies(connection)

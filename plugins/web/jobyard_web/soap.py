@@ -9,6 +9,7 @@ from typing import Any
 
 import zeep
 from lxml import etree
+from pydantic import TypeAdapter
 from zeep.exceptions import Error, Fault, TransportError
 from zeep.helpers import serialize_object
 
@@ -25,11 +26,12 @@ def call_operation(session: Session, settings: CallSettings) -> tuple[str, Any]:
     if name not in operations:
         raise Trouble(f"there is no operation {name}; there are: {', '.join(operations)}", Code.WRONG_CALL)
     try:
-        client.create_message(service, name, **settings.arguments)
+        arguments = _with_booleans(service._binding.get(name), settings.arguments)
+        client.create_message(service, name, **arguments)
     except (Error, TypeError, ValueError, AttributeError) as error:
         raise Trouble(f"the arguments do not fit {name}: {error}", Code.WRONG_CALL) from None
     try:
-        answer = operations[name](**settings.arguments)
+        answer = operations[name](**arguments)
     except Fault as fault:
         detail = "" if fault.detail is None else str(_plain(fault.detail))
         raise Trouble(f"{name} failed: {fault.message}", Code.FAULT, detail) from None
@@ -50,6 +52,18 @@ def _open(session: Session, settings: CallSettings) -> tuple[Any, Any]:
     except (Error, OSError, ValueError) as error:
         raise Trouble(f"cannot use {public_form(wsdl)} as a WSDL: {error}", Code.WSDL) from None
     return client, client.create_service(service._binding.name, settings.url) if settings.url else service
+
+
+def _with_booleans(operation: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """zeep would send the text "False" as true."""
+    elements = getattr(operation.input.body and operation.input.body.type, "elements", [])
+    flags = {
+        name for name, element in elements if isinstance(getattr(element, "type", None), zeep.xsd.Boolean)
+    }
+    return {
+        name: TypeAdapter(bool).validate_python(value) if name in flags and isinstance(value, str) else value
+        for name, value in arguments.items()
+    }
 
 
 def _plain(value: Any) -> Any:
