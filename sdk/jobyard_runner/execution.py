@@ -103,7 +103,7 @@ class Executor:
             self._change_environment(job, task.env)
         self._surroundings = job.surroundings if job else self._imported
         self._surroundings.restore()
-        if not job:
+        if not job and task.env:
             set_variables(task.env)
         settings = build_settings(job_class, task.settings)
         job = job or self._set_up(job_class, task)

@@ -126,7 +126,7 @@ def _fields(model: Any) -> Mapping[str, Any]:
 def _accepted_keys(model: Any) -> dict[str, Any]:
     """The annotation behind each key that the model reads."""
     config = getattr(model, "model_config", {})
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, field in _fields(model).items():
         alias = getattr(field, "validation_alias", None) or getattr(field, "alias", None) or name
         spellings = [getattr(choice, "path", [choice])[0] for choice in getattr(alias, "choices", [alias])]

@@ -26,6 +26,9 @@ class Watch:
     since: float
     due: float
     cpu_before: float | None = None
+    peak: int = 0
+    reported: tuple[int, float] = (0, 0.0)
+    is_heard: bool = True
 
 
 @dataclass
@@ -67,6 +70,10 @@ class Keeper:
         if ward := self.wards.get(name):
             now = time.monotonic()
             ward.watch = Watch(run_id, limit, since=now, due=now)
+
+    def on_heard(self, name: str) -> None:
+        if (ward := self.wards.get(name)) and ward.watch:
+            ward.watch.is_heard = True
 
     def on_unwatch(self, name: str) -> None:
         if ward := self.wards.get(name):
@@ -121,8 +128,14 @@ class Keeper:
                 )
         if watch.cpu_before is None:
             watch.cpu_before = cpu
-        self.report("usage", ward.name, watch.run_id, memory, cpu - watch.cpu_before)
-        if watch.limit and memory > watch.limit:
+        watch.peak = max(watch.peak, memory)
+        usage = watch.peak, cpu - watch.cpu_before
+        is_over = bool(watch.limit and memory > watch.limit)
+        # One report at a time: a pipe that filled up while the host was frozen would freeze this process too.
+        if is_over or (watch.is_heard and usage != watch.reported):
+            watch.reported, watch.is_heard = usage, False
+            self.report("usage", ward.name, watch.run_id, *usage)
+        if is_over:
             self.on_kill(ward.name, "memory")
 
     def remove_folders(self) -> None:

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,7 +62,8 @@ class Surroundings:
         try:
             sys.stdout.flush()
             sys.stderr.flush()
-            stdin, stdout, stderr = self._streams
+            # A wrapper that the run put around a stream closes it on being dropped.
+            stdin, stdout, stderr = sys.stdin, sys.stdout, sys.stderr = self._streams
             return not (stdin.closed or stdout.closed or stderr.closed)
         except Exception:
             return False
@@ -71,3 +73,5 @@ def set_variables(variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
         if os.environ.get(name) != value:
             os.environ[name] = value
+    if sys.platform != "win32":
+        time.tzset()

@@ -174,7 +174,7 @@ class Worker:
         link.end_progress()
         cpu, peak = meter.stop()
         told = b"null" if outcome is NOTHING_TO_TELL else encode(outcome)
-        link.record(b'["ended",%d,%d,%d,%b]\n' % (finished_at, cpu * 1e6, peak, told))
+        link.record(b'["ended",%d,%d,%d,%b]\n' % (finished_at, max(cpu, 0) * 1e6, peak, told))
         for descriptor, original in enumerate(self._standard):
             os.dup2(original, descriptor)
         return self._executor.reusable and not self._leftovers.exist()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import sys
 import textwrap
 import threading
@@ -22,9 +23,20 @@ PRELUDE = "import os, signal, subprocess, sys, threading, time; from jobyard_sdk
 
 def job(body):
     """A module whose class `Job` runs `body`, which starts on line 4."""
-    return "class Job(BaseJob):\n    def run(self, ctx):\n" + textwrap.indent(
-        textwrap.dedent(body).strip("\n"), " " * 8
+    return (
+        "class Job(BaseJob):\n    def run(self, ctx):\n"
+        + textwrap.indent(textwrap.dedent(body).strip("\n"), " " * 8)
+        + "\n"
     )
+
+
+def sleeper(first="", name="Job"):
+    """A job that prints its process id and waits to be cancelled."""
+    return job(f"{first}\nprint('pid', os.getpid())\nctx.sleep(600)").replace("class Job(", f"class {name}(")
+
+
+def printed_pids(log):
+    return [int(pid) for pid in re.findall(r"pid (\d+)", log)]
 
 
 def is_alive(pid):
@@ -40,11 +52,23 @@ class Yard:
         self.portable = portable or sys.platform != "linux"
         self.events = defaultdict(list)
         self._numbers = itertools.count(1)
+        self._codes = []
         self._woken = threading.Event()
         self.fleet = Fleet(
             Limits(**limits), home=home, wake=self._woken.set, pass_env=pass_env, portable=portable
         )
         self.fleet.start()
+
+    def configure(self, pass_env=(), **limits):
+        self.fleet.configure(Limits(**limits), pass_env)
+
+    def reset(self):
+        self.configure()
+        for worker in self.fleet.workers():
+            if worker.run_id:
+                self.fleet.cancel(worker.run_id, "the test is over")
+        while self._codes:
+            self.fleet.retire(self._codes.pop())
 
     def needs_linux(self, reason):
         if self.portable:
@@ -60,7 +84,8 @@ class Yard:
             (root / path).parent.mkdir(parents=True, exist_ok=True)
             (root / path).write_text(text, encoding="utf-8")
         fields = {"site_packages": None, "data_dir": self.home / "state/data/team" / name} | fields
-        return Code(name, f"release-{name}", "team", 0, root, (root,), **fields)
+        self._codes.append(Code(name, f"release-{name}", "team", 0, root, (root,), **fields))
+        return self._codes[-1]
 
     def load(self, source, files=None, **fields):
         code = self.code(source, files, **fields)

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
@@ -18,6 +19,7 @@ from jobyard.workers.services import Services
 from jobyard_runner.protocol import MAX_PROGRESS_LENGTH
 
 _OUTPUT_INTERVAL = 0.2
+_QUICK_MICROS = 1000
 
 
 class Batch:
@@ -28,7 +30,7 @@ class Batch:
         self.current: Run | None = None  # the last one taken, until its ending is passed on
         self.in_window = True
         self.completed = 0
-        self.busy_micros = 0
+        self.quick = 0
         self.worker_is_spent = False
         self.max_value = services.limits.max_value
         self._services = services
@@ -38,7 +40,7 @@ class Batch:
         self._output_alarm = Alarm(services.loop)
         self._output_due = 0.0
 
-    def follow(self, records: list[Any]) -> None:
+    def follow(self, records: Iterable[Any]) -> None:
         for record in records:
             kind = record[0]
             if kind == "taken":
@@ -94,7 +96,7 @@ class Batch:
                 ended.message = "the value or ctx.state could not be stored: it is nested too deeply"
         run.reported = ended
         self.completed += 1
-        self.busy_micros += ended.finished_at - (run.started_at or ended.finished_at)
+        self.quick += ended.finished_at - (run.started_at or 0) < _QUICK_MICROS
         if run.order.memory and ended.peak_memory > run.order.memory:
             run.reported = run.ending(Status.CRASHED, past_memory_limit(run))
             self.worker_is_spent = True

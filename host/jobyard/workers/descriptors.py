@@ -4,13 +4,12 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from time import monotonic
 from typing import Any
 
 from jobyard.workers.loop import Alarm, Loop
-from jobyard.workers.reports import Violation
 
 if sys.platform == "win32":
     import _winapi
@@ -23,17 +22,18 @@ _USUAL_PIPE = 64 * 1024
 _LARGE_PIPE = 1024 * 1024
 _PAUSE = 0.01  # between reads, so that a job that prints in a loop costs the host little
 _LARGE_JOURNAL = 32 * 1024
+_NEWLINE = b"\n"
 
 
 @cache
 def raise_open_file_limit() -> int | None:
     """Returns the limit as it was, which is what workers get."""
-    if sys.platform == "win32":
-        return None
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    soft = None
+    if sys.platform != "win32":
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     return soft
 
 
@@ -108,7 +108,7 @@ class OutputPipe:
     def _read(self, size: int) -> int:
         try:
             if sys.platform == "win32":
-                size = min(size, _winapi.PeekNamedPipe(msvcrt.get_osfhandle(self._descriptor))[0])  # type: ignore[arg-type]
+                size = min(size, int(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(self._descriptor))[0]))
                 if not size:
                     return 0
             data = os.read(self._descriptor, size)
@@ -130,18 +130,18 @@ class Journal:
         self._descriptor = descriptor
         self._position = start
 
-    def read(self, limit: int) -> list[Any]:
-        """The whole lines that are new."""
+    def read(self, limit: int) -> Iterable[Any]:
+        """The whole lines that are new. Those before a bad one are given before it raises."""
         data = self._read(_LARGE_JOURNAL)
         if len(data) == _LARGE_JOURNAL:
-            size = os.fstat(self._descriptor).st_size - self._position
-            if size > limit:
-                raise Violation("its journal is too large")
-            data = self._read(max(size, 0))
-        length = data.rfind(b"\n") + 1
+            data = self._read(max(min(os.fstat(self._descriptor).st_size - self._position, limit), 0))
+        length = len(data) if len(data) == limit else data.rfind(_NEWLINE) + 1
         self._position += length
-        lines = data[: length - 1].replace(b"\n", b",") if length else b""
-        records: list[Any] = json.loads(f"[{lines.decode()}]")
+        lines = data[: max(length - 1, 0)]
+        try:
+            records: list[Any] = json.loads(f"[{lines.replace(_NEWLINE, b',').decode()}]")
+        except (ValueError, RecursionError):
+            return (json.loads(line.decode()) for line in lines.split(_NEWLINE))
         return records
 
     def recycle(self) -> None:

@@ -11,6 +11,7 @@ _FOR_ALL = (
     "LD_LIBRARY_PATH",  # some builds of Python do not start without it
     *("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERPROFILE"),  # nor does any on Windows
 )
+FOR_CHILD_PYTHONS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 _CREDENTIALS = ("JOBYARD_DATABASE", "JOBYARD_SECRET_KEY", "JOBYARD_TOKEN")
 
 

@@ -1,5 +1,6 @@
 """The engine's door to its workers."""
 
+import json
 import os
 import sys
 import threading
@@ -30,7 +31,7 @@ from jobyard.workers.pool import Question
 from jobyard.workers.portable import PortableLauncher
 from jobyard.workers.run import Halt
 from jobyard.workers.services import Services
-from jobyard_runner.protocol import MAX_MESSAGE_LENGTH
+from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, encode
 
 T = TypeVar("T")
 
@@ -90,7 +91,7 @@ class Fleet:
         self._thread.start()
 
     def close(self) -> None:
-        """Cancels what still runs, tears down within a bound, and leaves no process. Events can still be taken."""
+        """Cancels what runs, tears down within a bound, and leaves no process. Events can still be taken."""
         with self._door:
             if self._is_open:
                 self._is_open = False
@@ -120,7 +121,7 @@ class Fleet:
         self, code: Code, items: Sequence[tuple[str, Mapping[str, Any]]]
     ) -> list[Refused | None]:
         """Checks pairs of a class's path and settings, in which a secret's reference counts as valid."""
-        question = Question([(path, dict(settings)) for path, settings in items])
+        question = Question(json.loads(encode([(path, dict(settings)) for path, settings in items])))
 
         def ask() -> None:
             if not (pool := self._dispatcher.current.get(code)):
@@ -134,7 +135,7 @@ class Fleet:
         return question.answer.result()
 
     def retire(self, code: Code) -> Future[None]:
-        """Done once the pool's orders have ended and its processes are gone. A failed teardown is `Refused`."""
+        """Done once the pool's orders and processes have ended. A failed teardown is `Refused`."""
         gone: Future[None] = Future()
         gone.set_running_or_notify_cancel()
         if not self._post(lambda: _when_all(self._dispatcher.retire(code), gone)):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jobyard.model.job import JobSpec
 from jobyard.model.work import Code
 from jobyard.workers.descriptors import raise_open_file_limit
-from jobyard.workers.environment import passed_variables
+from jobyard.workers.environment import FOR_CHILD_PYTHONS, passed_variables
 from jobyard.workers.services import Services
 from jobyard_runner.protocol import Hello, Plugin, Walls
 
@@ -35,7 +35,7 @@ def write_up(code: Code, plugin: Plugin, services: Services, describe: bool) -> 
         curve=curve,
         plugin=plugin,
         walls=_walls(code, services) if code.confined else None,
-        env={"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"} | passed,
+        env=FOR_CHILD_PYTHONS | passed,
         job_keys=_CLASS_ATTRIBUTES if describe else None,
         load_timeout=services.limits.load_timeout,
         open_files=raise_open_file_limit(),

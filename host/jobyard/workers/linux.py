@@ -17,7 +17,8 @@ from jobyard.workers.loop import Loop
 from jobyard_runner.linux import confinement
 from jobyard_runner.protocol import MARKER, Hello, encode, python_command
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
 
 
 class LinuxLauncher(Launcher):

@@ -22,7 +22,6 @@ from jobyard.workers.services import Services
 from jobyard.workers.worker import WINDOW, Phase, Worker
 from jobyard_runner.protocol import Plugin
 
-_QUICK_MICROS = 1000  # runs this short are limited by the CPU, so more workers would only slow them
 _PATIENCE_WITH_QUICK_RUNS = 0.03
 _STARTING_AT_ONCE = 8
 _SMALLEST_BATCH, _LARGEST_BATCH = 8, 128
@@ -148,8 +147,11 @@ class Pool:
         if batch.completed:
             self._failures = 0
             self._retry_at = 0.0
-            if batch.busy_micros < batch.completed * _QUICK_MICROS:
-                self._grow_at = monotonic() + _PATIENCE_WITH_QUICK_RUNS
+        # Quick runs, and workers that have yet to get their turn, wait for a core: another worker is no help.
+        if 2 * batch.quick > batch.completed or not (
+            batch.completed or batch.current or worker.batch is None
+        ):
+            self._grow_at = monotonic() + _PATIENCE_WITH_QUICK_RUNS
         if returned or batch.completed == self.batch_size:
             self.batch_size = min(max(2 * batch.completed, _SMALLEST_BATCH), _LARGEST_BATCH)
         if worker.linger and (self.retired or self._lingering() > _MOST_LINGERING):

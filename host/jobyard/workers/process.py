@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
@@ -25,11 +26,13 @@ class WorkerProcess(ABC):
         self.code = code
         self.pid: int | None = None
         self.is_doomed = False
+        self.born_at = monotonic()
         self._services = services
         self._identity = hello.identity.encode()
         self._temp = hello.walls.temp if hello.walls else None
         self._masker = Masker()
         self._alarm = Alarm(services.loop)
+        self._journal_is_sound = True
         self._tail = b""
         self._fault: str | None = None
         self._asked_at, self._heard = monotonic(), 0
@@ -43,7 +46,7 @@ class WorkerProcess(ABC):
     def on_usage(self, run_id: int, memory: int, cpu: float) -> None: ...
 
     @abstractmethod
-    def _follow(self, records: list[Any]) -> None:
+    def _follow(self, records: Iterable[Any]) -> None:
         """Takes new records of the journal."""
 
     @abstractmethod
@@ -99,8 +102,11 @@ class WorkerProcess(ABC):
             self.kill(f"broke the protocol ({how}) and was killed")
 
     def _read_journal(self) -> None:
-        # Escaped twice, a value can be many times its own size.
-        self._follow(self._journal.read(limit=32 * max(self._services.limits.max_value, 2**20)))
+        if self._journal_is_sound:
+            self._journal_is_sound = False
+            # Escaped twice, a value can be many times its own size.
+            self._follow(self._journal.read(limit=16 * max(self._services.limits.max_value, 2**20)))
+            self._journal_is_sound = True
 
     def kill(self, fault: str | None = None) -> None:
         """`fault` completes "the worker ..."."""

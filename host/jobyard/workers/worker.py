@@ -1,6 +1,6 @@
 """What a worker is doing: loading, running a batch, answering a question, or stopping."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from time import monotonic
 from typing import Any, Protocol
@@ -122,7 +122,7 @@ class Worker(WorkerProcess):
         if not self._halting:
             self._after(self.linger, self.kill)
 
-    def _follow(self, records: list[Any]) -> None:
+    def _follow(self, records: Iterable[Any]) -> None:
         if self.batch and self.phase is Phase.RUNNING:
             self.batch.follow(records)
             return
@@ -208,6 +208,7 @@ class Worker(WorkerProcess):
         self._tell_keeper("watch", run.order.run_id, run.order.memory)
 
     def on_usage(self, run_id: int, memory: int, cpu: float) -> None:
+        self._tell_keeper("heard")
         if self.batch and (run := self.batch.current) and run.order.run_id == run_id:
             run.sampled_memory = max(memory, run.sampled_memory or 0)
             run.sampled_cpu = max(cpu, run.sampled_cpu or 0)

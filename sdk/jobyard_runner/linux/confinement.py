@@ -13,7 +13,8 @@ from jobyard_runner.linux import landlock, libc, seccomp
 from jobyard_runner.linux.reach import Reach
 from jobyard_runner.protocol import Hello, Walls
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
 
 _PR_GET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 21, 24, 38
 _CAPABILITY_VERSION = 0x20080522

@@ -21,7 +21,8 @@ from pathlib import Path
 
 from jobyard_runner.linux import libc, seccomp
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
 
 _RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x40082102
 _CALL = struct.Struct("QIIiIQ6Q")

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 
 from jobyard_runner.linux.libc import syscall
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 

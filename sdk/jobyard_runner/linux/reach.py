@@ -10,7 +10,8 @@ from pathlib import Path
 from jobyard_runner.linux.landlock import CONNECT, LIST, READ, WRITE
 from jobyard_runner.protocol import Hello, Walls
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt", "/etc", "/proc", "/sys"),

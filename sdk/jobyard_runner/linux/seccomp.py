@@ -8,7 +8,8 @@ import sys
 
 from jobyard_runner.linux.libc import syscall
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
 
 _SINCE_UNIFIED = {
     "io_uring_setup": 425,

@@ -15,11 +15,12 @@ from typing import NoReturn
 from jobyard_runner.link import read_hello
 from jobyard_runner.linux import libc
 from jobyard_runner.linux.confinement import confine
+from jobyard_runner.linux.meter import LinuxMeter
 from jobyard_runner.protocol import python_command
-from jobyard_runner.usage import LinuxMeter
 from jobyard_runner.worker import Platform, Worker, prepare
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
 
 JOURNAL, _LIFELINE, _TO_DEPUTY = 3, 4, 5
 

@@ -23,7 +23,8 @@ from jobyard_runner.keeper import Keeper, Ward
 from jobyard_runner.linux import libc, start
 from jobyard_runner.linux.deputy import Deputy
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
 
 
 class Template(Keeper):

@@ -8,7 +8,7 @@ import threading
 from typing import NoReturn
 
 from jobyard_runner.link import read_hello
-from jobyard_runner.usage import PortableMeter
+from jobyard_runner.portable.meter import PortableMeter
 from jobyard_runner.worker import Platform, Worker, prepare
 
 

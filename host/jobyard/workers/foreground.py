@@ -1,0 +1,46 @@
+"""One run outside any fleet, for a plugin's author."""
+
+import contextlib
+import json
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from jobyard.model.limits import Limits
+from jobyard.model.status import Status
+from jobyard.model.work import Ended, Order
+from jobyard.workers.environment import FOR_CHILD_PYTHONS, common_variables, passed_variables
+from jobyard.workers.hello import plugin_of
+from jobyard.workers.masking import Masker
+from jobyard.workers.reports import describe_exit, fill_in
+from jobyard.workers.run import Run
+from jobyard_runner.protocol import encode, python_command
+
+_TERMINAL = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LINES")
+
+
+def run_in_foreground(order: Order, limits: Limits, pass_env: Sequence[str] = ()) -> Ended:
+    """Runs it in a child process that has this terminal, with a worker's imports, context and results.
+
+    A debugger must not be cut short, so no timeout, memory limit or confinement applies.
+    What it prints goes straight to the terminal, unmasked.
+    """
+    run = Run(order, position=0, queued_at=0)
+    with tempfile.TemporaryDirectory() as folder:
+        request, answer = Path(folder, "request"), Path(folder, "answer")
+        plugin = plugin_of(order.code, [order.job_class])
+        request.write_bytes(encode([vars(plugin), run.as_task(), limits.max_value]))
+        env = common_variables() | FOR_CHILD_PYTHONS | passed_variables([*_TERMINAL, *pass_env])
+        process = subprocess.Popen(python_command("foreground", str(request), str(answer)), env=env)
+        while process.returncode is None:
+            with contextlib.suppress(KeyboardInterrupt):  # Ctrl-C is for the job, or its debugger
+                process.wait()
+        if not answer.exists():
+            return run.ending(Status.CRASHED, f"the process {describe_exit(process.returncode)}")
+        started_at, finished_at, outcome = json.loads(answer.read_bytes())
+    masker = Masker()
+    masker.learn(order.secrets)
+    ended = Ended(order.run_id, Status.OK, finished_at, started_at)
+    fill_in(ended, outcome, masker, limits.max_value)
+    return ended

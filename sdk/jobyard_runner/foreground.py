@@ -1,0 +1,51 @@
+"""Runs one job on the caller's terminal, where `breakpoint()` works."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from jobyard_runner.execution import Executor, Outcome
+from jobyard_runner.importing import LoadError
+from jobyard_runner.protocol import Plugin, Task, encode
+from jobyard_runner.worker import make_private_folder
+from jobyard_sdk._logs import catch_logging
+
+
+def _show_progress(run_id: int, fraction: float, message: str) -> None:
+    print(f"{fraction:4.0%} {message}", file=sys.stderr)
+
+
+def _run(plugin: Plugin, task: Task, max_value: int, answer: Path) -> None:
+    pid = os.getpid()
+    entered: list[int] = []
+    executor = Executor(
+        plugin,
+        on_progress=_show_progress,
+        on_set_up=lambda: None,
+        on_enter=lambda _: entered.append(time.time_ns() // 1000),
+    )
+    outcome = executor.execute(task, max_value)
+    if os.getpid() == pid:
+        answer.write_bytes(encode([next(iter(entered), None), time.time_ns() // 1000, outcome]))
+        for failure in executor.tear_down():
+            print(failure, file=sys.stderr)
+
+
+def main() -> NoReturn:
+    """Takes the names of two files: the request, which it deletes at once, and the answer."""
+    request, answer = map(Path, sys.argv[1:])
+    plugin, task, max_value = json.loads(request.read_bytes())
+    request.unlink()
+    del sys.argv[1:]
+    make_private_folder(plugin["data_dir"])
+    os.chdir(plugin["data_dir"])
+    catch_logging(sys.stderr)
+    try:
+        _run(Plugin(**plugin), Task(*task), max_value, answer)
+    except LoadError as error:
+        failure = Outcome("exception", f"the plugin could not be loaded: {error}")
+        answer.write_bytes(encode([None, time.time_ns() // 1000, failure]))
+    os._exit(0)  # as in a worker, a thread that is left does not keep the run going

@@ -1,0 +1,51 @@
+"""The CPU time and peak memory of one run, its finished children included."""
+
+import contextlib
+import os
+import resource
+import sys
+
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
+
+
+class LinuxMeter:
+    """Resets the kernel's high-water mark for each run. Made before confinement, which bars that file."""
+
+    def __init__(self) -> None:
+        self._status = os.open("/proc/self/status", os.O_RDONLY)
+        self._reset: int | None = None
+        with contextlib.suppress(OSError):
+            self._reset = os.open("/proc/self/clear_refs", os.O_WRONLY)
+        self._faults = -1
+        self._resident = 0
+        self._cpu = 0.0
+        self._largest_child = 0
+
+    def start(self) -> None:
+        own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
+        self._cpu = own[0] + own[1] + children[0] + children[1]
+        self._largest_child = children.ru_maxrss
+        if self._faults < 0:
+            self._take_peak()
+
+    def stop(self) -> tuple[float, int]:
+        own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
+        faults = own.ru_minflt + own.ru_majflt
+        # Memory cannot grow without a page fault, so a quick run needs no look at /proc.
+        peak = self._resident if faults == self._faults else self._take_peak()
+        self._faults = faults
+        if children.ru_maxrss > self._largest_child:
+            peak = max(peak, children.ru_maxrss * 1024)
+        return own[0] + own[1] + children[0] + children[1] - self._cpu, peak
+
+    def _take_peak(self) -> int:
+        status = os.pread(self._status, 65536, 0)
+        if self._reset is not None:
+            os.write(self._reset, b"5")
+        self._resident = _kibibytes(status, b"VmRSS:")
+        return _kibibytes(status, b"VmHWM:") or self._resident
+
+
+def _kibibytes(status: bytes, label: bytes) -> int:
+    return int(status.partition(label)[2].partition(b"kB")[0] or 0) * 1024

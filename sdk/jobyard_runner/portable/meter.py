@@ -1,0 +1,25 @@
+"""The CPU time and peak memory of one run, as far as every system can tell."""
+
+import os
+import time
+
+import psutil
+
+
+class PortableMeter:
+    """Misses a short peak of memory. The keeper samples the whole tree of a run that lasts."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._cpu = 0.0
+
+    def start(self) -> None:
+        self._cpu = _cpu_seconds()
+
+    def stop(self) -> tuple[float, int]:
+        return _cpu_seconds() - self._cpu, self._process.memory_info().rss
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system

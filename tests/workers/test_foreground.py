@@ -1,0 +1,49 @@
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from jobyard.model.limits import Limits
+from jobyard.workers import run_in_foreground
+from tests.workers.yard import job
+
+
+@pytest.fixture
+def workshop(new_yard):
+    return new_yard(portable=True)
+
+
+@contextmanager
+def typing(text):
+    reader, writer = os.pipe()
+    os.write(writer, text.encode())
+    os.close(writer)
+    original = os.dup(0)
+    os.dup2(reader, 0)
+    try:
+        yield
+    finally:
+        os.dup2(original, 0)
+        os.close(original)
+        os.close(reader)
+
+
+def test_a_debugger_works_and_the_result_comes_back(workshop, capfd):
+    source = job("ctx.log.info('before')\nbreakpoint()\nreturn Result.warning(value=ctx.settings)")
+    code = workshop.code(source + "    def teardown(self): print('torn down')")
+    with typing("p ctx.settings['n'] * 2\nctx.state['seen'] = 1\ncontinue\n"):
+        ended = run_in_foreground(workshop.order(code, settings={"n": 21}), Limits())
+    assert (ended.status, ended.value, ended.state) == ("warning", '{"n": 21}', '{"seen": 1}')
+    printed = capfd.readouterr()
+    assert "(Pdb) 42" in printed.out
+    assert "torn down" in printed.out
+    assert printed.err.count("before") == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "message"),
+    [("def (", "exception", "jobs.py, line 2: SyntaxError"), (job("os._exit(3)"), "crashed", "code 3")],
+)
+def test_failures_are_endings_too(workshop, source, status, message):
+    ended = run_in_foreground(workshop.order(workshop.code(source)), Limits())
+    assert (ended.status, message in ended.message) == (status, True)

@@ -1,0 +1,210 @@
+"""Importing a release, and what its workers see."""
+
+import os
+import py_compile
+import stat
+from dataclasses import replace
+
+import pytest
+
+from jobyard.model.errors import Refused
+from tests.support.waiting import wait_for
+from tests.workers.yard import job
+
+
+def test_classes_are_found_and_described(yard):
+    code = yard.code(
+        '''
+        from datetime import timedelta
+        from pydantic import BaseModel
+        from other import Imported
+
+        class Base(BaseJob):
+            schedule = "@daily"
+
+        class Report(Base):
+            """Builds the
+            report.
+
+            More."""
+            timeout = timedelta(minutes=2)
+            after = ("a.b",)
+            group = "finance"
+
+            class Settings(BaseModel):
+                region: str
+
+            def env(self): ...
+            def run(self, ctx): ...
+        ''',
+        {"other.py": "from jobyard_sdk import BaseJob\nclass Imported(BaseJob):\n  def run(self, ctx): ..."},
+    )
+    [report] = found = yard.fleet.load(code, [], ["jobs"])
+    assert (report.path, report.doc) == ("jobs:Report", "Builds the report.")
+    assert report.attributes == {"schedule": "@daily", "timeout": "120.000000s", "after": ["a.b"]}
+    assert report.settings_schema["required"] == ["region"]
+    assert stat.S_IMODE(code.data_dir.stat().st_mode) == 0o700
+    assert yard.fleet.load(code, ["other:Imported"]) == found
+    assert len(yard.pids(code)) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("def broken(:", "jobs.py, line 2: SyntaxError"),
+        ("open('litter', 'w')\nimport pkg.helper", "pkg/helper.py, line 2: KeyError: 'x'"),
+        ("import no_such_thing", "line 2: ModuleNotFoundError.*dependencies"),
+        ("sys.exit(0)", r"line 2: it calls sys.exit\(0\)"),
+        ("print('last words')\nos._exit(9)", "exited with code 9; its last output:\nlast words"),
+        ("import ctypes\nctypes.string_at(0)", "SIGSEGV.* at jobs.py, line 3"),
+        ("class Jobs(BaseJob):\n  def run(self, ctx): ...", 'no class "Job"; its job classes are: Jobs'),
+        ("class Job: ...", "subclass of jobyard_sdk.BaseJob"),
+        ("class Job(BaseJob): ...", "give it a method named run"),
+        ("class Job(BaseJob):\n  def run(self): ...", r"def run\(self, ctx\)"),
+        (job("yield"), "holds a yield"),
+    ],
+)
+def test_code_that_does_not_load_is_refused_with_the_cause_and_leaves_nothing(yard, source, cause):
+    code = yard.code(source, {"pkg/helper.py": "\n{}['x']"})
+    with pytest.raises(Refused, match=cause):
+        yard.fleet.load(code, ["jobs:Job"])
+    assert not yard.pids(code)
+    assert not code.data_dir.exists()
+
+
+def test_an_import_that_hangs_in_c_is_refused_with_its_line(new_yard, portable, tmp_path):
+    yard = new_yard(portable, tmp_path / ("résumé and more " * 10), load_timeout="500ms")
+    code = yard.code("import ctypes\nctypes.PyDLL(None).sleep(600)")
+    code.data_dir.mkdir(parents=True)
+    with pytest.raises(Refused, match=r"more than 500ms \(load_timeout\).*hung at jobs.py, line 3"):
+        yard.fleet.load(code, ["jobs:Job"])
+    assert code.data_dir.exists()
+
+
+def test_a_long_home_and_a_long_temp_folder_work(new_yard, portable, tmp_path, monkeypatch):
+    home = tmp_path / ("résumé and more " * 10)
+    home.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(home))
+    yard = new_yard(portable, home)
+    assert yard.value(yard.load(job("return 1"))) == 1
+
+
+def test_a_plugin_gets_its_own_modules_whatever_their_names(yard):
+    names = ["utils", "config", "requests", "json", "zmq", "psutil", "logging"]
+    source = job(f"ctx.log.info('x')\nreturn [__import__(name).OWNER for name in {names}]")
+    for owner in "ab":
+        code = yard.load(source, {f"{name}.py": f"OWNER = {owner!r}" for name in names})
+        assert yard.value(code) == [owner] * len(names)
+
+
+def test_own_dependencies_win_and_the_hosts_come_last(yard, tmp_path):
+    for path, text in {
+        "pydantic/__init__.py": "VERSION = 'own'",
+        "extra/deep.py": "",
+        "x.pth": "extra",
+    }.items():
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(text)
+    source = "import pydantic, requests, deep\n" + job("return [pydantic.VERSION, requests.codes.ok]")
+    assert yard.value(yard.load(source, site_packages=tmp_path)) == ["own", 200]
+
+
+def test_the_source_is_what_runs_and_no_bytecode_is_written(yard):
+    body = "import helper, fresh\nsubprocess.run([sys.executable, '-c', 'import fresh'], cwd=ctx.plugin_dir)"
+    code = yard.code(job(f"{body}\nreturn helper.AGE"), {"helper.py": "AGE = 'old'", "fresh.py": ""})
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    py_compile.compile(str(code.root / "helper.py"), invalidation_mode=unchecked)
+    (code.root / "helper.py").write_text("AGE = 'new'")
+    before = set(code.root.rglob("*"))
+    yard.fleet.load(code, ["jobs:Job"])
+    assert yard.value(code) == "new"
+    assert set(code.root.rglob("*")) == before
+
+
+def test_an_old_run_that_imports_late_gets_its_own_release(yard):
+    source = job(
+        "print('ready')\nwhile not os.path.exists('go'): time.sleep(0.01)\nimport late\nreturn late.AGE"
+    )
+    old = yard.load(source, {"late.py": "AGE = 'old'"})
+    run_id = yard.submit(old)
+    yard.await_log(run_id, "ready")
+    new = yard.load(source, {"late.py": "AGE = 'new'"}, data_dir=old.data_dir)
+    retired = yard.fleet.retire(old)
+    (old.data_dir / "go").touch()
+    assert (yard.value(new), yard.ended(run_id).value) == ("new", '"old"')
+    retired.result(30)
+
+
+def test_loading_again_while_the_old_pool_drains_makes_a_new_pool(yard):
+    code = yard.load(job("print('ready')\nif ctx.settings: ctx.sleep(600)"))
+    run_id = yard.submit(code, settings={"wait": True})
+    yard.await_log(run_id, "ready")
+    [old] = yard.pids(code)
+    retired = yard.fleet.retire(code)
+    yard.fleet.load(replace(code), ["jobs:Job"])
+    assert yard.run(code).status == "ok"
+    assert not retired.done()
+    yard.fleet.cancel(run_id, "enough")
+    retired.result(30)
+    assert len(yard.pids(code)) == 1
+    assert yard.pids(code) != [old]
+
+
+def test_workers_get_only_the_variables_that_are_passed(new_yard, portable, monkeypatch):
+    for name in ("AWS_KEY", "UNRELATED", "JOBYARD_SECRET_KEY", "https_proxy"):
+        monkeypatch.setenv(name, "set")
+    yard = new_yard(portable, pass_env=["AWS_*", "JOB*"])
+    code = yard.load(job("return sorted(name for name, value in os.environ.items() if value == 'set')"))
+    assert yard.value(code) == ["AWS_KEY", "https_proxy"]
+    yard.configure(pass_env=["UNRELATED"])
+    assert yard.value(code) == ["UNRELATED", "https_proxy"]
+
+
+def test_a_worker_holds_nothing_of_another(yard):
+    yard.needs_linux("a template to inherit from")
+    source = job("""
+        import contextlib
+        links = []
+        for name in os.listdir('/proc/self/fd'):
+            with contextlib.suppress(OSError):
+                links.append(os.readlink(f'/proc/self/fd/{name}'))
+        return [[link for link in links if link.startswith('pipe')], open('/proc/self/oom_score_adj').read()]
+    """)
+    (first, score), (second, _) = yard.value(yard.load(source)), yard.value(yard.load(source))
+    assert set(first).isdisjoint(second)
+    assert len(set(second)) == 2  # its output and its lifeline
+    assert int(score) == 1000
+
+
+def test_settings_are_checked_in_a_worker_without_delaying_a_run(yard):
+    model = "    class Settings(__import__('pydantic').BaseModel):\n        region: int\n"
+    code = yard.load(job("print('ready')\nctx.sleep(600)") + model)
+    run_id = yard.submit(code, settings={"region": 1})
+    yard.await_log(run_id, "ready")
+    items = [("jobs:Job", {"region": 1}), ("jobs:Job", {"regoin": 1}), ("jobs:Gone", {})]
+    good, misspelt, gone = yard.fleet.check_settings(code, items)
+    assert good is None
+    assert (misspelt.path, 'did you mean "region"' in str(misspelt)) == (("regoin",), True)
+    assert 'no class "Gone"' in str(gone)
+    invalid = yard.run(code, settings={"region": "swordfish"})
+    assert (invalid.status, "settings.region" in invalid.message) == ("exception", True)
+    assert "swordfish" not in invalid.message + invalid.detail
+
+
+def test_a_validator_that_crashes_is_a_refusal(yard):
+    model = "    @__import__('dataclasses').dataclass\n    class Settings:\n        n: int\n"
+    code = yard.load(job("pass") + model + "        def __post_init__(self): os._exit(self.n)")
+    [refusal] = yard.fleet.check_settings(code, [("jobs:Job", {"n": 4})])
+    assert "exited with code 4" in str(refusal)
+    wait_for(lambda: yard.pids(code))
+
+
+def test_many_loads_leave_no_descriptor_or_process(new_yard):
+    yard = new_yard()
+    yard.needs_linux("quick forks")
+    yard.fleet.retire(yard.load(job("pass"))).result(30)
+    before = len(os.listdir("/proc/self/fd"))
+    for _ in range(40):
+        yard.fleet.retire(yard.load(job("pass"))).result(30)
+    wait_for(lambda: len(os.listdir("/proc/self/fd")) <= before)
+    assert not yard.fleet.workers()
