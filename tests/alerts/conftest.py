@@ -15,6 +15,7 @@ from jobyard.model.status import Status
 from jobyard.model.work import Ended, Started
 from jobyard.store import Store, Topic
 from tests.support.receivers import Webhook
+from tests.support.waiting import wait_for
 
 NEVER_CALLED = "http://127.0.0.1:9/"
 
@@ -25,7 +26,7 @@ class Yard:
     def __init__(self, store, clock):
         self.store, self.clock = store, clock
         self.vault, self.config = Vault(new_key()), LocalConfig()
-        self.health = None
+        self.health, self._health_checks = None, 0
         self.alerters = []
         self.watch = LatenessWatch(store)
         self._ids = count(1)
@@ -49,11 +50,11 @@ class Yard:
     def job(self, name="nightly", **keys):
         with self.store.write() as tx:
             job = tx.jobs.get(name) or Job(name, group="default", live=True, started_at=tx.now)
-            tx.jobs.put([replace(job, spec=json.dumps(keys), revision=tx.revision)])
+            tx.jobs.put([replace(job, spec=json.dumps(keys), revision=tx.revise())])
 
     def change(self, name="nightly", **fields):
         with self.store.write() as tx:
-            tx.jobs.put([replace(tx.jobs.get(name), revision=tx.revision, **fields)])
+            tx.jobs.put([replace(tx.jobs.get(name), revision=tx.revise(), **fields)])
 
     def queue(self, job="nightly", *, group="default", shards=1, only_host=""):
         ids = [next(self._ids) for _ in range(shards)]
@@ -116,11 +117,19 @@ class Yard:
             self.config,
             host=host,
             url=lambda: "http://yard/",
-            health=lambda: self.health,
+            health=self._check_health,
         )
         self.alerters.append(alerter)
         alerter.start()
         return alerter
+
+    def _check_health(self):
+        self._health_checks += 1
+        return self.health
+
+    def await_health_checks(self, more):
+        wanted = self._health_checks + more
+        wait_for(lambda: self._health_checks >= wanted)
 
     def wake(self, seconds=0):
         self.clock.advance(seconds)

@@ -175,13 +175,11 @@ def test_the_heartbeat_follows_edits_and_stops_while_the_host_is_unwell(small_ya
     small_yard.start()
     hook.wait(1)
     small_yard.health = "stuck"
-    asked = []
-    monkeypatch.setattr(type(small_yard), "health", property(lambda _: asked.append(1) or "stuck"), False)
-    wait_for(lambda: asked)
+    small_yard.await_health_checks(2)
     small_yard.config.replace(Config.parse({"host": {"heartbeat": hook.url + "/2"}}))
-    wait_for(lambda: len(asked) > 10)
+    small_yard.await_health_checks(10)
     assert len(hook.requests) == 1
-    monkeypatch.setattr(type(small_yard), "health", property(lambda _: None))
+    small_yard.health = None
     hook.wait(2)
     assert [request[:2] for request in hook.requests] == [("GET", "/hook/1"), ("GET", "/hook/2")]
 

@@ -56,10 +56,8 @@ class Alerter:
         deadline = time.monotonic() + _CLOSING_SECONDS
         self._closing.set()
         self._woken.set()
-        for threads in (lambda: self._threads, self._couriers.threads):
-            for thread in threads():
-                if thread.is_alive():
-                    thread.join(max(0, deadline - time.monotonic()))
+        _join(self._threads, deadline)
+        _join(self._couriers.threads(), deadline)
 
     def _on_change(self) -> None:
         self._changed.set()
@@ -108,3 +106,9 @@ class Alerter:
         if chores:
             self._chores_at = time.monotonic() + (1 if timers.prune(self._store) else _CHORES_EVERY)
         return min(at for at in (retry_at, due_at, look_at) if at is not None)
+
+
+def _join(threads: list[threading.Thread], deadline: float) -> None:
+    for thread in threads:
+        if thread.is_alive():
+            thread.join(max(0, deadline - time.monotonic()))

@@ -1,8 +1,7 @@
 """From a notifier's keys to something that can send."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,29 +46,37 @@ def check_team_notifier(keys: Keys, reach: Reach) -> None:
 
 def _rehearse(keys: Mapping[str, Any], reach: Reach | None = None) -> None:
     route, options = split_keys(keys)
-    references = dict(find_references(options))
-    stand_ins = {name: channels.stand_in(route.kind, path[0]) for path, name in references.items()}
+    _check_spelling(route.kind, options)
+    secret_keys = {path[0] for path, _ in find_references(options)}
+    rehearsed = {key: _with_stand_ins(route.kind, key, value) for key, value in options.items()}
     try:
-        with _masked(sensitive_words(options, {})):
-            channel = _make(route.kind, fill_references(options, stand_ins))
-            for host in _hosts_for_team(channel, route.kind) if reach else ():
-                if reach and host != channels.UNKNOWN_HOST:
-                    reach.check_name(host)
+        channel = _make(route.kind, rehearsed)
+        if reach is not None:
+            for host in set(_hosts_for_team(channel, route.kind)) - {channels.UNKNOWN_HOST}:
+                reach.check_name(host)
     except Refused as error:
-        if not (error.path and any(path[:1] == error.path[:1] for path in references)):
-            raise
-        if "unknown key" in str(error):
-            raise
+        # No stand-in can suit every option of an installed kind; the real value is checked when it sends.
+        if route.kind in channels.KINDS or secret_keys.isdisjoint(error.path[:1]):
+            raise Refused(mask(str(error), sensitive_words(options, {})), path=error.path) from None
+
+
+def _check_spelling(kind: str, options: Keys) -> None:
+    if kind in channels.KINDS:
+        known = [*Route.known_keys(), *channels.KINDS[kind].known_keys()]
+        for key in options:
+            if key not in known:
+                hint = did_you_mean(key, known) or f"; the keys of this kind are {', '.join(known)}"
+                raise Refused(f'unknown key "{key[:100]}"{hint}', path=(key,))
+
+
+def _with_stand_ins(kind: str, key: str, value: object) -> object:
+    return fill_references(value, {name: channels.stand_in(kind, key) for _, name in find_references(value)})
 
 
 def _make(kind: str, options: Keys) -> Channel:
     try:
         channel: Channel | None = manager(channels).hook.jobyard_channel(kind=kind, options=options)
-    except Refused as error:
-        if "unknown key" in str(error) and (
-            hint := did_you_mean("".join(map(str, error.path)), Route.known_keys())
-        ):
-            raise Refused(f'unknown key "{error.path[-1]}"{hint}', path=error.path) from None
+    except Refused:
         raise
     except (Exception, SystemExit) as error:
         raise Refused(
@@ -86,14 +93,6 @@ def _hosts_for_team(channel: Channel, kind: str) -> list[str]:
     if not hasattr(channel, "check_for_team"):
         raise Refused(f'only an admin may define a notifier of kind "{kind}"; ask one', path=("kind",))
     return list(channel.check_for_team())
-
-
-@contextmanager
-def _masked(words: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except Refused as error:
-        raise Refused(mask(str(error), words), path=error.path) from None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 from jobyard.alerts import standings
 from jobyard.alerts.post import Post, posting, runs_matter
@@ -17,6 +18,7 @@ from jobyard.model.work import Ended
 from jobyard.store import Topic, Tx
 
 LONGEST_TEXT = 10_000
+_MOST_BRACKETS = 200  # so that no value is nested too deeply to read or write
 _EVENTS: dict[str, Event] = {Status.OK: Event.SUCCESS, Status.WARNING: Event.WARNING}
 
 Lane = tuple[str, str]
@@ -105,10 +107,6 @@ def describe(run: Ticket | Run, ended: Ended | Run) -> Alert:
     message = shorten(ended.message or "", LONGEST_TEXT)
     if run.shards > 1 and ended.status != Status.OK:
         message = f"shard {run.shard} of {run.shards}: {message}"
-    value, metrics = (
-        json.loads(text) if text and len(text) <= LONGEST_TEXT else None
-        for text in (ended.value, ended.metrics)
-    )
     return Alert(
         _EVENTS.get(ended.status, Event.FAILURE),
         message,
@@ -120,6 +118,12 @@ def describe(run: Ticket | Run, ended: Ended | Run) -> Alert:
         code=ended.code,
         detail=shorten(ended.detail or "", LONGEST_TEXT),
         run=run.id,
-        value=value,
-        metrics=metrics,
+        value=_if_small(ended.value),
+        metrics=_if_small(ended.metrics),
     )
+
+
+def _if_small(text: str | None) -> Any:
+    if text and len(text) <= LONGEST_TEXT and text.count("[") + text.count("{") <= _MOST_BRACKETS:
+        return json.loads(text)
+    return None

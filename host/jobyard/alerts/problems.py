@@ -38,5 +38,6 @@ def clear_problem(tx: Tx, key: str, message: str) -> None:
 
 def report_event(tx: Tx, message: str, *, group: str | None = None, job: str | None = None) -> None:
     """An alert that has no recovery. With no group, it is for admins' notifiers."""
+    message = message.encode(errors="replace").decode()  # it may hold a file's name, which is any bytes
     with posting(tx) as post:
         post.tell_once(Alert(Event.HOST, shorten(message, LONGEST_TEXT), tx.now, group=group, job=job))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from jobyard.alerts import digests, rules
 from jobyard.alerts.outcomes import describe
 from jobyard.alerts.post import posting, runs_matter
-from jobyard.model.alert import Alert
+from jobyard.model.alert import Alert, Event
 from jobyard.model.alert_records import Memory
 from jobyard.model.instants import SECOND
 from jobyard.model.job import read_spec
@@ -26,7 +26,7 @@ def send_reminders(tx: Tx) -> None:
                 tx.alerts.delete_memories([memory])
                 continue
             after, alert = rules.on_time(post.listeners[memory.notifier].route, memory, tx.now)
-            post.decide(memory, after, _with_latest_run(tx, memory, alert) if alert else None)
+            post.decide(memory, after, _up_to_date(tx, memory, alert) if alert else None)
 
 
 def _is_obsolete(tx: Tx, memory: Memory, job: Job | None) -> bool:
@@ -48,9 +48,13 @@ def _is_obsolete(tx: Tx, memory: Memory, job: Job | None) -> bool:
     return gone
 
 
-def _with_latest_run(tx: Tx, memory: Memory, alert: Alert) -> Alert:
-    """A reminder tells of the last run, not of the one that began the trouble."""
-    if alert.job and alert.reminder and (last := tx.history.last_ended([alert.job]).get(alert.job)):
+def _up_to_date(tx: Tx, memory: Memory, alert: Alert) -> Alert:
+    """A reminder tells of the last run or deadline, not of the one that began the trouble."""
+    if not (alert.job and alert.reminder):
+        return alert
+    if alert.event == Event.LATE:
+        return next((replace(alert, message=late.reason) for late in tx.alerts.late([alert.job])), alert)
+    if last := tx.history.last_ended([alert.job]).get(alert.job):
         same = runs_matter(last.job, last.only_host), last.status, last.code
         if same == (memory.matter, alert.status, alert.code) and (run := tx.history.get(last.id)):
             return replace(describe(run, run), reminder=True)

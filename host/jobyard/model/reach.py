@@ -11,7 +11,7 @@ from jobyard.model.errors import Refused
 _METADATA = {ipaddress.ip_address(address) for address in ("fd00:ec2::254", "100.100.100.200")}
 
 
-def _as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         # The older parser also takes the short, octal and hexadecimal forms that a resolver does.
         address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
@@ -21,13 +21,13 @@ def _as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | No
 
 
 def is_loopback(host: str) -> bool:
-    address = _as_address(host)
+    address = as_address(host)
     return address.is_loopback if address else host.lower() == "localhost"
 
 
 def check_address(host: str) -> None:
     """Passes a name: what that resolves to is checked when it is called."""
-    if (address := _as_address(host)) and (address.is_link_local or address in _METADATA):
+    if (address := as_address(host)) and (address.is_link_local or address in _METADATA):
         raise Refused(
             f"a team's notifier may not call {address}, which is a link-local or metadata address; "
             "use an ordinary host"

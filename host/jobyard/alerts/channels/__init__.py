@@ -1,6 +1,6 @@
 """The built-in kinds of notifier. They register through the same hook as an extension's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from jobyard.alerts.channels.apprise import Apprise
@@ -10,22 +10,22 @@ from jobyard.alerts.channels.web import Webhook
 from jobyard.hooks import hookimpl
 from jobyard.model.channel import TeamChannel
 
-KINDS: dict[str, Callable[[object], TeamChannel]] = {
-    "email": Email.parse,
-    "webhook": Webhook.parse,
-    "apprise": Apprise.parse,
-    "syslog": Syslog.parse,
+KINDS: dict[str, type[Email | Webhook | Apprise | Syslog]] = {
+    "email": Email,
+    "webhook": Webhook,
+    "apprise": Apprise,
+    "syslog": Syslog,
 }
 UNKNOWN_HOST = "secret.invalid"
 
 
 @hookimpl(trylast=True)
 def jobyard_channel(kind: str, options: Mapping[str, Any]) -> TeamChannel | None:
-    return KINDS[kind](options) if kind in KINDS else None
+    return KINDS[kind].parse(options) if kind in KINDS else None
 
 
-def stand_in(kind: str, key: object) -> str:
+def stand_in(kind: str, key: str) -> str:
     """A value to check a notifier with, in place of a secret's."""
-    if key == "url":
-        return f"{'json' if kind == 'apprise' else 'https'}://{UNKNOWN_HOST}"
-    return f"someone@{UNKNOWN_HOST}" if key in ("from", "to") else UNKNOWN_HOST
+    url, mailbox = f"{'json' if kind == 'apprise' else 'https'}://{UNKNOWN_HOST}", f"someone@{UNKNOWN_HOST}"
+    suited = {"url": url, "from": mailbox, "to": mailbox, "tls": "true", "facility": "user"}
+    return suited.get(key, UNKNOWN_HOST)

@@ -5,6 +5,7 @@ from this account's files and credentials, which Apprise's many services would e
 """
 
 import json
+import logging
 import os
 import re
 import subprocess
@@ -32,7 +33,8 @@ def _read(url: str) -> tuple[Any, dict[str, Any]]:
     """The service's class and its options. To make the service itself could already read files."""
     from apprise import plugins  # slow to import, and seldom needed
 
-    options = plugins.url_to_dict(url, secure_logging=True)
+    logging.getLogger("apprise").propagate = False  # its messages quote the URL
+    options = plugins.url_to_dict(url, secure_logging=True)  # type: ignore[no-untyped-call]
     if not options:
         raise ValueError('Apprise cannot read this URL; write one like "slack://…" or "ntfys://…"')
     return plugins.N_MGR[options["schema"]], options

@@ -4,6 +4,7 @@ import faulthandler
 import json
 import logging
 import os
+import socket
 import ssl
 import sys
 import zoneinfo
@@ -13,12 +14,14 @@ import apprise
 
 from jobyard.model.alert import Alert, Event
 from jobyard.model.errors import Refused
-from jobyard.model.reach import Reach, check_address
+from jobyard.model.reach import Reach, as_address, check_address
 
 _TYPES: dict[str, apprise.NotifyType] = {
     **dict.fromkeys([Event.RECOVERY, Event.SUCCESS], apprise.NotifyType.SUCCESS),
     **dict.fromkeys([Event.WARNING, Event.FLAPPING, Event.DIGEST], apprise.NotifyType.WARNING),
 }
+_LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname")
+_REQUEST = "jobyard.request"
 _RUNS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.startfile")
 
 
@@ -30,7 +33,8 @@ class Guard:
         library = [os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(apprise.__file__))]
         system = [os.devnull, "/etc/mime.types", *zoneinfo.TZPATH, ssl.get_default_verify_paths().cafile]
         self._readable = [os.path.realpath(path) for path in library + system if path]
-        self._proxies = {
+        # It must look up its proxy, and smtplib looks up this machine to introduce itself.
+        self._own_names = {socket.gethostname()} | {
             value.split("://")[-1].split("@")[-1].split(":")[0].rstrip("/")
             for name, value in os.environ.items()
             if name.lower() in ("http_proxy", "https_proxy", "all_proxy")
@@ -51,12 +55,18 @@ class Guard:
                 raise Refused("a team's notifier may not use this machine's files")
         elif event in _RUNS_A_PROGRAM:
             raise Refused("a team's notifier may not run a program")
-        elif event in ("socket.getaddrinfo", "socket.gethostbyname") and arguments[0] not in self._proxies:
+        elif event == _REQUEST or (event in _LOOKUPS and arguments[0] not in self._own_names):
             self._reach.check_name(str(arguments[0]))
         elif event in ("socket.connect", "socket.sendto"):
             if not isinstance(arguments[1], tuple):
                 raise Refused("a team's notifier may not use a socket on this machine")
-            check_address(arguments[1][0])
+            self._check_peer(arguments[1][0])
+
+    def _check_peer(self, host: str) -> None:
+        """A socket that is given a name looks it up without an audit event."""
+        addresses = [host] if as_address(host) else [found[4][0] for found in socket.getaddrinfo(host, None)]
+        for address in addresses:
+            check_address(str(address))
 
     def check_requests(self) -> None:
         """Behind a proxy, the host that is called is never looked up here."""
@@ -66,7 +76,7 @@ class Guard:
         send = HTTPAdapter.send
 
         def checked(adapter: HTTPAdapter, request: Any, *arguments: Any, **options: Any) -> Any:
-            self("socket.getaddrinfo", (parse_url(request.url).host,))
+            self(_REQUEST, (parse_url(request.url).host,))
             return send(adapter, request, *arguments, **options)
 
         HTTPAdapter.send = checked  # type: ignore[assignment,method-assign]

@@ -1,5 +1,6 @@
 """Email, by SMTP."""
 
+import base64
 import re
 import smtplib
 import socket
@@ -59,6 +60,15 @@ class _Client(smtplib.SMTP):
             else plain
         )
 
+    def log_in(self, user: str, password: str) -> None:
+        if (user + password).isascii():
+            self.login(user, password)
+            return
+        self.ehlo_or_helo_if_needed()  # smtplib's own login takes only ASCII
+        code, words = self.docmd("AUTH PLAIN", base64.b64encode(f"\0{user}\0{password}".encode()).decode())
+        if code != 235:
+            raise smtplib.SMTPAuthenticationError(code, words)
+
 
 class Email(Table):
     smtp: Annotated[Endpoint, BeforeValidator(_server)]
@@ -114,7 +124,7 @@ class Email(Table):
                     f"{self.smtp.host} does not offer TLS; to send without it, set tls = false"
                 )
         if self.user is not None and self.password is not None:
-            client.login(self.user, self.password)
+            client.log_in(self.user, self.password)
         refused = client.send_message(message)
         with suppress(OSError):  # it is accepted, however the goodbye goes
             client.putcmd("quit")
@@ -131,7 +141,7 @@ class Email(Table):
         message["Message-ID"] = f"<{alert.id}@{parseaddr(sender)[1].rpartition('@')[2]}>"
         message["Auto-Submitted"] = "auto-generated"
         body = shorten(render(self.body, alert), _LONGEST_BODY) if self.body else alert.body(_LONGEST_BODY)
-        message.set_content(body, cte="quoted-printable")
+        message.set_content(body.encode(errors="replace").decode(), cte="quoted-printable")
         return message
 
 

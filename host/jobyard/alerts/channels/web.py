@@ -1,9 +1,9 @@
 """Webhooks: an alert as JSON, in a POST."""
 
 import json
-import os
 import re
 import socket
+import ssl
 from http.client import responses
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -58,7 +58,7 @@ def call(method: str, url: str, line: Line, *, follow_redirects: bool = False, *
             session.mount(scheme, _OverLine(line))
         # With no `auth` at all, requests would lend the credentials in this account's ~/.netrc.
         session.auth = (user.encode(), password.encode()) if user or password else lambda request: request  # type: ignore[assignment]
-        session.verify = os.environ.get("SSL_CERT_FILE") or True
+        session.verify = ssl.get_default_verify_paths().cafile or True  # the same authorities as for mail
         if not follow_redirects:
             session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
         try:
