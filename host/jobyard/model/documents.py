@@ -14,6 +14,8 @@ _KEY_PART = r"""(?:"[^"\n]*"|'[^'\n]*'|[\w-]+)"""
 _KEY = rf"{_KEY_PART}(?:\s*\.\s*{_KEY_PART})*"
 _HEADER = re.compile(rf"\s*(\[\[?)\s*({_KEY})\s*\]\]?\s*(?:#.*)?")
 _ASSIGNMENT = re.compile(rf"\s*({_KEY})\s*=")
+# The memory that tomllib needs grows with the square of a dotted key's length.
+DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 def decode_text(data: bytes) -> str:
@@ -45,6 +47,9 @@ class TomlFile:
     text: str
 
     def load(self) -> dict[str, Any]:
+        if deep := DEEP_KEY.search(self.text):
+            number = self.text.count("\n", 0, deep.start()) + 1
+            raise Refused(f"{self.name}, line {number}: a key is nested too deeply; simplify it")
         try:
             table: dict[str, Any] = as_json(tomllib.loads(self.text))
         except tomllib.TOMLDecodeError as error:

@@ -8,6 +8,8 @@ from jobyard.model.instants import Micros
 from jobyard.model.job import Keys
 from jobyard.model.status import Status
 
+FOREVER: Micros = 2**62
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -17,7 +19,7 @@ class Cluster:
     timezone: str
     defaults: Keys
     ignore: list[Keys]
-    paused_until: Micros
+    paused_until: Micros  # in the past: when the last pause ended
     turn: int  # how far the queue has been served
     key_id: str | None  # names the key that the secrets are encrypted with
 
@@ -37,6 +39,7 @@ class Release:
     uploaded_by: str
     uploaded_at: Micros
     live_at: Micros  # when it last went live by an upload
+    previous: str | None  # the release that it then replaced
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,10 @@ class Plugin:
     loaded: bool
     bundled: bool
     revision: int  # the generation in which it last changed
-    epochs: dict[str, int] = field(default_factory=dict)  # the generation of each group's last restart
-    previous_release: str | None = None
-    on_trial_after: int | None = None  # runs after this id count towards an automatic rollback
+    epochs: dict[str, int] = field(default_factory=dict)  # for each group; a new one means fresh workers
+    moved_from: str | None = None  # the group in whose folder a host may still have its data
+    rollback_after: int | None = None  # set while the live release may still be rolled back by itself
+    live_after_run: int = 0  # the id of the last run before this release went live
 
 
 class Wanted(StrEnum):

@@ -26,8 +26,6 @@ PYPROJECT = "pyproject.toml"
 OWN_TABLE = ("tool", "jobyard")
 _REQUIREMENTS = "requirements.txt"
 _KINDS: dict[type, str] = {str: "text in quotes", list: 'a list, like ["a", "b"]', dict: "a table"}
-# The memory that tomllib needs grows with the square of a dotted key's length.
-_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 _BLOCK_START = re.compile(r"\s*#\s*///\s*script\s*", re.IGNORECASE)
 _BLOCK_END = re.compile(r"\s*#\s*///\s*")
 
@@ -164,9 +162,6 @@ def clean_version(text: str) -> str:
 
 def read_project(root: Path) -> Project:
     file = _manifest_file(root)
-    if deep := _DEEP_KEY.search(file.text):
-        line = file.text.count("\n", 0, deep.start()) + 1
-        raise Refused(f"{file.name}, line {line}: a key is nested too deeply; simplify it")
     return Project(root, file, file.load())
 
 

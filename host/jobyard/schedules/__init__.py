@@ -1,7 +1,15 @@
 """Text to fire times. Pure: the time is always passed in."""
 
+from jobyard.schedules.moments import read_moment
 from jobyard.schedules.reading import parse_schedule_text, parse_timetable
 from jobyard.schedules.timetable import Timetable
 from jobyard.schedules.zones import find_zone, local_zone_name
 
-__all__ = ["Timetable", "find_zone", "local_zone_name", "parse_schedule_text", "parse_timetable"]
+__all__ = [
+    "Timetable",
+    "find_zone",
+    "local_zone_name",
+    "parse_schedule_text",
+    "parse_timetable",
+    "read_moment",
+]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from jobyard.model.documents import as_json
+from jobyard.model.documents import DEEP_KEY, as_json
 from jobyard.model.errors import Refused
 from jobyard.model.tables import fold_keys
 from jobyard.schedules import values, words
@@ -54,7 +54,7 @@ def parse_schedule_text(text: str) -> object:
     text = text.strip()
     if not text.startswith(("{", "[", '"', "'")):
         return text or []
-    if len(text) > LONGEST_IN_ALL:
+    if len(text) > LONGEST_IN_ALL or DEEP_KEY.search(text):
         raise Refused(f"the schedule is too long; use at most {LONGEST_IN_ALL:,} characters")
     try:
         try:

@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -36,6 +35,7 @@ class Tx:
         self.db = db
         self.now = now
         self.topics: set[Topic] = set()
+        self._generation: int | None = None
         self.cluster = ClusterQueries(db)
         self.hosts = HostQueries(db)
         self.plugins = PluginQueries(db)
@@ -49,11 +49,12 @@ class Tx:
         """Wakes whoever listens for these, on any host, once this is committed."""
         self.topics.update(topics)
 
-    @cached_property
-    def revision(self) -> int:
-        """A new generation, with which to mark what this transaction changes for the engines."""
-        self.announce(Topic.WORK, Topic.CHANGES)
-        return self.cluster.next_generation()
+    def revise(self) -> int:
+        """Begins a new generation, once, and returns it: the mark of all that the engines must read again."""
+        if self._generation is None:
+            self.announce(Topic.WORK, Topic.CHANGES)
+            self._generation = self.cluster.next_generation()
+        return self._generation
 
 
 class Store:

@@ -146,6 +146,10 @@ class HistoryQueries(Queries):
     def has_group(self, group: str) -> bool:
         return self._db.scalar(sa.select(runs.c.id).where(runs.c.group == group).limit(1)) is not None
 
+    def jobs_run_since(self, run_id: int) -> set[str]:
+        # No DISTINCT, which would tempt the database to walk all of history in the order of jobs.
+        return set(self._db.scalars(sa.select(runs.c.job).where(runs.c.id > run_id)))
+
     def job_after(self, job: str) -> str | None:
         """Steps through every job that has history, whether or not it still exists."""
         following: str | None = self._db.scalar(sa.select(sa.func.min(runs.c.job)).where(runs.c.job > job))

@@ -16,11 +16,13 @@ Lane = tuple[str, str, int]
 _IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 _JOBS = sa.select(*columns_of(Job, jobs))
 _BY_ID = _JOBS.where(jobs.c.id.in_(_IDS))
+_OF_PLUGIN = _JOBS.where(jobs.c.plugin == sa.bindparam("plugin")).order_by(jobs.c.id)
 _CHANGED = _JOBS.where(jobs.c.revision > sa.bindparam("revision"))
 _COUNT_LIVE = sa.select(sa.func.count()).select_from(clocks)
 _DUE = sa.select(clocks).where(clocks.c.next_due <= sa.bindparam("now")).order_by(clocks.c.next_due)
-_EARLIEST = sa.select(sa.func.min(clocks.c.next_due))
+_EARLIEST = sa.select(sa.func.min(clocks.c.next_due)).where(clocks.c.next_due > sa.bindparam("now"))
 _SET_CLOCKS = Bulk.update(clocks, "job", ["next_due", "planned_at"])
+_LINKS = sa.select(job_links.c.job, job_links.c.upstream)
 _STATES = sa.select(job_states).where(job_states.c.job.in_(_IDS))
 _STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(_IDS))
 
@@ -36,11 +38,17 @@ class JobQueries(Queries):
         return self._all(Job, _JOBS.order_by(jobs.c.id))
 
     def of_plugin(self, plugin: str) -> list[Job]:
-        return self._all(Job, _JOBS.where(jobs.c.plugin == plugin).order_by(jobs.c.id))
+        """Its own, those that it once had, and those that use one of them."""
+        return self._all(Job, _OF_PLUGIN, plugin=plugin)
 
     def using(self, ids: Iterable[str]) -> list[Job]:
         query = _JOBS.where(jobs.c.uses.in_(_IDS))
         return [job for batch in in_batches(ids) for job in self._all(Job, query, ids=batch)]
+
+    def usable(self, groups: Collection[str] | None) -> list[Job]:
+        """The jobs and templates that a manifest declares."""
+        query = _JOBS.where(jobs.c.manifest.is_not(None)).order_by(jobs.c.id)
+        return self._all(Job, query if groups is None else query.where(jobs.c.group.in_(groups)))
 
     def set_in_file(self) -> list[Job]:
         return self._all(Job, _JOBS.where(jobs.c.file.is_not(None)))
@@ -105,8 +113,8 @@ class JobQueries(Queries):
     def planned_after(self, instant: Micros) -> list[Clock]:
         return self._all(Clock, sa.select(clocks).where(clocks.c.planned_at > instant))
 
-    def earliest_due(self) -> Micros | None:
-        earliest: Micros | None = self._db.scalar(_EARLIEST)
+    def next_due(self, now: Micros) -> Micros | None:
+        earliest: Micros | None = self._db.scalar(_EARLIEST, {"now": now})
         return earliest
 
     def put_clocks(self, records: Sequence[Clock]) -> None:
@@ -115,12 +123,9 @@ class JobQueries(Queries):
     def advance_clocks(self, next_due: Mapping[str, Micros | None], now: Micros) -> None:
         _SET_CLOCKS.run(self._db, ((due, now, job) for job, due in next_due.items()))
 
-    def followers(self, upstreams: Iterable[str]) -> list[tuple[str, str]]:
-        """Pairs of a job and one of these that it runs after."""
-        query = sa.select(job_links.c.job, job_links.c.upstream).where(job_links.c.upstream.in_(_IDS))
-        return [
-            tuple(row) for batch in in_batches(upstreams) for row in self._db.execute(query, {"ids": batch})
-        ]
+    def links(self) -> list[tuple[str, str]]:
+        """Pairs of a job and one that it runs after."""
+        return [(job, upstream) for job, upstream in self._db.execute(_LINKS)]
 
     def link(self, job: str, upstreams: Collection[str]) -> None:
         """A link that stays keeps its mark."""

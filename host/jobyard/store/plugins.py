@@ -1,7 +1,5 @@
 """Queries about plugins, their releases and their archives."""
 
-from collections.abc import Collection
-
 import sqlalchemy as sa
 
 from jobyard.model.instants import Micros
@@ -42,14 +40,12 @@ class PluginQueries(Queries):
     def put_release(self, release: Release) -> None:
         self._put(releases, [vars(release)])
 
-    def keep_latest_releases(self, plugin: Plugin, count: int) -> None:
-        own = releases.c.plugin == plugin.name
+    def keep_latest_releases(self, live: Release, count: int) -> None:
+        """The live one, and the one that a rollback would go to, are always kept."""
+        own = releases.c.plugin == live.plugin
         latest = sa.select(releases.c.digest).where(own).order_by(releases.c.live_at.desc()).limit(count)
-        self._db.execute(
-            sa.delete(releases).where(
-                own, releases.c.digest.not_in(latest), releases.c.digest != plugin.release
-            )
-        )
+        needed = releases.c.digest.in_([live.digest, live.previous or live.digest])
+        self._db.execute(sa.delete(releases).where(own, releases.c.digest.not_in(latest), ~needed))
 
     def put_chunk(self, digest: str, position: int, data: bytes, now: Micros) -> None:
         self._put(archive_chunks, [{"digest": digest, "position": position, "data": data, "stored_at": now}])
@@ -61,10 +57,6 @@ class PluginQueries(Queries):
         )
         return data
 
-    def stored_size(self, digest: str) -> int:
-        total = sa.func.sum(sa.func.length(archive_chunks.c.data))
-        return int(self._db.scalar(sa.select(total).where(archive_chunks.c.digest == digest)) or 0)
-
     def unused_chunks(self, stored_before: Micros) -> list[tuple[str, int]]:
         chunks = archive_chunks.c
         query = sa.select(chunks.digest, chunks.position).where(
@@ -72,14 +64,13 @@ class PluginQueries(Queries):
         )
         return [(digest, position) for digest, position in self._db.execute(query)]
 
-    def delete_unused_chunks(self, keys: Collection[tuple[str, int]], stored_before: Micros) -> None:
+    def delete_unused_chunk(self, digest: str, position: int, stored_before: Micros) -> None:
         chunks = archive_chunks.c
-        for digest, position in keys:
-            self._db.execute(
-                sa.delete(archive_chunks).where(
-                    chunks.digest == digest,
-                    chunks.position == position,
-                    chunks.stored_at < stored_before,
-                    ~sa.exists().where(releases.c.digest == digest),
-                )
+        self._db.execute(
+            sa.delete(archive_chunks).where(
+                chunks.digest == digest,
+                chunks.position == position,
+                chunks.stored_at < stored_before,
+                ~sa.exists().where(releases.c.digest == digest),
             )
+        )

@@ -25,7 +25,7 @@ _result_values = attrgetter(*_RESULT_FIELDS[1:], "run_id")
 _ADD = Bulk.insert_new(runs, [*_TICKET_FIELDS, "status"])
 _CLAIM = Bulk.update(runs, "id", ["host_id", "host", "release"])
 _OFFER = Bulk.update(runs, "id", ["offered_to", "offered_at"])
-_OPEN = Bulk.update(runs, "id", ["not_before", "turn"])
+_OPEN = Bulk.update(runs, "id", ["not_before"])
 _START = Bulk.update(runs, "id", ["status", "started_at"])
 _PROGRESS = Bulk.update(runs, "id", ["progress", "message"])
 _CANCEL = Bulk.update(runs, "id", ["cancel"])
@@ -122,9 +122,18 @@ class QueueQueries(Queries):
     def offer(self, tickets: Iterable[Ticket]) -> None:
         _OFFER.run(self._db, ((t.offered_to, t.offered_at, t.id) for t in tickets))
 
-    def open(self, tickets: Iterable[Ticket]) -> None:
+    def open(self, ids: Iterable[int], now: Micros) -> None:
         """Stores that these are held no longer."""
-        _OPEN.run(self._db, ((t.not_before, t.turn, t.id) for t in tickets))
+        _OPEN.run(self._db, ((now, run_id) for run_id in ids))
+
+    def bring_forward(self, now: Micros, *, by: Micros) -> None:
+        """After the clock has gone back, so that no run waits for it to come round again."""
+        early = sa.update(runs).where(READY, runs.c.not_before > now)
+        self._db.execute(early.where(runs.c.attempt == 1).values(not_before=now))
+        self._db.execute(early.values(not_before=runs.c.not_before - by))
+
+    def was_cancelled(self, run_id: int) -> bool:
+        return self._db.scalar(sa.select(runs.c.cancel).where(runs.c.id == run_id)) is not None
 
     def request_cancel(self, ids: Iterable[int], reason: str) -> None:
         _CANCEL.run(self._db, ((reason, run_id) for run_id in ids))

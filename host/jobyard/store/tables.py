@@ -97,8 +97,9 @@ plugins = sa.Table(
     needed("bundled", sa.Boolean),
     needed("revision", sa.BigInteger),
     needed("epochs", Json),
-    optional("previous_release"),
-    optional("on_trial_after", sa.BigInteger),
+    optional("moved_from"),
+    optional("rollback_after", sa.Integer),
+    needed("live_after_run", sa.BigInteger),
 )
 
 releases = sa.Table(
@@ -117,6 +118,7 @@ releases = sa.Table(
     needed("uploaded_by"),
     needed("uploaded_at", Instant),
     needed("live_at", Instant),
+    optional("previous"),
     sa.Index("releases_by_digest", "digest"),
 )
 

@@ -1,0 +1,232 @@
+"""Makes this host's pools match what is wanted. All that is slow happens on threads other than the engine's."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from jobyard.engine.lifecycle import Lifecycle
+from jobyard.engine.shelf import Shelf
+from jobyard.model.config import LocalConfig
+from jobyard.model.errors import JobyardError, Refused, Unavailable
+from jobyard.model.events import PluginEvent
+from jobyard.model.people import Group
+from jobyard.model.records import Plugin
+from jobyard.model.release import JobClass, Manifest
+from jobyard.model.work import Code
+from jobyard.workers import Fleet
+
+log = logging.getLogger("jobyard.engine")
+
+_LOADS_AT_ONCE = 8
+_FIRST_RETRY, _LAST_RETRY = 2.0, 300.0
+
+
+class PoolKey(NamedTuple):
+    plugin: str
+    release: str
+    group: str
+    epoch: int
+    confined: bool
+    read: tuple[Path, ...]
+    write: tuple[Path, ...]
+
+
+class Report(NamedTuple):
+    loading: list[str]
+    ending: set[PoolKey]
+    failures: dict[str, str]  # by "plugin/group"
+
+
+@dataclass
+class _Failure:
+    message: str
+    delay: float
+    retry_at: float
+
+
+class Loader:
+    def __init__(
+        self, fleet: Fleet, shelf: Shelf, config: LocalConfig, lifecycle: Lifecycle, data: Path, host: str
+    ) -> None:
+        self.fleet = fleet
+        self.shelf = shelf
+        self.on_change: Callable[[], None] = lambda: None
+        self.teardown_errors: dict[str, str] = {}  # by plugin, until a command has passed one on
+        self._config = config
+        self._lifecycle = lifecycle
+        self._data = data
+        self._host = host
+        self._lock = threading.RLock()
+        self._slots = threading.Semaphore(_LOADS_AT_ONCE)
+        self._wanted: frozenset[PoolKey] = frozenset()
+        self._held: Counter[PoolKey] = Counter()
+        self._loading: set[PoolKey] = set()
+        self._pools: dict[PoolKey, Code] = {}
+        self._damaged: set[PoolKey] = set()  # pools whose files have been deleted
+        self._announced: set[PoolKey] = set()
+        self._failures: dict[PoolKey, _Failure] = {}
+        self._ending: dict[Future[None], PoolKey] = {}
+        self._closed = False
+
+    def key(self, plugin: Plugin, group: Group) -> PoolKey:
+        grants = self._config.group(group.name)
+        paths = ((), ()) if group.trusted else (grants.read, grants.write)
+        epoch = plugin.epochs.get(group.name, 0)
+        return PoolKey(plugin.name, plugin.release, group.name, epoch, not group.trusted, *paths)
+
+    def want(self, keys: Collection[PoolKey]) -> None:
+        with self._lock:
+            self._wanted = frozenset(keys)
+            self._failures = {key: failure for key, failure in self._failures.items() if key in self._wanted}
+            self._reconcile()
+
+    def usable(self, key: PoolKey) -> Code | None:
+        """The pool, if it can take a run now."""
+        code = self._pools.get(key)
+        if code is None or key in self._damaged:
+            return None
+        if code.root.exists() and (code.site_packages is None or code.site_packages.exists()):
+            return code
+        with self._lock:
+            self._damaged.add(key)
+            self._reconcile()
+        return None
+
+    def report(self) -> Report:
+        with self._lock:
+            if any(failure.retry_at <= time.monotonic() for failure in self._failures.values()):
+                self._reconcile()
+            loading = {
+                key.plugin for key in self._loading if key in self._wanted and key not in self._failures
+            }
+            failures = {
+                f"{key.plugin}/{key.group}": failure.message for key, failure in self._failures.items()
+            }
+            return Report(sorted(loading), set(self._ending.values()), failures)
+
+    @contextmanager
+    def holding(self, key: PoolKey) -> Iterator[None]:
+        """Keeps a pool and its files, wanted or not."""
+        with self._lock:
+            self._held[key] += 1
+        try:
+            with self.shelf.keeping(key.release):
+                yield
+        finally:
+            with self._lock:
+                self._held -= Counter([key])
+                self._reconcile()
+
+    def start_pool(
+        self, key: PoolKey, root: Path, site_packages: Path | None, manifest: Manifest
+    ) -> tuple[Code, list[JobClass]]:
+        """Blocks until a worker has imported the code. Call it while `holding` the key."""
+        if key.confined:
+            self.shelf.require_closed_database()
+        paths = tuple(root / path for path in manifest.import_paths)
+        data_dir = self._data / key.group / key.plugin
+        code = Code(*key[:4], root, paths, site_packages, data_dir, key.confined, key.read, key.write)
+        classes = self.fleet.load(code, manifest.classes, manifest.search)
+        with self._lock:
+            self._pools[key] = code
+            self._damaged.discard(key)
+            self._failures.pop(key, None)
+        return code, classes
+
+    def load_stored(self, key: PoolKey, turn: AbstractContextManager[object] | None = None) -> Code:
+        """Starts a pool from a release in the database. Call it while `holding` the key."""
+        if code := self.usable(key):
+            return code
+        root, site_packages, manifest = self.shelf.fetch(key.plugin, key.release, confined=key.confined)
+        with turn or nullcontext():
+            return self.start_pool(key, root, site_packages, manifest)[0]
+
+    def follow_move(self, plugin: Plugin) -> None:
+        """A plugin's data goes with it to another group."""
+        if plugin.moved_from and (source := self._data / plugin.moved_from / plugin.name).is_dir():
+            target = self._data / plugin.group / plugin.name
+            try:
+                target.parent.mkdir(mode=0o700, exist_ok=True)
+                target.mkdir(mode=0o700, exist_ok=True)
+                for entry in source.iterdir():
+                    entry.rename(target / entry.name)
+                source.rmdir()
+            except OSError as error:
+                log.error("the data of %s cannot be moved to %s: %s", plugin.name, target, error)
+
+    def discard_if_empty(self, key: PoolKey) -> None:
+        """Takes away the data folder that the trial of a refused upload made."""
+        with suppress(OSError):
+            (self._data / key.group / key.plugin).rmdir()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self.fleet.close()
+
+    def _reconcile(self) -> None:
+        if self._closed:
+            return
+        while unwanted := self._pools.keys() - self._wanted - self._held.keys():
+            self._retire(unwanted.pop())  # which may come back in here, if the pool ends at once
+        for key in (self._wanted - (self._pools.keys() - self._damaged)) - self._loading:
+            if key not in self._failures or self._failures[key].retry_at <= time.monotonic():
+                self._loading.add(key)
+                threading.Thread(
+                    target=self._load, args=(key,), name=f"load-{key.plugin}", daemon=True
+                ).start()
+        for key in (self._wanted & self._pools.keys()) - self._announced:
+            self._announced.add(key)
+            self._lifecycle.emit("plugin_loaded", event=self._event(key))
+        in_use = {*self._wanted, *self._pools, *self._ending.values()}
+        self.shelf.keep_only({key.release for key in in_use}, settled=not self._loading)
+
+    def _load(self, key: PoolKey) -> None:
+        with self.holding(key):
+            try:
+                self.load_stored(key, self._slots)
+            except Exception as error:
+                self._note_failure(key, error)
+            with self._lock:
+                self._loading.discard(key)
+        self.on_change()
+
+    def _note_failure(self, key: PoolKey, error: Exception) -> None:
+        with self._lock:
+            if key not in self._wanted or self._closed:
+                return
+            earlier = self._failures.get(key)
+            backs_off = earlier and not isinstance(error, Unavailable)
+            delay = min(earlier.delay * 2, _LAST_RETRY) if earlier and backs_off else _FIRST_RETRY
+            self._failures[key] = _Failure(str(error) or repr(error), delay, time.monotonic() + delay)
+        if earlier is None:
+            log.error(
+                "%s cannot be loaded: %s", key.plugin, error, exc_info=not isinstance(error, JobyardError)
+            )
+
+    def _retire(self, key: PoolKey) -> None:
+        self._damaged.discard(key)
+        ended = self.fleet.retire(self._pools.pop(key))
+        self._ending[ended] = key
+        ended.add_done_callback(self._retired)
+
+    def _retired(self, ended: Future[None]) -> None:
+        with self._lock:
+            key = self._ending.pop(ended)
+            if key in self._announced and key not in self._pools:
+                self._announced.remove(key)
+                self._lifecycle.emit("plugin_unloaded", event=self._event(key))
+            if isinstance(error := ended.exception(), Refused):
+                self.teardown_errors[key.plugin] = str(error)
+            self._reconcile()
+        self.on_change()
+
+    def _event(self, key: PoolKey) -> PluginEvent:
+        return PluginEvent(key.plugin, key.release, key.group, self._host)

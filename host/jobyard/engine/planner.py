@@ -1,0 +1,60 @@
+"""Turns the times that have come into runs."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jobyard.engine import policies
+from jobyard.engine.admissions import Admissions
+from jobyard.engine.catalog import Catalog
+from jobyard.model.instants import SECOND, Micros, rfc3339
+from jobyard.model.records import Clock, Cluster, Host, Trigger
+from jobyard.store import Tx
+
+log = logging.getLogger("jobyard.schedules")
+
+# After a smaller step back, it is enough to wait for the clock to come round again.
+NOTABLE_STEP = SECOND
+
+
+def plan_due(tx: Tx, cluster: Cluster, hosts: Sequence[Host], catalog: Catalog) -> None:
+    due = [(clock, catalog.jobs[clock.job]) for clock in tx.jobs.due(tx.now)]
+    if not due:
+        return
+    up_since = max(cluster.paused_until, min(host.started_at for host in hosts if host.present))
+    admissions = Admissions(tx, cluster, hosts, {entry.id: entry.spec for _, entry in due})
+    next_due: dict[str, Micros | None] = {}
+    verbose = log.isEnabledFor(logging.DEBUG)
+    for clock, entry in due:
+        if entry.timetable is None or clock.next_due is None:
+            continue
+        plan = policies.plan(entry.spec, entry.timetable, entry.anchors, clock.next_due, tx.now, up_since)
+        if plan.missed:
+            admissions.add_missed(entry.id, entry.group, *plan.missed)
+        admissions.add(entry.id, entry.group, plan.run, Trigger.SCHEDULE)
+        next_due[entry.id] = plan.next_due
+        if verbose:
+            following = rfc3339(plan.next_due) if plan.next_due else "never"
+            log.debug("%s is due at %s; next: %s", entry.id, rfc3339(clock.next_due), following)
+    admissions.store()
+    tx.jobs.advance_clocks(next_due, tx.now)
+
+
+def follow_clock_back(tx: Tx, catalog: Catalog, was: Micros | None) -> None:
+    """Plans again what was planned by a clock that has since gone back, from `was` if that is known.
+
+    A time that comes round again and has run already is turned away by the runs' unique key.
+    """
+    clocks = {clock.job: clock for clock in tx.jobs.planned_after(tx.now + NOTABLE_STEP)}
+    jobs, rewound = [], []
+    for job in tx.jobs.many(clocks):
+        entry = catalog.jobs[job.id]
+        if entry.started and entry.timetable:
+            anchors = policies.rewind(entry.timetable, job.anchors, was or clocks[job.id].planned_at, tx.now)
+            jobs.append(replace(job, anchors=anchors, revision=tx.revise()))
+            rewound.append(Clock(job.id, entry.timetable.next_after(tx.now, anchors), tx.now))
+    if jobs:
+        log.warning("the clock went back; %d jobs were planned again", len(jobs))
+        tx.jobs.put(jobs)
+        tx.jobs.put_clocks(rewound)
+    tx.queue.bring_forward(tx.now, by=was - tx.now if was else 0)
