@@ -20,6 +20,10 @@ class Caller:
         """The groups that they may see, or None for all."""
         return None if self.admin else frozenset(self.roles)
 
+    @property
+    def maintains_anything(self) -> bool:
+        return self.admin or Role.MAINTAINER in self.roles.values()
+
     def may(self, role: Role, group: str | None) -> bool:
         """What belongs to no group is for admins."""
         return self.admin or (group is not None and group in self.roles and self.roles[group].includes(role))

@@ -1,0 +1,53 @@
+"""Waiting for every live host to apply a change."""
+
+import threading
+import time
+from collections.abc import Collection
+
+from jobyard.model.errors import Unavailable
+from jobyard.model.records import Host, HostState
+from jobyard.operations.services import Services
+from jobyard.operations.views import HostOutcome
+from jobyard.store import Topic
+
+_ANSWER_WITHIN = 5.0
+_FINISH_WITHIN = 30.0
+
+
+def outcomes(
+    services: Services, generation: int, pools: Collection[tuple[str, str]] = (), *, endings: bool = False
+) -> list[HostOutcome]:
+    """Waits until these pools (plugin and group) have loaded, and with `endings` until their old workers are gone."""
+    began, changed = time.monotonic(), threading.Event()
+    plugins = {plugin for plugin, _ in pools}
+    hosts: list[Host] = []
+    with services.store.bell.listening(changed.set, Topic.HOSTS):
+        while True:
+            changed.clear()
+            try:
+                with services.store.read() as tx:
+                    hosts = [host for host in tx.hosts.all() if host.state == HostState.LIVE]
+            except Unavailable as outage:
+                return [HostOutcome(name=services.engine.name, ok=False, error=f"it is stored, but {outage}")]
+            lagging = {host.name: _lag(host, generation, plugins, endings=endings) for host in hosts}
+            waited = time.monotonic() - began
+            if not any(lag and waited < lag[1] for lag in lagging.values()):
+                break
+            changed.wait(0.25)
+    results = []
+    for host in hosts:
+        lag = lagging[host.name]
+        error = lag[0] if lag else next(filter(None, (host.failure(*pool) for pool in pools)), None)
+        results.append(HostOutcome(name=host.name, ok=error is None, error=error))
+    return results
+
+
+def _lag(host: Host, generation: int, plugins: set[str], *, endings: bool) -> tuple[str, float] | None:
+    """What the host has yet to do, and how long that is worth waiting for."""
+    if host.applied < generation:
+        return "it does not answer; it will catch up when it returns", _ANSWER_WITHIN
+    if busy := plugins.intersection(host.loading):
+        return f"it is still loading {', '.join(sorted(busy))}", _FINISH_WITHIN
+    if endings and (busy := plugins.intersection(host.ending)):
+        return f"the old workers of {', '.join(sorted(busy))} have not ended yet", _FINISH_WITHIN
+    return None

@@ -1,0 +1,58 @@
+"""Finding a thing for a caller. What they may not see gets the very answer of what does not exist."""
+
+from jobyard.access.caller import Caller, no_such_group
+from jobyard.model.errors import NotFound, Refused, did_you_mean
+from jobyard.model.names import normalise_job_id, normalise_name
+from jobyard.model.people import Group, Role
+from jobyard.model.records import Job, Plugin, Run
+from jobyard.store import Tx
+
+
+def spelled(name: str) -> str:
+    """The plain spelling of a name or job id; text that cannot be one then matches nothing."""
+    try:
+        return normalise_job_id(name)
+    except Refused:
+        return repr(name[:100])
+
+
+def find_job(tx: Tx, caller: Caller, job_id: str, role: Role = Role.VIEWER) -> Job:
+    job = tx.jobs.get(spelled(job_id))
+    if job is None or not job.live or not caller.sees(job.group):
+        raise NotFound(f'there is no job "{spelled(job_id)}"' + job_hint(tx, caller, job_id))
+    assert job.group
+    caller.require(role, job.group)
+    return job
+
+
+def job_hint(tx: Tx, caller: Caller, job_id: str) -> str:
+    known = [known_id for known_id, *_ in tx.jobs.directory(caller.groups)]
+    inside = [known_id for known_id in known if job_id in known_id.split(".")]
+    if inside:
+        return f"; did you mean {' or '.join(inside[:3])}?"
+    return did_you_mean(job_id, known) or "; list them with: jobyard status"
+
+
+def find_plugin(tx: Tx, caller: Caller, name: str) -> Plugin:
+    plugin = tx.plugins.get(spelled(name))
+    if plugin is None or not caller.sees(plugin.group):
+        known = [other.name for other in tx.plugins.all() if caller.sees(other.group)]
+        hint = did_you_mean(name, known) or "; list them with: jobyard plugins"
+        raise NotFound(f'there is no plugin "{spelled(name)}"{hint}')
+    return plugin
+
+
+def find_run(tx: Tx, caller: Caller, run_id: int, role: Role = Role.VIEWER) -> Run:
+    run = tx.history.get(run_id) if 0 < run_id < 2**63 else None
+    if run is None or not caller.sees(run.group):
+        raise NotFound(f"there is no run {run_id}; list them with: jobyard runs")
+    caller.require(role, run.group)
+    return run
+
+
+def find_group(tx: Tx, caller: Caller, name: str, role: Role = Role.VIEWER) -> Group:
+    group = tx.people.groups().get(normalise_name(name))
+    if group is None:
+        raise no_such_group(normalise_name(name))
+    caller.require(role, group.name)
+    return group
