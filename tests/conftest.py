@@ -1,6 +1,7 @@
 import pytest
 
 from jobyard.store import Store
+from tests.support.hosts import Host
 from tests.support.postgres import Postgres
 
 
@@ -44,3 +45,48 @@ def store(database, clock, monkeypatch):
     store.migrate("UTC")
     yield store
     store.close()
+
+
+@pytest.fixture
+def new_host(tmp_path):
+    """Makes hosts that are not started yet, and ends them after the test."""
+    hosts = []
+
+    def make(*arguments, home=None, **options):
+        hosts.append(Host(home or tmp_path / f"home{len(hosts)}", *arguments, **options))
+        return hosts[-1]
+
+    yield make
+    for host in hosts:
+        _close(host)
+
+
+@pytest.fixture
+def host(new_host):
+    """A running host of this test's own."""
+    return new_host().start()
+
+
+@pytest.fixture(scope="module")
+def shared_host(tmp_path_factory):
+    """One running host for a module's tests, each of which uses names of its own."""
+    host = Host(tmp_path_factory.mktemp("shared") / "home").start()
+    yield host
+    _close(host)
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def either_host(request, tmp_path_factory):
+    """As `shared_host`, once on each database."""
+    env = {}
+    if request.param == "postgresql":
+        env["JOBYARD_DATABASE"] = request.getfixturevalue("postgres").new_database()
+    host = Host(tmp_path_factory.mktemp("either") / "home", env=env).start()
+    yield host
+    _close(host)
+
+
+def _close(host):
+    host.close()
+    if host.process:
+        print(host.output[-20_000:])  # which pytest shows if the test failed

@@ -1,0 +1,5 @@
+"""The HTTP API and the console."""
+
+from jobyard.web.server import Server
+
+__all__ = ["Server"]

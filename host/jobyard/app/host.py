@@ -1,0 +1,181 @@
+"""One host, from its parts."""
+
+import logging
+import os
+import re
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+
+from jobyard import hooks
+from jobyard.access.vault import WRONG_KEY, Vault, new_key
+from jobyard.alerts import Alerter
+from jobyard.app.home import Home, read_if_there, write_private
+from jobyard.app.lock import exclusive
+from jobyard.app.logs import set_levels
+from jobyard.engine import Engine, Loader
+from jobyard.engine.lifecycle import Lifecycle
+from jobyard.engine.membership import Identity
+from jobyard.engine.pruner import Pruner
+from jobyard.engine.shelf import Shelf
+from jobyard.model.config import Config, LocalConfig
+from jobyard.model.errors import Refused, Unavailable
+from jobyard.model.names import normalise_name
+from jobyard.operations.bundled import upgrade_bundled
+from jobyard.operations.config import last_good_text
+from jobyard.operations.config_reading import read_config
+from jobyard.operations.releases import roll_back_by_itself
+from jobyard.operations.services import Services
+from jobyard.operations.tokens import ensure_admin_token
+from jobyard.packages import PluginStore
+from jobyard.schedules import local_zone_name
+from jobyard.store import Store
+from jobyard.watch import ConfigWatcher, DropFolder, read_config_file
+from jobyard.web import Server
+from jobyard.workers import Fleet
+
+log = logging.getLogger("jobyard.host")
+
+# A config file may need a long install. The jobs that are stored already do not wait longer for it.
+_FIRST_CONFIG_WITHIN = 10.0
+
+
+@dataclass(frozen=True)
+class Options:
+    home: Home
+    bind: str = "127.0.0.1"
+    port: int = 8642
+    database: str | None = field(default=None, repr=False)  # a PostgreSQL URL; None: SQLite, in the home
+    database_is_public: bool = False  # its password is on the command line, where any process can read it
+    name: str | None = None
+    labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunningHost:
+    services: Services
+    url: str
+    token: str
+
+
+@contextmanager
+def running(options: Options) -> Iterator[RunningHost]:
+    """A host that is ready. On the way out, runs that are still going are cancelled: drain the engine first."""
+    home = options.home
+    name = normalise_name(options.name or re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0]))
+    with ExitStack() as stack:
+        with _home_errors(home):
+            home.create()
+            stack.enter_context(exclusive(home))
+            vault = Vault(_secret_key(home))
+        server = stack.enter_context(Server(options.bind, options.port))
+        store = Store(options.database or home.database)
+        stack.callback(store.close)
+        store.migrate(local_zone_name())
+        store.listen()
+        config = LocalConfig(_first_config(home, store, name))
+        config.listeners.append(lambda: set_levels(config.host.log))
+        set_levels(config.host.log)
+        server.secure(config.host, home.root)
+        lifecycle = Lifecycle(hooks.manager())
+        stack.callback(lifecycle.finish, 2)
+        services = _start_engine(stack, options, name, store, vault, config, lifecycle)
+        services.engine.url = server.url
+        _start_background(stack, services, home, server.url)
+        token = ensure_admin_token(store, name, known := read_if_there(home.admin_token))
+        server.serve(services)
+        stack.callback(server.close)
+        with _home_errors(home):
+            if token != known:
+                write_private(home.admin_token, token)
+            home.publish(server.url, **server.client_hints)
+        lifecycle.emit("host_started", host=name)
+        yield RunningHost(services, server.url, token)
+
+
+def _start_engine(
+    stack: ExitStack,
+    options: Options,
+    name: str,
+    store: Store,
+    vault: Vault,
+    config: LocalConfig,
+    lifecycle: Lifecycle,
+) -> Services:
+    home, wake = options.home, threading.Event()
+    fleet = Fleet(config.host, home=home.root, wake=wake.set, pass_env=config.host.pass_env)
+    stack.callback(fleet.close)
+    fleet.start()
+    cache = PluginStore(home.plugin_store, lambda: config.host)
+    cache.clear_leftovers()
+    shelf = Shelf(store, cache, password_is_public=options.database_is_public)
+    loader = Loader(fleet, shelf, config, lifecycle, home.data, name)
+    labels = tuple(sorted({normalise_name(label) for label in options.labels}))
+    identity = Identity(name, home.fingerprint(), labels, vault.key_id, fleet.confinement)
+    engine = Engine(store, vault, config, loader, lifecycle, identity, wake)
+    services = Services(store, vault, config, loader, engine)
+    engine.on_bad_release = lambda bad: _in_background(lambda: roll_back_by_itself(services, bad))
+    engine.start()
+    with store.read() as tx:
+        if tx.cluster.get().key_id not in (None, vault.key_id):
+            log.error("%s", WRONG_KEY)
+    return services
+
+
+def _start_background(stack: ExitStack, services: Services, home: Home, url: str) -> None:
+    store, config, engine = services.store, services.config, services.engine
+    alerter = Alerter(
+        store,
+        services.vault,
+        config,
+        host=engine.name,
+        url=lambda: config.host.url or url,
+        health=engine.health,
+    )
+    # In this order, so that the alerts of the last runs still go out.
+    stack.callback(alerter.close)
+    stack.callback(engine.close)
+    watcher = stack.enter_context(ConfigWatcher(services, home.config))
+    watcher.first_attempt.wait(_FIRST_CONFIG_WITHIN)
+    engine.begin_scheduling()
+    alerter.start()
+    stack.enter_context(DropFolder(services, home.uploads))
+    pruner = Pruner(store, config)
+    stack.callback(pruner.close)
+    pruner.start()
+    _in_background(lambda: upgrade_bundled(services))
+
+
+def _in_background(task: Callable[[], None]) -> None:
+    def attempt() -> None:
+        with suppress(Unavailable):  # the engine reports that
+            task()
+
+    threading.Thread(target=attempt, daemon=True).start()
+
+
+def _secret_key(home: Home) -> str:
+    key = os.environ.get("JOBYARD_SECRET_KEY") or read_if_there(home.secret_key)
+    if key is None:
+        write_private(home.secret_key, key := new_key())
+    return key
+
+
+def _first_config(home: Home, store: Store, name: str) -> Config:
+    """The watcher reports a bad file, once there is somebody to tell."""
+    with suppress(Refused):
+        if text := read_config_file(home.config):
+            return read_config(text)
+    return read_config(last_good_text(store, name) or "")
+
+
+@contextmanager
+def _home_errors(home: Home) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refused(
+            f"{home.root} cannot be the home: {error}; put that right, or choose another --home"
+        ) from None

@@ -1,0 +1,33 @@
+"""One host to a home."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from jobyard.app.home import Home, read_if_there
+from jobyard.model.errors import Conflict
+
+
+@contextmanager
+def exclusive(home: Home) -> Iterator[None]:
+    """The system lets go of the lock when the process dies, however it dies."""
+    lock, pid_file = (
+        FileLock(home.state / "host.lock", mode=0o600, thread_local=False),
+        home.state / "host.pid",
+    )
+    try:
+        lock.acquire(timeout=0.5)
+    except Timeout:
+        raise Conflict(
+            f"a host is running on {home.root} already, as process {read_if_there(pid_file)}; "
+            "stop that one, or choose another --home"
+        ) from None
+    try:
+        pid_file.write_text(str(os.getpid()), "utf-8")
+        home.address.unlink(missing_ok=True)
+        yield
+    finally:
+        home.address.unlink(missing_ok=True)
+        lock.release()

@@ -1,0 +1,78 @@
+"""Running a host as a process: signals, an orderly stop, and word to systemd."""
+
+import gc
+import logging
+import os
+import queue
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from jobyard.app.host import Options, RunningHost, running
+from jobyard.model.errors import JobyardError
+from jobyard.model.units import format_duration
+
+log = logging.getLogger("jobyard.host")
+
+_TICK = 1.0
+# So that a thread which renders a page hands the interpreter back to the engine promptly.
+_SWITCH_INTERVAL = 0.001
+
+
+def serve(options: Options, on_ready: Callable[[RunningHost], None]) -> None:
+    """Returns after an orderly stop. Call it on the main thread."""
+    stops: queue.SimpleQueue[JobyardError | None] = queue.SimpleQueue()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stops.put(None))
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: stops.put(None))
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    with running(options) as host:
+        # A full collection of all that was imported would hold up a tick.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        host.services.engine.on_displaced = stops.put
+        on_ready(host)
+        _tell_systemd("READY=1")
+        fatal = _wait_for_stop(host, stops)
+        _tell_systemd("STOPPING=1")
+        _drain(host, stops)
+    if fatal:
+        raise fatal
+
+
+def _wait_for_stop(host: RunningHost, stops: queue.SimpleQueue[JobyardError | None]) -> JobyardError | None:
+    while True:
+        try:
+            return stops.get(timeout=_TICK)
+        except queue.Empty:
+            # A restart cures a stuck engine, but not a database that is away.
+            if host.services.engine.is_turning():
+                _tell_systemd("WATCHDOG=1")
+
+
+def _drain(host: RunningHost, stops: queue.SimpleQueue[JobyardError | None]) -> None:
+    engine, grace = host.services.engine, host.services.config.host.shutdown_grace
+    deadline = time.monotonic() + grace
+    engine.drain()
+    if engine.wait_until_idle(0.2):
+        return
+    log.info("waiting up to %s for the runs under way; stop it again to cancel them", format_duration(grace))
+    while time.monotonic() < deadline and stops.empty():
+        _tell_systemd("WATCHDOG=1")
+        if engine.wait_until_idle(0.1):
+            return
+    with suppress(queue.Empty):
+        stops.get_nowait()
+    engine.cancel_all("the host was shut down")
+    while not engine.wait_until_idle(0.1) and stops.empty() and engine.health() is None:
+        _tell_systemd("WATCHDOG=1")
+
+
+def _tell_systemd(message: str) -> None:
+    if sys.platform == "linux" and (address := os.environ.get("NOTIFY_SOCKET")):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
+            connection.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)

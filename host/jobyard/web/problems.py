@@ -1,0 +1,48 @@
+"""Errors as RFC 9457 problems."""
+
+import json
+from http import HTTPStatus
+from typing import Any
+
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+
+from jobyard.model import errors
+
+_STATUSES = {
+    errors.TooLarge: 413,
+    errors.Refused: 422,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.Throttled: 429,
+    errors.Unavailable: 503,
+}
+MEDIA_TYPE = "application/problem+json"
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str = Field(description="The cause and the fix.")
+    path: list[str | int] = Field(description="Leads to the key at fault, if there is one.")
+
+
+def status_of(error: errors.JobyardError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
+
+
+def problem(status: int, detail: str, path: errors.KeyPath = ()) -> dict[str, Any]:
+    title = HTTPStatus(status).phrase
+    return {"type": "about:blank", "title": title, "status": status, "detail": detail, "path": list(path)}
+
+
+def problem_response(status: int, detail: str, path: errors.KeyPath = ()) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return Response(json.dumps(problem(status, detail, path)), status, headers, MEDIA_TYPE)
+
+
+def response_for(error: errors.JobyardError) -> Response:
+    return problem_response(status_of(error), str(error), error.path)
