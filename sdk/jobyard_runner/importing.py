@@ -146,5 +146,7 @@ def _top_level_names(folder: str) -> list[str]:
 def _forget(names: set[str]) -> None:
     """The plugin gets its own module of each name. The runner keeps the ones that it has imported."""
     if names := names & sys.modules.keys():
+        if "psutil" in names and (internals := sys.modules.get("psutil._pslinux")):
+            vars(internals)["get_procfs_path"] = lambda: "/proc"  # the original looks psutil up by name
         for module in [module for module in sys.modules if module.partition(".")[0] in names]:
             del sys.modules[module]

@@ -97,13 +97,16 @@ def test_it_can_do_its_own_work(walled):
     with socket.create_server(("127.0.0.1", 0)) as server:
         for source in [
             f"socket.create_connection(('localhost', {server.getsockname()[1]}))",
-            "shutil.copy2(ctx.plugin_dir / 'jobs.py', 'copy'); os.chmod('copy', 0o750); os.utime('copy', (5, 7))\n"
+            "shutil.copy2(ctx.plugin_dir / 'jobs.py', 'copy'); os.chmod('copy', 0o750)\n"
+            "os.utime('copy', (5, 7))\n"
             "assert (os.stat('copy').st_mode & 0o777, os.stat('copy').st_mtime) == (0o750, 7)",
-            "assert not os.system('mkdir d && cp -p copy d && tar cf t d && tar xf t && touch d/x >/dev/null')",
+            "assert not os.system('mkdir d && cp -p copy d && touch d/x >/dev/null')",
+            "assert not os.system('tar cf t d && tar xf t')",
             "import tempfile; shutil.move(tempfile.mkstemp()[1], 'moved')",
             "import multiprocessing\nwith multiprocessing.Pool(1) as pool: pool.map(abs, [1])",
             "subprocess.run([sys.executable, '-c', 'import ssl, requests, jobyard_sdk'], check=True)",
-            "child = subprocess.Popen(['sleep', '600']); os.setpriority(0, child.pid, 19); child.kill(); child.wait()",
+            "child = subprocess.Popen(['sleep', '600']); os.setpriority(0, child.pid, 19)\n"
+            "child.kill(); child.wait()",
             "import psutil, pwd; psutil.virtual_memory(); pwd.getpwuid(0)",
             "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))",
         ]:

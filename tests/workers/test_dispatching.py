@@ -112,8 +112,12 @@ def test_settings_that_cannot_be_sent_fail_only_their_own_run(yard):
     assert [yard.ended(order.run_id).status for order in orders] == ["ok", "exception", "ok"]
 
 
-def test_a_deleted_data_dir_is_made_again(yard):
-    code = yard.load(job("open('file', 'w')"))
+def test_a_deleted_data_dir_is_made_again_however_many_workers_are_idle(yard):
+    count = 2 if yard.portable else 8
+    meet = job(f"open(str(os.getpid()), 'w')\nwhile len(os.listdir()) < {count}: time.sleep(0.01)")
+    code = yard.load(meet.replace("class Job", "class Meet") + job("open('file', 'w')"))
+    for run_id in [yard.submit(code, "Meet") for _ in range(count)]:
+        yard.ended(run_id)
     shutil.rmtree(code.data_dir)
     assert yard.run(code).status == "ok"
     assert (code.data_dir / "file").exists()

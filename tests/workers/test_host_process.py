@@ -15,6 +15,7 @@ from tests.workers.yard import is_alive, printed_pids
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
+IMPORTS = "import os, psutil, signal\nfrom pathlib import Path\nfrom tests.workers.yard import *"
 BUSY = """
     stubborn = "os.system('(trap \\"\\" TERM; setsid sleep 600 & echo pid $!)')"
     code = yard.load(job(f"{stubborn}\\nprint('pid', os.getpid(), 'ready')\\n"
@@ -30,7 +31,7 @@ def start_host(tmp_path):
     hosts = []
 
     def start(program, portable=False, before=(), first=""):
-        prelude = f"{first}\nimport os, psutil, signal\nfrom pathlib import Path\nfrom tests.workers.yard import *\n"
+        prelude = f"{first}\n{IMPORTS}\n"
         program = f"{prelude}yard = Yard(Path({str(tmp_path)!r}), {portable})\n{textwrap.dedent(program)}"
         command = [*before, sys.executable, "-u", "-c", program]
         root = Path(__file__).parents[2]
@@ -89,7 +90,8 @@ def test_no_zombies_pile_up_under_process_1(start_host):
     if subprocess.run(["sh", "-c", " ".join([*unshare, "true"])], capture_output=True).returncode:
         pytest.skip("needs unshare, and the right to make a process namespace")
     program = """
-        code = yard.load(job("os.system('sleep 0.01 &')") + sleeper("os.system('setsid sleep 600 &')", "Slow"))
+        slow = sleeper("os.system('setsid sleep 600 &')", "Slow")
+        code = yard.load(job("os.system('sleep 0.01 &')") + slow)
         print(os.getpid(), *{yard.run(code).status for _ in range(50)})
         run_id = yard.submit(code, "Slow")
         yard.await_log(run_id, "pid")

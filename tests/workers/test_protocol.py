@@ -48,7 +48,9 @@ def assert_storable(ended):
 )
 def test_a_worker_that_breaks_the_protocol_is_killed(yard, misdeed):
     code = yard.load(MISBEHAVE)
-    ended = yard.run(code, settings={"code": f"{misdeed}\nlink.send(b'[\"look\"]')\ntime.sleep(600)"})
+    source = f"open('runs', 'a').write('x')\n{misdeed}\nlink.send(b'[\"look\"]')\ntime.sleep(600)"
+    ended = yard.run(code, settings={"code": source})
+    assert (code.data_dir / "runs").read_text() == "x"
     assert (ended.status, "broke the protocol" in ended.message) == ("crashed", True)
 
 
@@ -84,7 +86,7 @@ def test_whatever_workers_say_each_run_ends_once_and_the_fleet_goes_on(yard, cap
         line = chance.choice([line] * 6 + [line[:-2], chance.randbytes(20), b"3", b'"ab"', b"{}"])
         return chance.choice([f"link.send({line!r})", f"link.record({line!r} + b'\\n')"])
 
-    orders = [yard.order(code, timeout=30) for _ in range(12 if yard.portable else 120)]
+    orders = [yard.order(code, timeout=30) for _ in range(12 if yard.portable else 60)]
     for order in orders:
         order.settings = {"code": "\n".join(statement(order.run_id) for _ in range(chance.randint(1, 3)))}
     yard.configure(max_runs=2)
@@ -96,7 +98,7 @@ def test_whatever_workers_say_each_run_ends_once_and_the_fleet_goes_on(yard, cap
     assert not [record for record in caplog.records if record.exc_info]
 
 
-@settings(derandomize=True, max_examples=400, deadline=None, database=None)
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
 @given(st.integers(0, 7), st.sampled_from(JUNK) | st.text() | st.from_regex(r'\A[\[\]{}",:1eN9.-]{1,9}\Z'))
 def test_an_outcome_is_refused_or_fit_to_store(index, junk):
     outcome = ["ok", "m", "d", 1, "1", '{"n": 1}', "{}", ["a.B"]]

@@ -11,8 +11,8 @@ TREE = """
         def run(self, ctx):
             for ignore, session in [("", False), ("trap '' TERM;", False), ("trap '' TERM;", True)]:
                 script = f"{ignore} (sleep 600 & echo pid $!); sleep 600 & echo pid $!; echo pid $$; wait"
-                child = subprocess.Popen(["sh", "-c", script], start_new_session=session, stdout=-1, text=True)
-                print(*(child.stdout.readline() for _ in range(3)))
+                child = subprocess.Popen(["sh", "-c", script], start_new_session=session, stdout=-1)
+                print(*(child.stdout.readline().decode() for _ in range(3)))
             try:
                 print("pid", os.getpid(), "ready")
                 time.sleep(600)

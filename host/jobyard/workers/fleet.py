@@ -53,7 +53,8 @@ def _launcher(loop: Loop, portable: bool | None) -> Launcher:
 class Fleet:
     """Runs orders in pools of worker processes, on a thread of its own. Any thread may call any method.
 
-    `wake` is called, on that thread, when `take_events` has something new.
+    `wake` is called when `take_events` has something new. It runs on that thread, as do the callbacks of
+    `retire`'s future, so neither may call a method that waits.
     Confined code reaches nothing in `home` but its own folders and what it is granted.
     """
 
@@ -209,7 +210,7 @@ class Fleet:
         channel = self._services.channel
         while not self._closing or (self._dispatcher.pools and self._closing.is_set):
             self._loop.wait(patient=not channel.has_messages())
-            channel.deliver()
+            guarded(channel.deliver)
             self._loop.ring_alarms()
             self._dispatch()
         self._launcher.close()

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any
 
+from zmq import ZMQError
+
 from jobyard.model.errors import Refused
 from jobyard.model.release import JobClass
 from jobyard.model.status import Status
@@ -77,6 +79,7 @@ class Pool:
         self._asked: dict[Worker, Question] = {}
         self._classes: list[JobClass] | None = None
         self._grow_at = self._retry_at = self._failed_at = 0.0
+        self._runs_are_quick = False
         self._failures = 0
         self._teardown_failures: list[str] = []
 
@@ -105,6 +108,12 @@ class Pool:
             wanted = max(wanted, 1)
         if self.idle or wanted <= loading or (loading and self._classes is None):
             return
+        if (
+            self._runs_are_quick
+            and not self.questions
+            and any(w.batch and w.batch.in_window for w in self.busy)
+        ):
+            return  # the end of that window will tell
         due = max(self._retry_at, self._grow_at if serving and not self.questions else 0)
         if not serving and (self.waiting or self.questions):
             due = min(due, self._failed_at + 1)
@@ -122,7 +131,8 @@ class Pool:
             services.ensure_channel()
             hello = write_up(self.code, self._plugin, services, describe=self._classes is None)
             self.workers.append(Worker(self.code, hello, services, self, self._on_loaded))
-        except OSError as error:
+        except (OSError, ZMQError) as error:
+            self._back_off(monotonic())
             self._on_failure(f"no worker could be started: {error}", is_final=True)
             self._changed(self)
 
@@ -144,9 +154,11 @@ class Pool:
     def on_batch_news(self, worker: Worker, batch: Batch, returned: list[Run]) -> None:
         if worker.batch is None:
             self.busy.discard(worker)
-        if batch.completed:
+        if batch.completed or batch.current:
             self._failures = 0
             self._retry_at = 0.0
+        if batch.completed:
+            self._runs_are_quick = 2 * batch.quick > batch.completed
         # Quick runs, and workers that have yet to get their turn, wait for a core: another worker is no help.
         if 2 * batch.quick > batch.completed or not (
             batch.completed or batch.current or worker.batch is None
@@ -183,10 +195,11 @@ class Pool:
             self.idle.remove(worker)
             log.warning("an idle worker of %s %s", self.code.plugin, cause)
             if monotonic() - worker.idle_since < _STEADY:
-                self._back_off()
+                self._back_off(worker.born_at)
         if (question := self._asked.pop(worker, None)) and not question.answer.done():
             question.fail(f"while it checked the settings, the worker {cause}")
         if worker.phase is Phase.LOADING and not worker.is_dismissed:
+            self._back_off(worker.born_at)
             self._on_failure(worker.load_error or self._explain_load(cause), is_final=not by_accident)
         elif worker.phase is Phase.STOPPING:
             worker.teardown_failures.append(f"teardown did not finish: the worker {cause}")
@@ -204,7 +217,9 @@ class Pool:
             f"loading took more than {timeout} (load_timeout), so move slow work to setup or run: it {cause}"
         )
 
-    def _back_off(self) -> None:
+    def _back_off(self, born_at: float) -> None:
+        if born_at < self._failed_at:
+            return  # workers that fail together count once
         self._failed_at = monotonic()
         self._retry_at = self._failed_at + (
             min(0.1 * 2 ** min(self._failures, 9), 30) if self._failures else 0
@@ -212,7 +227,6 @@ class Pool:
         self._failures += 1
 
     def _on_failure(self, message: str, is_final: bool) -> None:
-        self._back_off()
         if self._classes is not None:
             log.warning("%s: a new worker failed to load: %s", self.code.plugin, message)
         if not (is_final or self._failures >= _FALSE_STARTS) or self.idle or self.busy or self._asked:

@@ -105,7 +105,7 @@ class WorkerProcess(ABC):
         if self._journal_is_sound:
             self._journal_is_sound = False
             # Escaped twice, a value can be many times its own size.
-            self._follow(self._journal.read(limit=16 * max(self._services.limits.max_value, 2**20)))
+            self._follow(self._journal.read(limit=24 * max(self._services.limits.max_value, 2**20)))
             self._journal_is_sound = True
 
     def kill(self, fault: str | None = None) -> None:

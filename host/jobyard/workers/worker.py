@@ -215,7 +215,10 @@ class Worker(WorkerProcess):
 
     def halt(self, run: Run, halt: Halt) -> None:
         run.halt = run.halt or halt
-        if not self.is_doomed:
+        if self._halting and monotonic() + halt.grace < self._halt_end:
+            self._halt_end = monotonic() + halt.grace
+            self._after(halt.grace, self.kill)
+        elif not self.is_doomed:
             self._distrust(lambda: self._on_news(None))
 
     def _begin_halt(self, run: Run, halt: Halt) -> None:
@@ -254,7 +257,8 @@ class Worker(WorkerProcess):
 
     def _leave_batch(self, batch: Batch) -> None:
         self.batch = None
-        if batch.untaken and not batch.completed:
+        # Any number of older workers may have died or gone stale while idle, through no fault of the run.
+        if batch.untaken and not batch.completed and self.born_at > batch.untaken[0].queued_at:
             batch.untaken[0].false_starts += 1
 
     def _on_gone(self, cause: str, reason: str | None) -> None:
@@ -262,6 +266,8 @@ class Worker(WorkerProcess):
         if batch := self.batch:
             if run := batch.current:
                 batch.conclude(self._ending(run, cause, reason))
+            while batch.untaken and not self._journal_is_sound:  # they may have begun, so none is repeated
+                self._services.end(self._ending(batch.untaken.popleft(), cause, reason))
             self._leave_batch(batch)
             self._owner.on_batch_news(self, batch, list(batch.untaken))
         by_accident = reason == "keeper" or "SIGKILL" in cause or self._is_cut_off()

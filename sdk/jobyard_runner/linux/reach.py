@@ -36,7 +36,7 @@ class Reach:
         system = [path for path in _resolved(_SYSTEM) if not self._is_hidden(path)]
         if not any(path.startswith("/etc/") for path in self._hidden):
             self.rights["/etc"] = LIST
-        self._hidden.update(_private_entries("/etc"))
+        self._hidden.update(private_entries("/etc"))
         self._above_hidden = {str(parent) for path in self._hidden for parent in Path(path).parents}
         certificates = filter(None, map(os.environ.get, _CERTIFICATES))
         self._allow([*system, *_python(), *certificates], READ)
@@ -89,7 +89,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
     return []
 
 
-def _private_entries(folder: str) -> Iterator[str]:
+def private_entries(folder: str) -> Iterator[str]:
     """What the host's account may read but others may not, such as /etc/shadow when the host is root."""
     for entry in _entries(folder):
         with contextlib.suppress(FileNotFoundError):
@@ -99,4 +99,4 @@ def _private_entries(folder: str) -> Iterator[str]:
                 if os.access(entry.path, os.R_OK):
                     yield entry.path
             elif entry.is_dir():
-                yield from _private_entries(entry.path)
+                yield from private_entries(entry.path)
