@@ -1,23 +1,36 @@
-"""The command line."""
+"""The command line: a client of the API, the author's kit, and `serve`."""
+
+import io
+import os
+import sys
+
+INTERRUPTED = 130
 
 
 def main() -> None:
-    import argparse
-    from pathlib import Path
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        # Or Python would complain as it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
 
-    from jobyard.app.home import Home
-    from jobyard.app.host import Options
-    from jobyard.app.logs import start_logging
-    from jobyard.app.serving import serve
-    import os
 
-    parser = argparse.ArgumentParser()
-    parser.add_argument("command")
-    parser.add_argument("--home", type=Path)
-    parser.add_argument("--port", type=int, default=8642)
-    parser.add_argument("--name")
-    parser.add_argument("--label", action="append", default=[])
-    args = parser.parse_args()
-    start_logging(as_json=False)
-    options = Options(Home.find(args.home), port=args.port, name=args.name, labels=tuple(args.label), database=os.environ.get("JOBYARD_DATABASE"))
-    serve(options, lambda host: print(host.url, flush=True))
+def _run() -> None:
+    # Imported here, so that Ctrl-C is quiet from the first moment.
+    from jobyard.cli.output import complain
+    from jobyard.cli.root import app
+    from jobyard.model.errors import JobyardError
+
+    try:
+        app(prog_name="jobyard", windows_expand_args=False)
+    except JobyardError as error:
+        complain(str(error))
+        sys.exit(1)
+    finally:
+        sys.stdout.flush()

@@ -1,0 +1,123 @@
+"""Printing. What a user or a job wrote stays text: no markup is read in it, and it cannot steer a terminal."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TextIO
+
+import typer
+
+# Control characters but tab and line feed, and those that change the direction of text.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_GAP = "  "
+_NARROWEST_TEXT = 16
+
+
+class Coloured(NamedTuple):
+    text: str
+    colour: str | None  # as typer.style names them
+
+
+def harmless(text: str) -> str:
+    """Colour codes are dropped, and any other control character is spelled out."""
+    plain = _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], plain)
+
+
+def one_line(text: str) -> str:
+    return " ".join(harmless(text).split())
+
+
+def say(text: str = "", colour: str | None = None, *, bold: bool = False) -> None:
+    print(_painted(harmless(text), colour, sys.stdout, bold=bold), flush=True)
+
+
+def note(text: str = "", colour: str | None = None) -> None:
+    """On stderr, so that it stays out of what a script reads."""
+    print(_painted(harmless(text), colour, sys.stderr), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    note(f"Warning: {text}", "yellow")
+
+
+def complain(text: str) -> None:
+    note(f"Error: {text}", "red")
+
+
+def paragraph(text: str, colour: str | None = None, *, indent: str = "") -> None:
+    """On a terminal it is wrapped between words, with a hanging indent."""
+    lines = harmless(text).splitlines()
+    if sys.stdout.isatty():
+        lines = [part for line in lines for part in _wrapped(line, terminal_width() - len(indent) - 2)]
+    say(indent + f"\n{indent}  ".join(lines), colour)
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2), flush=True)
+
+
+def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]], *, indent: str = "") -> None:
+    """A cell is `Coloured`, None (shown as -) or anything that can be printed. No cell is ever cut.
+
+    Put free text last: on a terminal that column is wrapped, or moved below its row if there is no room.
+    """
+    lines = [[_cell(value) for value in row] for row in ([headers] if headers else []) + list(rows)]
+    if not lines:
+        return
+    widths = [max(_width(cell.text) for cell in column) for column in zip(*lines, strict=True)][:-1]
+    start = len(indent) + sum(widths) + len(_GAP) * len(widths)
+    for number, (*cells, last) in enumerate(lines):
+        bold = bool(headers) and number == 0
+        line = indent + "".join(
+            _painted(cell.text, cell.colour, sys.stdout, bold=bold) + " " * (width - _width(cell.text)) + _GAP
+            for cell, width in zip(cells, widths, strict=True)
+        )
+        line += _painted(_fitted(last.text, start), last.colour, sys.stdout, bold=bold)
+        print(re.sub(r" +(?=\n)", "", line).rstrip() if "\n" in line else line.rstrip())
+    sys.stdout.flush()
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def _cell(value: object) -> Coloured:
+    if isinstance(value, Coloured):
+        return Coloured(one_line(value.text), value.colour)
+    return Coloured("-" if value is None else one_line(str(value)), None)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _fitted(text: str, start: int) -> str:
+    if not text or not sys.stdout.isatty() or _width(text) <= (room := terminal_width() - start):
+        return text
+    if room >= _NARROWEST_TEXT:
+        return f"\n{' ' * start}".join(_wrapped(text, room))
+    return "".join(f"\n    {line}" for line in _wrapped(text, terminal_width() - 4))
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, max(width, 1), break_long_words=False, break_on_hyphens=False) or [""]
+
+
+def _painted(text: str, colour: str | None, stream: TextIO, *, bold: bool = False) -> str:
+    if text and (colour or bold) and stream.isatty() and _wants_colour():
+        return typer.style(text, fg=colour, bold=bold or None)
+    return text
+
+
+def _wants_colour() -> bool:
+    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
