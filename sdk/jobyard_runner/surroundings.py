@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -32,6 +33,7 @@ class Surroundings:
         self._environment = dict(os.environ)
         self._raw_environment = dict(_RAW_ENVIRONMENT)
         self._streams = sys.stdin, sys.stdout, sys.stderr
+        self._temp = tempfile.tempdir
         self._handlers = list(logging.root.handlers)
         self._level = logging.root.level
         self._disabled = logging.root.manager.disable
@@ -44,6 +46,7 @@ class Surroundings:
                 del os.environ[name]
             set_variables(self._environment)
         sys.stdin, sys.stdout, sys.stderr = self._streams
+        tempfile.tempdir = self._temp if self._temp and os.path.isdir(self._temp) else None
         root = logging.root
         if (
             root.handlers != self._handlers

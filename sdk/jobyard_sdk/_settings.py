@@ -55,9 +55,9 @@ def locate(problem: Mapping[str, Any], settings: Mapping[str, Any]) -> tuple[Loc
 
 
 def _without_values(text: str, given: Any) -> str:
-    """A validator's own message may quote what it was given. Very short values would match by chance."""
+    """A validator's own message may quote what it was given. Very short values and small numbers are no secret."""
     for value in sorted(_leaves(given), key=len, reverse=True):
-        if len(value) > 3:
+        if len(value) > (5 if value.isdigit() else 3):
             text = text.replace(value, "...").replace(repr(value)[1:-1], "...")
     return text
 

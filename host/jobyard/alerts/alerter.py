@@ -44,6 +44,8 @@ class Alerter:
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
+        """Returns after a first look, so that a catch-up run cannot hide a deadline that was missed."""
+        self._guarded_step()
         self._threads = [
             threading.Thread(target=self._run, name="alerts", daemon=True),
             threading.Thread(target=self._vigil.run, name="vigil", daemon=True),

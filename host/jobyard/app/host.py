@@ -81,7 +81,7 @@ def running(options: Options) -> Iterator[RunningHost]:
         server.secure(config.host, home.root)
         lifecycle = Lifecycle(hooks.manager())
         stack.callback(lifecycle.finish, 2)
-        services = _start_engine(stack, options, name, store, vault, config, lifecycle)
+        services = start_engine(stack, options, name, store, vault, config, lifecycle)
         services.engine.url = server.url
         _start_background(stack, services, home, server.url)
         token = ensure_admin_token(store, name, known := read_if_there(home.admin_token))
@@ -95,7 +95,7 @@ def running(options: Options) -> Iterator[RunningHost]:
         yield RunningHost(services, server.url, token)
 
 
-def _start_engine(
+def start_engine(
     stack: ExitStack,
     options: Options,
     name: str,
@@ -139,8 +139,8 @@ def _start_background(stack: ExitStack, services: Services, home: Home, url: str
     stack.callback(engine.close)
     watcher = stack.enter_context(ConfigWatcher(services, home.config))
     watcher.first_attempt.wait(_FIRST_CONFIG_WITHIN)
-    engine.begin_scheduling()
     alerter.start()
+    engine.begin_scheduling()
     stack.enter_context(DropFolder(services, home.uploads))
     pruner = Pruner(store, config)
     stack.callback(pruner.close)

@@ -34,6 +34,7 @@ class Dispatch:
         self._peers = peers
         self._code_for = code_for
         self._codes: dict[tuple[str, str], Code | None] = {}
+        self._budget = 0
         self._room: dict[str, int] = {}
         self._impossible: set[str] = set()
         self._offers: list[Ticket] = []
@@ -48,8 +49,9 @@ class Dispatch:
         loads = tx.queue.loads() if self._peers else {}
         self._room = {peer.id: peer.capacity - loads.get(peer.id, 0) for peer in self._peers}
         self._room[self._me.id] = room
-        for ticket in self._ready(budget):
-            self._place(ticket, can_claim=len(self.claims) < budget)
+        self._budget = budget
+        for ticket in self._ready(room):
+            self._place(ticket, can_claim=len(self.claims) < self._budget)
         tx.queue.claim(ticket for ticket, _, _ in self.claims)
         tx.queue.offer(self._offers)
         cancel(tx, self._unwanted, "its job was stopped, unloaded or removed before it began")
@@ -58,17 +60,20 @@ class Dispatch:
         if self.claims and not self.drained and self.claims[-1][0].turn > self._cluster.turn:
             tx.cluster.update(turn=self.claims[-1][0].turn)
 
-    def _ready(self, budget: int) -> Iterator[Ticket]:
+    def _ready(self, room: int) -> Iterator[Ticket]:
         """Runs in the order of their turns, while any host has room."""
         after = (-1, 0)
         paused = self._cluster.paused_until > self._tx.now
-        while wanted := self._room_left(budget):
+        while wanted := self._room_left():
             limit = max(wanted, _SMALLEST_PAGE)
             page = self._tx.queue.ready(
                 self._tx.now, after, limit, but_jobs=self._impossible, only_manual=paused
             )
+            if len(page) < _SMALLEST_PAGE and not self.claims:
+                # Claiming ahead only pays for a backlog, and what is claimed is lost in a crash.
+                self._budget = min(self._budget, room)
             for ticket in page:
-                if len(self.claims) >= budget and not self._room_left(budget):
+                if len(self.claims) >= self._budget and not self._room_left():
                     return
                 yield ticket
             if len(page) < limit:
@@ -76,8 +81,10 @@ class Dispatch:
                 return
             after = page[-1].turn, page[-1].id
 
-    def _room_left(self, budget: int) -> int:
-        return max(0, budget - len(self.claims)) + sum(max(0, self._room[peer.id]) for peer in self._peers)
+    def _room_left(self) -> int:
+        return max(0, self._budget - len(self.claims)) + sum(
+            max(0, self._room[peer.id]) for peer in self._peers
+        )
 
     def _place(self, ticket: Ticket, *, can_claim: bool) -> None:
         entry = self._catalog.jobs.get(ticket.job)

@@ -42,6 +42,7 @@ class Report(NamedTuple):
     loading: list[str]
     ending: set[PoolKey]
     failures: dict[str, str]  # by "plugin/group"
+    teardowns: dict[str, str]  # why the last one failed, likewise
 
 
 @dataclass
@@ -58,7 +59,6 @@ class Loader:
         self.fleet = fleet
         self.shelf = shelf
         self.on_change: Callable[[], None] = lambda: None
-        self.teardown_errors: dict[str, str] = {}  # by plugin, until a command has passed one on
         self._config = config
         self._lifecycle = lifecycle
         self._data = data
@@ -73,6 +73,7 @@ class Loader:
         self._announced: set[PoolKey] = set()
         self._failures: dict[PoolKey, _Failure] = {}
         self._ending: dict[Future[None], PoolKey] = {}
+        self._teardowns: dict[str, str] = {}
         self._closed = False
 
     def key(self, plugin: Plugin, group: Group) -> PoolKey:
@@ -109,7 +110,7 @@ class Loader:
             failures = {
                 f"{key.plugin}/{key.group}": failure.message for key, failure in self._failures.items()
             }
-            return Report(sorted(loading), set(self._ending.values()), failures)
+            return Report(sorted(loading), set(self._ending.values()), failures, dict(self._teardowns))
 
     @contextmanager
     def holding(self, key: PoolKey) -> Iterator[None]:
@@ -213,6 +214,7 @@ class Loader:
 
     def _retire(self, key: PoolKey) -> None:
         self._damaged.discard(key)
+        self._teardowns.pop(f"{key.plugin}/{key.group}", None)
         ended = self.fleet.retire(self._pools.pop(key))
         self._ending[ended] = key
         ended.add_done_callback(self._retired)
@@ -224,7 +226,7 @@ class Loader:
                 self._announced.remove(key)
                 self._lifecycle.emit("plugin_unloaded", event=self._event(key))
             if isinstance(error := ended.exception(), Refused):
-                self.teardown_errors[key.plugin] = str(error)
+                self._teardowns[f"{key.plugin}/{key.group}"] = str(error)
             self._reconcile()
         self.on_change()
 

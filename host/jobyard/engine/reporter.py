@@ -30,7 +30,7 @@ class Reporter:
         finishing: Collection[str | None],
     ) -> None:
         """A pool of a `finishing` release only waits for its runs, so it has done all that was asked."""
-        loading, ending, failures = self._loader.report()
+        loading, ending, failures, teardowns = self._loader.report()
         facts: dict[str, Any] = {
             "state": state.value,
             "url": url,
@@ -39,6 +39,7 @@ class Reporter:
             "loading": loading,
             "ending": sorted({key.plugin for key in ending if key.release not in finishing}),
             "failures": failures,
+            "teardowns": teardowns,
         }
         changes = {name: value for name, value in facts.items() if getattr(me, name) != value}
         if changes.keys() & {"failures", "loading"}:

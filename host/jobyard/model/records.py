@@ -173,10 +173,11 @@ class Host:
     renewed_at: Micros
     lease_until: Micros
     url: str | None = None
-    applied: int = 0  # the generation that the next three describe
+    applied: int = 0  # the generation that the next four describe
     loading: list[str] = field(default_factory=list)
     ending: list[str] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # by "plugin/group"
+    teardowns: dict[str, str] = field(default_factory=dict)  # why the last one failed, likewise
 
     @property
     def present(self) -> bool:

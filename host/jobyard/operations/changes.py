@@ -2,32 +2,68 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
-from jobyard import alerts
 from jobyard.access.caller import Caller
-from jobyard.engine.admissions import cancel
 from jobyard.model.errors import Refused
-from jobyard.model.job import read_spec
 from jobyard.model.people import Group
-from jobyard.model.records import Clock, Job, Plugin, Trigger, Wanted
-from jobyard.operations.draft import Draft, JobRefused, SettingsCheck, upstreams_of
+from jobyard.model.records import Plugin
+from jobyard.operations.draft import Draft, JobRefused, SettingsCheck
 from jobyard.operations.services import Services
-from jobyard.schedules import parse_timetable
+from jobyard.operations.storing import store_draft
 from jobyard.store import Tx
 
 T = TypeVar("T")
 
 
-def rehearse(
+def carry_out(
     services: Services,
     caller: Caller,
     build: Callable[[Draft], None],
-    passed: set[SettingsCheck] | None = None,
+    finish: Callable[[Draft], T],
+    prepare: Callable[[], None] | None = None,
+) -> T:
+    """`build` may be called again if something else changes meanwhile, so it must only fill in the draft.
+
+    `prepare` runs once the change is known to be good; `finish` runs in the transaction that stores it.
+    """
+    passed: set[SettingsCheck] = set()
+    while True:
+        draft = _rehearse(services, caller, build, passed)
+        if prepare:
+            prepare()
+            prepare = None
+        with services.store.write() as tx:
+            if tx.cluster.get().generation == draft.cluster.generation:
+                draft.tx = tx
+            else:
+                draft = _drawn_up(tx, caller, build)
+            if passed.issuperset(draft.checks.values()):
+                store_draft(draft)
+                return finish(draft)
+
+
+def check_settings(
+    services: Services, plugin: Plugin, group: Group, checks: Sequence[SettingsCheck]
+) -> list[Refused | None]:
+    """Only a worker can: the host never imports uploaded code."""
+    loader = services.loader
+    with loader.holding(key := loader.key(plugin, group)):
+        items = [(check.job_class, json.loads(check.settings)) for check in checks]
+        return loader.fleet.check_settings(loader.load_stored(key), items)
+
+
+def settings_path(verdict: Refused) -> tuple[str | int, ...]:
+    return verdict.path if verdict.path[:1] == ("settings",) else ("settings", *verdict.path)
+
+
+def _rehearse(
+    services: Services,
+    caller: Caller,
+    build: Callable[[Draft], None],
+    passed: set[SettingsCheck],
 ) -> Draft:
     """Checks a change in full, and stores nothing."""
-    passed = set() if passed is None else passed
     with services.store.read() as tx:
         draft = _drawn_up(tx, caller, build)
     by_pool: dict[tuple[str, str], dict[SettingsCheck, str]] = {}
@@ -50,140 +86,8 @@ def rehearse(
     return draft
 
 
-def carry_out(
-    services: Services,
-    caller: Caller,
-    build: Callable[[Draft], None],
-    finish: Callable[[Draft], T],
-    prepare: Callable[[], None] | None = None,
-) -> T:
-    """`build` may be called again if something else changes meanwhile, so it must only fill in the draft.
-
-    `prepare` runs once the change is known to be good; `finish` runs in the transaction that stores it.
-    """
-    passed: set[SettingsCheck] = set()
-    while True:
-        draft = rehearse(services, caller, build, passed)
-        if prepare:
-            prepare()
-            prepare = None
-        with services.store.write() as tx:
-            if tx.cluster.get().generation == draft.cluster.generation:
-                draft.tx = tx
-            else:
-                draft = _drawn_up(tx, caller, build)
-            if passed.issuperset(draft.checks.values()):
-                _store(draft)
-                return finish(draft)
-
-
-def check_settings(
-    services: Services, plugin: Plugin, group: Group, checks: Sequence[SettingsCheck]
-) -> list[Refused | None]:
-    """Only a worker can: the host never imports uploaded code."""
-    loader = services.loader
-    with loader.holding(key := loader.key(plugin, group)):
-        items = [(check.job_class, json.loads(check.settings)) for check in checks]
-        return loader.fleet.check_settings(loader.load_stored(key), items)
-
-
-def settings_path(verdict: Refused) -> tuple[str | int, ...]:
-    return verdict.path if verdict.path[:1] == ("settings",) else ("settings", *verdict.path)
-
-
 def _drawn_up(tx: Tx, caller: Caller, build: Callable[[Draft], None]) -> Draft:
     draft = Draft(tx, caller)
     build(draft)
     draft.resolve()
     return draft
-
-
-def _store(draft: Draft) -> None:
-    tx = draft.tx
-    for name, plugin in draft.plugins.items():
-        if plugin is None:
-            tx.plugins.delete(name)
-        else:
-            tx.plugins.put(replace(plugin, revision=tx.revise()))
-    changed = []
-    for job_id, job in draft.jobs.items():
-        old = draft.before[job_id]
-        if job is not None:
-            draft.jobs[job_id] = job = _with_anchors(
-                old, replace(job, wanted=_wanted(draft, old, job)), tx.now
-            )
-        if job != old:
-            changed.append((job_id, old, job))
-    if changed:
-        _store_jobs(tx, changed)
-
-
-def _wanted(draft: Draft, old: Job | None, job: Job) -> Wanted:
-    if not job.live or not job.spec or not job.plugin:
-        return job.wanted
-    enabled = read_spec(job.spec).enabled
-    if job.id in draft.forced:
-        wanted = draft.forced[job.id]
-    elif old and old.live and old.spec:
-        switched = enabled != read_spec(old.spec).enabled
-        wanted = (Wanted.STARTED if enabled else Wanted.STOPPED) if switched else Wanted(old.wanted)
-    else:
-        wanted = Wanted(job.wanted) if enabled else Wanted.STOPPED
-    plugin = draft.plugin(job.plugin)
-    return Wanted.HELD if wanted == Wanted.STARTED and plugin and not plugin.loaded else wanted
-
-
-def _is_scheduled(job: Job | None) -> bool:
-    return job is not None and job.live and job.wanted == Wanted.STARTED
-
-
-def _with_anchors(old: Job | None, job: Job, now: int) -> Job:
-    """A schedule that stays keeps its anchor, and so its next time. Any other counts from now."""
-    if not _is_scheduled(job) or not job.spec:
-        return replace(job, anchors={})
-    spec = read_spec(job.spec)
-    assert spec.timezone
-    anchors = {key: job.anchors.get(key, now) for key in parse_timetable(spec.schedule, spec.timezone).keys}
-    return replace(job, anchors=anchors, started_at=job.started_at if _is_scheduled(old) else now)
-
-
-def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -> None:
-    revision = tx.revise()
-    tx.jobs.put([replace(job, revision=revision) for _, _, job in changed if job])
-    tx.jobs.delete(job_id for job_id, _, job in changed if job is None)
-    gone = [job_id for job_id, old, job in changed if old and old.live and not (job and job.live)]
-    tx.jobs.retire(gone)
-    moved = {}
-    for job_id, old, job in changed:
-        if upstreams_of(job) != upstreams_of(old):
-            tx.jobs.link(job_id, upstreams_of(job))
-        if old and old.group and job and job.group and old.group != job.group:
-            moved[job_id] = old.group, job.group
-    halted = [job_id for job_id, old, job in changed if _is_scheduled(old) and not _is_scheduled(job)]
-    waiting = [ticket for ticket in tx.queue.of_jobs({*gone, *moved, *halted}) if ticket.host_id is None]
-    unwanted = {*gone, *moved}
-    cancel(
-        tx, [t for t in waiting if t.job in unwanted or t.trigger != Trigger.MANUAL], "its job was stopped"
-    )
-    for job_id, (source, target) in moved.items():
-        tx.history.move(job_id, source, target)
-    alerts.forget_jobs(tx, unwanted)
-    _set_clocks(tx, [(old, job) for _, old, job in changed if job and job.live])
-
-
-def _set_clocks(tx: Tx, changed: Sequence[tuple[Job | None, Job]]) -> None:
-    clocks = tx.jobs.clocks(job.id for _, job in changed)
-    new_clocks = []
-    for old, job in changed:
-        clock = clocks.get(job.id)
-        if clock and old and old.anchors == job.anchors:
-            continue
-        next_due = None
-        if job.anchors and job.spec:
-            spec = read_spec(job.spec)
-            assert spec.timezone
-            # A time that is overdue under a schedule that stays is still owed.
-            after = min(tx.now, clock.next_due - 1) if clock and clock.next_due else tx.now
-            next_due = parse_timetable(spec.schedule, spec.timezone).next_after(after, job.anchors)
-        new_clocks.append(Clock(job.id, next_due, tx.now))
-    tx.jobs.put_clocks(new_clocks)

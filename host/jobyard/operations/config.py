@@ -1,6 +1,7 @@
 """Applying jobyard.toml: whole, or not at all."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from jobyard.model.job import Keys, merge_keys
 from jobyard.model.people import Group
 from jobyard.operations.audit import Deed
 from jobyard.operations.bundled import with_bundled
-from jobyard.operations.changes import carry_out, rehearse
+from jobyard.operations.changes import carry_out
 from jobyard.operations.config_reading import combine, edit_times, read_config, shared_entries
 from jobyard.operations.draft import Draft, JobRefused
 from jobyard.operations.services import Services
@@ -41,7 +42,13 @@ def check_config(services: Services, caller: Caller, text: str) -> None:
     """Says what `apply_config` would."""
     caller.require_admin(f"check a {CONFIG_FILE} against this host")
     edit = _Edit(services, source_of(services.store, services.engine.name), text)
-    edit.blaming(lambda: rehearse(services, caller, edit.build))
+
+    def store_and_take_back(draft: Draft) -> None:
+        edit.store(draft)
+        raise _OnlyChecking
+
+    with suppress(_OnlyChecking):
+        edit.blaming(lambda: carry_out(services, caller, edit.build, store_and_take_back))
 
 
 def apply_config(services: Services, text: str) -> Config:
@@ -91,6 +98,10 @@ def differences(tx: Tx) -> list[str]:
 
 def _problem_key(host: str) -> str:
     return f"config/{host}"
+
+
+class _OnlyChecking(Exception):
+    """Rolls the transaction back."""
 
 
 class _Edit:

@@ -122,6 +122,7 @@ class HostOutcome(BaseModel):
     name: str
     ok: bool
     error: str | None = None
+    warning: str | None = Field(default=None, description="It was done, but a teardown failed.")
 
 
 class PluginView(BaseModel):

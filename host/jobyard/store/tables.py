@@ -78,6 +78,7 @@ hosts = sa.Table(
     needed("loading", Json),
     needed("ending", Json),
     needed("failures", Json),
+    needed("teardowns", Json),
     optional("workers", Json),
 )
 

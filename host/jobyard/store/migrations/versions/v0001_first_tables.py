@@ -126,6 +126,7 @@ def upgrade() -> None:
         sa.Column("loading", sa.Text(), nullable=False),
         sa.Column("ending", sa.Text(), nullable=False),
         sa.Column("failures", sa.Text(), nullable=False),
+        sa.Column("teardowns", sa.Text(), nullable=False),
         sa.Column("workers", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("name", name=op.f("pk_hosts")),
     )

@@ -1,0 +1,29 @@
+"""python -m benchmarks [NAME...]. docs/performance.md has the method."""
+
+import argparse
+import os
+import platform
+import sys
+from importlib.metadata import version
+
+from benchmarks import cluster, footprint, speed
+
+BENCHMARKS = {
+    function.__name__: function
+    for function in [
+        *(speed.burst, speed.tick, speed.rate, speed.new_code),
+        *(footprint.plugins, footprint.idle, footprint.status, footprint.growth),
+        cluster.cluster,
+    ]
+}
+
+parser = argparse.ArgumentParser()
+parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default, all")
+names = parser.parse_args().names or list(BENCHMARKS)
+if unknown := set(names) - BENCHMARKS.keys():
+    parser.error(f"there is no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
+peers = ", ".join(f"{name} {version(name)}" for name in ("APScheduler", "huey", "celery"))
+print(
+    f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}; {peers}"
+)
+sys.exit(0 if all([BENCHMARKS[name]() for name in names]) else 1)  # noqa: C419

@@ -1,0 +1,49 @@
+"""Usage: with_huey.py WORK MARKS COUNT
+
+Huey's own scheduler looks once a second, so what is due is put on its queue at that instant: its best case.
+"""
+
+import subprocess
+import sys
+import time
+
+import work
+from huey import SqliteHuey
+
+huey = SqliteHuey(filename="huey.db", results=False)
+mark = huey.task()(work.mark)
+
+
+def consume():
+    polling = ["--delay", "0.001", "--max-delay", "0.01", "--no-periodic", "--quiet"]
+    subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "huey.bin.huey_consumer",
+            "with_huey.huey",
+            "-w",
+            "4",
+            "-k",
+            "process",
+            *polling,
+        ]
+    )
+
+
+def main(kind, marks, count):
+    if kind == "rate":
+        for _ in range(count):
+            mark(marks)
+    consume()
+    time.sleep(2)
+    for runs in {"tick": [1] * count, "burst": [count]}.get(kind, []):
+        due = int(time.time()) + 1
+        time.sleep(due - time.time())
+        for _ in range(runs):
+            mark(marks, due)
+    time.sleep(600)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

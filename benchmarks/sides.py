@@ -1,0 +1,143 @@
+"""jobyard and its peers, each doing the same work. Every function returns one round's figure."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchmarks import marks
+from tests.support.hosts import Host, plugin_zip
+from tests.support.waiting import wait_for
+
+PEERS = Path(__file__).with_name("peers")
+BURST, TICKS, BACKLOG = 1000, 10, 20_000
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def running_host(folder, *arguments, **options):
+    host = Host(folder / "home", *arguments, **options).start()
+    try:
+        yield host
+    finally:
+        host.stop()
+
+
+def marking_plugin(name, path, **keys):
+    body = f"mark({str(path)!r}, ctx.scheduled_for.timestamp())"
+    source = (PEERS / "work.py").read_text()
+    main = f"{source}\nfrom jobyard_sdk import BaseJob\nclass Job(BaseJob):\n    def run(self, ctx): {body}\n"
+    return plugin_zip(name, files={"main.py": main}, **keys)
+
+
+class Jobyard:
+    name = "jobyard"
+
+    def burst(self, count=BURST):
+        with scratch() as folder, running_host(folder) as host:
+            due = int(time.time() + 3 + count / 1000)
+            schedule = {"start": datetime.fromtimestamp(due, UTC).isoformat()}
+            jobs = {f"j{number}": {} for number in range(count // 4)}
+            for plugin in "abcd":
+                host.upload(marking_plugin(plugin, folder / "marks", jobs=jobs, schedule=schedule))
+            assert time.time() < due, "the jobs were not all added in time"
+            late = marks.lateness(folder / "marks", count, 0.99)
+            wait_for(lambda: len(host.runs(status="ok")) == count)
+            return late
+
+    def tick(self):
+        with scratch() as folder, running_host(folder) as host:
+            host.upload(marking_plugin("a", folder / "marks", schedule="* * * * * ?"))
+            return marks.lateness(folder / "marks", TICKS, 0.5)
+
+    def rate(self):
+        with scratch() as folder, running_host(folder) as host:
+            return drain_backlog(host, folder / "marks", BACKLOG)
+
+    def new_code(self):
+        with scratch() as folder, running_host(folder) as host:
+            host.upload(marking_plugin("a", folder / "old"))
+            host.run("a.job")
+            began = time.time()
+            host.upload(marking_plugin("a", folder / "marks", version="2"))
+            host.run("a.job", wait=False)
+            return marks.read(folder / "marks", 1)[0][1] - began
+
+
+def drain_backlog(host, path, count):
+    """Runs a second, from the first one's start until the last one's result is stored."""
+    names = [f"j{number}" for number in range(4)]
+    host.upload(
+        marking_plugin("backlog", path, jobs=dict.fromkeys(names, {}) | {"go": {}}, shards=count // 4)
+    )
+    host.patch("/jobs/backlog.go", {"shards": 1})
+    for name in names:
+        host.patch(f"/jobs/backlog.{name}", {"after": "backlog.go"})
+    host.run("backlog.go", wait=False)
+    first = sorted(entered for _, entered in marks.read(path, count + 1))[1]
+    wait_for(lambda: not host.get("/runs", status="queued,running", limit=1)["items"])
+    return count / (time.time() - first)
+
+
+class Peer:
+    def __init__(self, name, backlog):
+        self.name = name
+        self._backlog = backlog
+
+    @contextmanager
+    def _running(self, folder, work, count, marks_file="marks"):
+        if not (folder / "work.py").exists():
+            shutil.copytree(PEERS, folder, dirs_exist_ok=True)
+        with (folder / "log").open("a") as log:
+            process = subprocess.Popen(
+                [sys.executable, f"with_{self.name.lower()}.py", work, marks_file, str(count)],
+                cwd=folder,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            yield folder / marks_file
+        except TimeoutError:
+            print((folder / "log").read_text(), file=sys.stderr)
+            raise
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def burst(self):
+        with scratch() as folder, self._running(folder, "burst", BURST) as path:
+            return marks.lateness(path, BURST, 0.99)
+
+    def tick(self):
+        with scratch() as folder, self._running(folder, "tick", TICKS) as path:
+            return marks.lateness(path, TICKS, 0.5)
+
+    def rate(self):
+        with scratch() as folder, self._running(folder, "rate", self._backlog) as path:
+            return marks.rate(path, self._backlog)
+
+    def new_code(self):
+        with scratch() as folder:
+            with self._running(folder, "once", 1, "old") as path:
+                marks.read(path, 1)
+                began = time.time()
+                with (folder / "work.py").open("a") as source:
+                    source.write("# new\n")
+            with self._running(folder, "once", 1) as path:
+                return marks.read(path, 1)[0][1] - began
+
+
+JOBYARD = Jobyard()
+APSCHEDULER, HUEY, CELERY = Peer("APScheduler", 2000), Peer("Huey", BACKLOG), Peer("Celery", 4000)
