@@ -56,6 +56,7 @@ class Client:
 
     def __init__(self, address: Address, token: str) -> None:
         self.url = address.url
+        self.patience = _TO_READ  # seconds, for the answer to a GET
         self._token = token
         self._session = session = requests.Session()
         session.auth = self._authorise  # as a mere header, it would give way to an entry in .netrc
@@ -95,7 +96,8 @@ class Client:
                 return {"items": items, "next": cursor}
 
     def call(self, method: str, path: str, **options: Any) -> Any:
-        options.setdefault("timeout", (_TO_CONNECT, _TO_READ if method == "GET" else _TO_CHANGE))
+        patience = self.patience if method == "GET" else _TO_CHANGE
+        options.setdefault("timeout", (min(_TO_CONNECT, patience), patience))
         with self.stream(method, path, **options) as reply:
             try:
                 return reply.json() if reply.content else None

@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 SECTIONS = {
     "Look": {
         "status": Entry("status:status", "What needs attention, then every job and host."),
-        "runs": Entry("history:runs", "The latest runs, or one in full."),
+        "runs": Entry("history:runs", "The latest runs, and how they ended."),
         "logs": Entry("logs:logs", "The log of a run, or of a job's latest."),
         "stats": Entry("history:stats", "Success rates, durations and memory."),
         "plugins": Entry("plugins:plugins", "The plugins and their versions."),

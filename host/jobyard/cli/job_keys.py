@@ -1,0 +1,75 @@
+"""A job's keys, from the command line and for the screen."""
+
+from typing import Any
+
+import typer
+
+from jobyard.cli.client import Json
+from jobyard.cli.values import TEXT, TEXTS, put, read_settings, read_value
+
+BY_ENTRY = ("settings", "env")
+_FIELDS = {
+    **dict.fromkeys(["uses", "description", "group", "timezone"], TEXT),
+    **dict.fromkeys(["after", "after_any", "labels"], TEXTS),
+}
+# Shown even when nothing sets them, since they decide what happens.
+_ALWAYS_SHOWN = ("group", "enabled", "timezone", "timeout", "overlap", "missed")
+
+
+def split_key(key: str) -> tuple[str, str]:
+    """The job key in its plain spelling, and what follows its dot."""
+    first, _, rest = key.strip().partition(".")
+    return "_".join(first.lower().replace("-", " ").split()), rest
+
+
+def read_keys(pairs: dict[str, str], schema: Json | None, current: Json) -> Json:
+    keys: Json = {}
+    settings = {}
+    for key, text in pairs.items():
+        first, rest = split_key(key)
+        if first == "settings" and rest:
+            settings[rest] = text
+        elif first == "env" and rest:
+            put(keys, ["env", rest], read_value(key, text, TEXT), {})
+        elif rest:
+            if isinstance(current.get(first), list):
+                raise typer.BadParameter(f"{first} is a list; give all of it, like {first}='[{{ ... }}]'")
+            put(keys, [first, *rest.split(".")], read_value(key, text), current)
+        else:
+            keys[first] = read_value(key, text, _FIELDS.get(first))
+    for name, value in read_settings(settings, schema, current.get("settings", {})).items():
+        put(keys, ["settings", name], value, {})
+    return keys
+
+
+def undoing(names: list[str]) -> Json:
+    keys: Json = {}
+    for first, rest in map(split_key, names):
+        if rest and first not in BY_ENTRY:
+            raise typer.BadParameter(f"{first} is undone as a whole; unset {first}")
+        put(keys, [first, rest] if rest else [first], None, {})
+    return keys
+
+
+def flat_names(keys: Json) -> list[str]:
+    """As the API names them in `sources`."""
+    return [
+        name
+        for key, value in keys.items()
+        for name in (
+            [f"{key}.{entry}" for entry in value] if key in BY_ENTRY and isinstance(value, dict) else [key]
+        )
+    ]
+
+
+def effective_keys(job: Json) -> dict[str, tuple[Any, str]]:
+    """Each key's value, and where that comes from."""
+    sources = {key: source for key, source in job["sources"].items() if key != "template"}
+    found = {}
+    for key in dict.fromkeys([*sorted(sources, key=lambda key: "." in key), *_ALWAYS_SHOWN]):
+        first, rest = split_key(key)
+        found[key] = (job[first].get(rest) if rest else job.get(key), sources.get(key, "built in"))
+    for name, field in (job["settings_schema"] or {}).get("properties", {}).items():
+        if "default" in field:
+            found.setdefault(f"settings.{name}", (field["default"], "class"))
+    return dict(sorted(found.items(), key=lambda item: ("." in item[0], item[0])))

@@ -1,0 +1,37 @@
+"""Reading a password or a secret. It never comes from the command line, which every process can read."""
+
+import sys
+
+import typer
+
+from jobyard.model.errors import Refused, TooLarge
+
+_LARGEST = 2**20
+
+
+def ask(what: str, *, from_stdin: bool = False, twice: bool = False) -> str:
+    """At a hidden prompt on a terminal, else from stdin."""
+    if from_stdin or not is_interactive():
+        return read_stdin(what)
+    return str(typer.prompt(what.capitalize(), hide_input=True, confirmation_prompt=twice, err=True))
+
+
+def is_interactive() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def read_stdin(what: str) -> str:
+    """One line loses its line end, which is only the editor's or echo's. Several, like a key file, stay whole."""
+    data = sys.stdin.buffer.read(_LARGEST + 1) if sys.stdin else b""
+    if len(data) > _LARGEST:
+        raise TooLarge(f"the {what} on stdin is over 1MiB; check what is piped in")
+    try:
+        text = data.decode("utf-8-sig")  # never a guess, which would store another value unseen
+    except UnicodeDecodeError:
+        raise Refused(
+            f"the {what} on stdin is not UTF-8 text; save it as UTF-8, or encode it as base64"
+        ) from None
+    line = text.rstrip("\r\n")
+    if not line:
+        raise Refused(f"no {what} came on stdin; pipe it in, or run this on a terminal to be asked for it")
+    return text if "\n" in line else line
