@@ -39,7 +39,7 @@ def names_from(**keys: str) -> Callable[[typer.Context, str], list[str]]:
 
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
         try:
-            client = connect(*(ctx.params.get(name) or ctx.find_root().params.get(name) for name in _FINDING))
+            client = connect(*(ctx.params.get(name) for name in _FINDING))
             client.patience = _TO_COMPLETE
             names = {item[key] for path, key in keys.items() for item in client.page(f"/{path}")["items"]}
         except JobyardError:

@@ -10,14 +10,14 @@ import typer
 from jobyard.cli.client import Client, Json, segment
 from jobyard.cli.connected import LimitOption, connected, names_from, show_list
 from jobyard.cli.logs import duration_of, which_part
-from jobyard.cli.options import JsonOption
+from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import print_json
 from jobyard.cli.wording import coloured, gist, length, time_cell
 from jobyard.model.status import FAILURES, Status
 from jobyard.model.units import format_size
 
 AnyJob = Annotated[
-    str | None, typer.Argument(metavar="[JOB]", autocompletion=names_from(jobs="id"), help="By default, all.")
+    str | None, typer.Argument(metavar="JOB", autocompletion=names_from(jobs="id"), help="By default, all.")
 ]
 _SPREADS = ("duration_seconds", "lateness_seconds", "cpu_seconds", "peak_memory")
 _POINTS = ("p50", "p95", "max")
@@ -82,7 +82,7 @@ def stats(
 ) -> None:
     """Show success rates, durations, lateness, CPU and memory."""
     if as_csv and as_json:
-        raise typer.BadParameter("give either --csv or --json, not both")
+        raise WrongUsage("give either --csv or --json, not both")
     if job is None:
         answer = page = client.page("/stats", runs=latest)
     else:

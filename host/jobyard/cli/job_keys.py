@@ -2,9 +2,8 @@
 
 from typing import Any
 
-import typer
-
 from jobyard.cli.client import Json
+from jobyard.cli.options import WrongUsage
 from jobyard.cli.values import TEXT, TEXTS, put, read_settings, read_value
 
 BY_ENTRY = ("settings", "env")
@@ -33,7 +32,7 @@ def read_keys(pairs: dict[str, str], schema: Json | None, current: Json) -> Json
             put(keys, ["env", rest], read_value(key, text, TEXT), {})
         elif rest:
             if isinstance(current.get(first), list):
-                raise typer.BadParameter(f"{first} is a list; give all of it, like {first}='[{{ ... }}]'")
+                raise WrongUsage(f"{first} is a list; give all of it, like {first}='[{{ ... }}]'")
             put(keys, [first, *rest.split(".")], read_value(key, text), current)
         else:
             keys[first] = read_value(key, text, _FIELDS.get(first))
@@ -46,7 +45,7 @@ def undoing(names: list[str]) -> Json:
     keys: Json = {}
     for first, rest in map(split_key, names):
         if rest and first not in BY_ENTRY:
-            raise typer.BadParameter(f"{first} is undone as a whole; unset {first}")
+            raise WrongUsage(f"{first} is undone as a whole; unset {first}")
         put(keys, [first, rest] if rest else [first], None, {})
     return keys
 

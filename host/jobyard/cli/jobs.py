@@ -8,7 +8,7 @@ import typer
 from jobyard.cli.client import Client, Json, segment
 from jobyard.cli.connected import GroupOption, JobArgument, connected, names_from, show_done, show_list
 from jobyard.cli.job_keys import effective_keys, flat_names, read_keys, split_key, undoing
-from jobyard.cli.options import JsonOption
+from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import one_line, paragraph, print_json, print_table, say, warn
 from jobyard.cli.values import put, read_value, split_pairs, written
 from jobyard.cli.wording import coloured, gist, when
@@ -19,7 +19,7 @@ app = typer.Typer(help="Add, change, show and delete jobs. A change is in effect
 _template_names = names_from(templates="id")
 Pairs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Job keys, like timeout=2h, retry.times=3 or env.LANG=C."),
+    typer.Argument(metavar="KEY=VALUE", help="Job keys, like timeout=2h, retry.times=3 or env.LANG=C."),
 ]
 Settings = Annotated[
     list[str] | None,
@@ -52,7 +52,7 @@ def add(
     given = _given([*(pairs or []), *options], settings)
     base = next((_base(client, text) for key, text in given.items() if split_key(key) == ("uses", "")), None)
     if base is None:
-        raise typer.BadParameter("say what it runs, like --uses checks.http; see: jobyard job templates")
+        raise WrongUsage("say what it runs, like --uses checks.http; see: jobyard job templates")
     keys = _with_schedules(read_keys(given, base.get("settings_schema"), base), schedules)
     job = client.post("/jobs", keys | {"id": name})
     _show_change(job, "Added", flat_names(keys), as_json)
@@ -71,7 +71,7 @@ def set_keys(
     """Change keys and settings of a job. The change survives upgrades."""
     given = _given(pairs or [], settings)
     if not (given or schedules):
-        raise typer.BadParameter("say what to change, like timeout=2h or --set region=emea")
+        raise WrongUsage("say what to change, like timeout=2h or --set region=emea")
     current = client.get(path := f"/jobs/{segment(job)}")
     schema = (
         _base(client, given["uses"]).get("settings_schema") if "uses" in given else current["settings_schema"]
@@ -85,7 +85,7 @@ def set_keys(
 def unset(
     client: Client,
     job: JobArgument,
-    names: Annotated[list[str], typer.Argument(metavar="KEY...", help="Like timeout or settings.region.")],
+    names: Annotated[list[str], typer.Argument(metavar="KEY", help="Like timeout or settings.region.")],
     as_json: JsonOption = False,
 ) -> None:
     """Undo changes, so that the manifest's values count again."""
@@ -156,14 +156,12 @@ def state(
     """Show, set or clear what a job keeps in ctx.state."""
     path = f"/jobs/{segment(job)}/state"
     if bool(pairs) + (replace is not None) + clear > 1:
-        raise typer.BadParameter("give only one of --set, --replace and --clear")
+        raise WrongUsage("give only one of --set, --replace and --clear")
     if pairs or replace is not None:
         place = {"shard": shard or 0, "host": host}
         client.put(path, place | {"state": _new_state(client.page(path)["items"], place, pairs, replace)})
     elif shard is not None or host is not None:
-        raise typer.BadParameter(
-            "--shard and --host go with --set or --replace; to empty one: --replace '{}'"
-        )
+        raise WrongUsage("--shard and --host go with --set or --replace; to empty one: --replace '{}'")
     elif clear:
         client.delete(path)
     show_list(
@@ -189,9 +187,7 @@ def templates(
     client: Client,
     name: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[TEMPLATE]", autocompletion=_template_names, help="Show this one's settings."
-        ),
+        typer.Argument(metavar="TEMPLATE", autocompletion=_template_names, help="Show this one's settings."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -231,7 +227,7 @@ def _with_schedules(keys: Json, schedules: list[str] | None) -> Json:
     if not schedules:
         return keys
     if "schedule" in keys:
-        raise typer.BadParameter("give either schedule= or --schedule, which can be repeated")
+        raise WrongUsage("give either schedule= or --schedule, which can be repeated")
     values = [read_value("--schedule", text) for text in schedules]
     return keys | {"schedule": values if len(values) > 1 else values[0]}
 

@@ -16,7 +16,7 @@ from jobyard.cli.connected import (
     show_list,
 )
 from jobyard.cli.job_keys import split_key
-from jobyard.cli.options import JsonOption
+from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import Coloured, warn
 from jobyard.cli.values import TEXT, put, read_value, split_pairs
 from jobyard.cli.wording import coloured, gist, time_cell, when
@@ -58,7 +58,7 @@ def set_notifier(
     pairs: Annotated[
         list[str],
         typer.Argument(
-            metavar="KEY=VALUE...", help="All of its keys, like kind=webhook url=https://example.com/hook."
+            metavar="KEY=VALUE", help="All of its keys, like kind=webhook url=https://example.com/hook."
         ),
     ],
     group: GroupOption = None,
@@ -82,7 +82,7 @@ def _keys(pairs: dict[str, str]) -> Json:
         field = TEXT if first in _TEXT_KEYS or (first == "headers" and rest) else None
         put(keys, [first, rest] if rest else [first], read_value(key, text, field), {})
     if isinstance(keys.get("password"), str):
-        raise typer.BadParameter(
+        raise WrongUsage(
             "every process can read a command line; store the password with: jobyard secret set NAME, "
             """and then give password='{ secret = "NAME" }'"""
         )
@@ -114,7 +114,7 @@ def delete(
 def deliveries(
     client: Client,
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", autocompletion=_names, help="By default, all.")
+        str | None, typer.Argument(metavar="NAME", autocompletion=_names, help="By default, all.")
     ] = None,
     group: GroupFilter = None,
     limit: LimitOption = 20,

@@ -5,10 +5,19 @@ from typing import Annotated, Any
 
 import typer
 
+from jobyard.cli.output import harmless
+
+
+class WrongUsage(typer.BadParameter):
+    """Exits 2, below the command's usage."""
+
+    def format_message(self) -> str:
+        return harmless(self.message)
+
 
 def _or_inherited(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> Any:
     """So that the option counts before the command's name too."""
-    return ctx.find_root().params.get(param.name or "") if value is None else value
+    return ctx.parent.params.get(param.name or "") if value is None and ctx.parent else value
 
 
 HomeOption = Annotated[

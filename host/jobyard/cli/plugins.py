@@ -6,7 +6,7 @@ import typer
 
 from jobyard.cli.client import Client, Json, segment
 from jobyard.cli.connected import GroupFilter, connected, names_from, show_list
-from jobyard.cli.options import JsonOption
+from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import paragraph, print_json, print_table, say
 from jobyard.cli.wording import SHORT_RELEASE, coloured, counted, gist, time_cell
 from jobyard.model.errors import Unavailable
@@ -16,14 +16,14 @@ _plugin_names = names_from(plugins="name")
 Targets = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[TARGET]...",
+        metavar="TARGET",
         autocompletion=names_from(plugins="name", jobs="id"),
         help="Plugins, jobs or globs.",
     ),
 ]
 Plugins = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[PLUGIN]...", autocompletion=_plugin_names, help="Plugins or globs."),
+    typer.Argument(metavar="PLUGIN", autocompletion=_plugin_names, help="Plugins or globs."),
 ]
 All = Annotated[bool, typer.Option("--all", help="All that you may do this to.")]
 Now = Annotated[bool, typer.Option("--now", help="Cancel the runs that are under way.")]
@@ -168,10 +168,10 @@ def _command(
     **more: object,
 ) -> None:
     if every and targets:
-        raise typer.BadParameter("give either names or --all, not both")
+        raise WrongUsage("give either names or --all, not both")
     # An empty --group, as from a variable that is not set, must not widen the choice to every group.
     if not (targets or every or group) or group == "":
-        raise typer.BadParameter(f"say what to {action}: a name, a glob, --group GROUP or --all")
+        raise WrongUsage(f"say what to {action}: a name, a glob, --group GROUP or --all")
     view = client.post("/commands", {"action": action, "targets": targets or ["*"], "group": group} | more)
     if as_json:
         print_json(view)

@@ -67,12 +67,16 @@ SECTIONS = {
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
 
+def _pass_on(home: HomeOption = None, url: UrlOption = None, token: TokenOption = None) -> None:
+    pass
+
+
 def load(name: str) -> Any:
     module, _, attribute = COMMANDS[name].target.partition(":")
     found = getattr(import_module(f"jobyard.cli.{module}"), attribute)
     holder = typer.Typer(rich_markup_mode=None)
     if isinstance(found, typer.Typer):
-        holder.add_typer(found, name=name, no_args_is_help=True)
+        holder.add_typer(found, name=name, no_args_is_help=True, callback=_pass_on)
     else:
         holder.command(name)(found)
     return typer.main.get_group(holder).commands[name]

@@ -14,7 +14,7 @@ from jobyard.cli.connected import (
     show_done,
     show_list,
 )
-from jobyard.cli.options import JsonOption
+from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import Coloured
 from jobyard.cli.prompts import ask
 from jobyard.cli.wording import some, time_cell
@@ -53,7 +53,7 @@ def set_secret(
 ) -> None:
     """Set or rotate a secret. Its value is asked for, or read from a pipe."""
     if ctx.args or "=" in name:
-        raise typer.BadParameter(
+        raise WrongUsage(
             "every process can read a command line, so a secret's value is not taken from there; "
             "give the name alone, and type the value when asked or pipe it in"
         )

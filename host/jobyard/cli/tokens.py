@@ -30,7 +30,7 @@ def _row(token: Json) -> list[object]:
 @connected
 def create(
     client: Client,
-    name: Annotated[str, typer.Argument(metavar="[NAME]", help="What it is for.")] = "token",
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What it is for.")] = "token",
     user: Annotated[
         str | None,
         typer.Option(

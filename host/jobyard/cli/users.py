@@ -6,7 +6,7 @@ import typer
 
 from jobyard.cli.client import Client, Json, segment
 from jobyard.cli.connected import connected, names_from, show_done, show_list
-from jobyard.cli.options import JsonOption
+from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.prompts import ask, is_interactive, read_stdin
 from jobyard.model.errors import Refused
 
@@ -51,7 +51,7 @@ def add(
 ) -> None:
     """Add a user. The password is asked for, or read from a pipe."""
     if no_password and from_stdin:
-        raise typer.BadParameter("give either --password-stdin or --no-password, not both")
+        raise WrongUsage("give either --password-stdin or --no-password, not both")
     body: Json = {"name": name, "admin": admin, "roles": _roles(roles)}
     try:
         body["password"] = (
@@ -80,7 +80,7 @@ def set_rights(
     """Change a user's roles. It is in effect at once."""
     changes = _roles(roles) | dict.fromkeys(revoked or ())
     if not changes and admin is None:
-        raise typer.BadParameter("say what to change: --role, --revoke, --admin or --no-admin")
+        raise WrongUsage("say what to change: --role, --revoke, --admin or --no-admin")
     user = client.patch(f"/users/{segment(name)}", {"roles": changes or None, "admin": admin})
     show_done(user, as_json, f"{user['name']}: {_rights(user)}")
 
@@ -90,7 +90,7 @@ def set_rights(
 def password(
     client: Client,
     name: Annotated[
-        str | None, typer.Argument(metavar="[USER]", autocompletion=_user_names, help="By default, you.")
+        str | None, typer.Argument(metavar="USER", autocompletion=_user_names, help="By default, you.")
     ] = None,
     from_stdin: FromStdin = False,
     as_json: JsonOption = False,
@@ -126,7 +126,7 @@ def _roles(pairs: list[str] | None) -> dict[str, str | None]:
     for pair in pairs or ():
         group, equals, role = pair.replace(":", "=").partition("=")
         if not equals:
-            raise typer.BadParameter(f"{pair[:100]!r} is not GROUP=ROLE; write it like finance=operator")
+            raise WrongUsage(f"{pair[:100]!r} is not GROUP=ROLE; write it like finance=operator")
         roles[group.strip()] = role
     return roles
 

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from datetime import date, time
 from typing import Any
 
-import typer
-
 from jobyard.cli.client import Json
+from jobyard.cli.options import WrongUsage
 
 TEXT: Json = {"type": "string"}
 TEXTS: Json = {"type": "array", "items": TEXT}
@@ -26,9 +25,9 @@ def split_pairs(pairs: Sequence[str] | None) -> dict[str, str]:
     for pair in pairs or ():
         key, equals, text = pair.partition("=")
         if not (equals and (key := key.strip())):
-            raise typer.BadParameter(f"{pair[:100]!r} is not KEY=VALUE; write it like timeout=2h")
+            raise WrongUsage(f"{pair[:100]!r} is not KEY=VALUE; write it like timeout=2h")
         if key in split:
-            raise typer.BadParameter(f"{key} is given twice; give it once, and a list like [1, 2]")
+            raise WrongUsage(f"{key} is given twice; give it once, and a list like [1, 2]")
         split[key] = text
     return split
 
@@ -76,7 +75,7 @@ def read_value(key: str, text: str, field: Json | None = None, root: Json | None
 def _text_unless_wanted(key: str, text: str, kinds: set[str]) -> Any:
     try:
         value = _structure(key, text) if text.lstrip().startswith(("[", "{")) else _scalar(text)
-    except typer.BadParameter:
+    except WrongUsage:
         return text
     kind = _KINDS.get(type(value))
     return value if kind in kinds or (kind == "integer" and "number" in kinds) else text
@@ -100,7 +99,7 @@ def _structure(key: str, text: str) -> Any:
             return json.loads(json.dumps(parse(text), default=_iso, allow_nan=False))
         except (ValueError, RecursionError):
             continue
-    raise typer.BadParameter(
+    raise WrongUsage(
         f"the value of {key} is neither TOML nor JSON. Put text in quotes that the shell leaves in place, like "
         f"""{key}='{{ secret = "name" }}', {key}='["a", "b"]' or {key}='"[any text]"'"""
     )
