@@ -39,7 +39,8 @@ def cluster():
     }
     figures = {
         f"{size} host{'s' * (size > 1)}": (
-            f"stop {each['stop'] * 1000:.0f} ms, restart {each['restart'] * 1000:.0f} ms, {each['rate']:,.0f} runs a second"
+            f"stop {each['stop'] * 1000:.0f} ms, restart {each['restart'] * 1000:.0f} ms, "
+            f"{each['rate']:,.0f} runs a second"
         )
         for size, each in median.items()
     }

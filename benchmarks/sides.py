@@ -79,7 +79,7 @@ def drain_backlog(host, path, count):
     """Runs a second, from the first one's start until the last one's result is stored."""
     names = [f"j{number}" for number in range(4)]
     host.upload(
-        marking_plugin("backlog", path, jobs=dict.fromkeys(names, {}) | {"go": {}}, shards=count // 4)
+        marking_plugin("backlog", path, jobs={name: {} for name in [*names, "go"]}, shards=count // 4)
     )
     host.patch("/jobs/backlog.go", {"shards": 1})
     for name in names:

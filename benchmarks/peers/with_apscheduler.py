@@ -1,8 +1,9 @@
-"""Usage: with_apscheduler.py WORK MARKS COUNT"""
+"""Usage: with_apscheduler.py WORK MARKS COUNT. Its workers are forked, which restarts it the soonest."""
 
 import sys
 import time
 from datetime import UTC, datetime
+from multiprocessing import get_context
 
 from apscheduler.executors.pool import ProcessPoolExecutor
 from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
@@ -12,7 +13,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 def main(work, marks, count):
     scheduler = BackgroundScheduler(
         jobstores={"default": SQLAlchemyJobStore(url="sqlite:///jobs.db")},
-        executors={"default": ProcessPoolExecutor(4)},
+        executors={"default": ProcessPoolExecutor(4, {"mp_context": get_context("fork")})},
         job_defaults={"misfire_grace_time": None},
         timezone=UTC,
     )

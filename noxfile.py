@@ -1,0 +1,59 @@
+"""`uv run nox -s NAME`. Each session uses the environment that nox itself runs in."""
+
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["lint", "tests"]
+
+
+@nox.session
+def lint(session):
+    """Style, types on each platform, and the order of imports."""
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    for platform in ("linux", "darwin", "win32"):
+        session.run("mypy", "--platform", platform)
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session):
+    """The whole suite."""
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def portable(session):
+    """The whole suite, with the workers that macOS and Windows get."""
+    session.run("pytest", *session.posargs, env={"JOBYARD_PORTABLE": "1"})
+
+
+@nox.session
+def drill(session):
+    """Kills at random and checks the promises. After `--`: --kills N, --seed N, --soak."""
+    session.run("python", "-m", "drill", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """Ratios to APScheduler, Huey and Celery. After `--`: the names of some benchmarks."""
+    session.run("uv", "run", "--group", "bench", "python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def installed(session):
+    """Installs a built wheel, and the last commit by git URL, and uses each away from this checkout."""
+    checkout = Path(__file__).parent
+    with tempfile.TemporaryDirectory() as scratch:
+        session.run("uv", "build", "--quiet", "--out-dir", scratch)
+        [wheel] = Path(scratch).glob("*.whl")
+        for name, source in [("wheel", str(wheel)), ("git", f"git+{checkout.as_uri()}")]:
+            environment = Path(scratch, name)
+            session.run("uv", "venv", "--quiet", environment)
+            session.run(
+                "uv", "pip", "install", "--quiet", "--python", environment, "-c", "constraints.txt", source
+            )
+            session.run("python", "-m", "drill.installed", environment / "bin" / "jobyard")
