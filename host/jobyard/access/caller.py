@@ -14,6 +14,8 @@ class Caller:
     admin: bool = False
     roles: Mapping[str, Role] = field(default_factory=dict)
     token_id: str | None = None
+    # The digest of the API token that they came with, directly or by a link. What they make ends with it.
+    origin: str | None = field(default=None, repr=False)
 
     @property
     def groups(self) -> frozenset[str] | None:
@@ -36,7 +38,7 @@ class Caller:
             raise no_such_group(group)
         if not self.may(role, group):
             raise Forbidden(
-                f"this takes the {role} role in group {group}, and {self.name} is a {self.roles[group]}; "
+                f"this takes the {role} role in group {group}, and {self.name} has {self.roles[group]}; "
                 "ask an admin"
             )
 

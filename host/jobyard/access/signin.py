@@ -24,6 +24,8 @@ _REMEMBERED = 10_000
 _hasher = PasswordHasher()
 # A hash takes 64 MiB and a core, which a crowd at the sign-in page must not take from the jobs.
 _hashing = threading.Lock()
+# Nor may that crowd, waiting for its turn, use up the threads that serve everybody else.
+_waiting_room = threading.BoundedSemaphore(32)
 
 
 def hash_password(password: str) -> str:
@@ -37,12 +39,15 @@ def hash_password(password: str) -> str:
 
 def password_matches(user: User | None, password: str) -> bool:
     """Takes as long for a name that does not exist."""
-    with _hashing:
-        try:
-            _hasher.verify((user and user.password_hash) or _decoy(), _as_bytes(password))
-        except VerificationError:
-            return False
-    return True
+    if not _waiting_room.acquire(blocking=False):
+        raise Throttled("too many people are signing in at once; try again in a few seconds")
+    try:
+        with _hashing:
+            return _hasher.verify((user and user.password_hash) or _decoy(), _as_bytes(password))
+    except VerificationError:
+        return False
+    finally:
+        _waiting_room.release()
 
 
 @cache
@@ -70,13 +75,23 @@ def issue_token(
 
 def authenticate(tx: Tx, value: str, kind: TokenKind) -> Caller:
     """Nothing is cached, so that revoking takes effect at once on every host."""
-    token = tx.people.token(digest_of(value))
-    user = token and token.kind == kind and tx.people.user(token.user)
-    if not token or not user:
+    token = valid_token(tx, digest_of(value), kind)
+    origin: str | None = token.digest
+    if kind != TokenKind.API:  # in place of a name, a link and its session hold their origin
+        origin = valid_token(tx, token.name, TokenKind.API).digest if token.name else None
+    user = tx.people.user(token.user)
+    assert user  # a user's tokens are deleted with them
+    roles = {group: Role(role) for group, role in user.roles.items()}
+    return Caller(user.name, user.admin, roles, token.id, origin)
+
+
+def valid_token(tx: Tx, digest: str, kind: TokenKind) -> Token:
+    token = tx.people.token(digest)
+    if token is None or token.kind != kind:
         raise Unauthenticated("this token is wrong or has been revoked; ask an admin for a new one")
     if token.expires_at is not None and token.expires_at <= tx.now:
         raise Unauthenticated("this token has expired; ask an admin for a new one")
-    return Caller(user.name, user.admin, {group: Role(role) for group, role in user.roles.items()}, token.id)
+    return token
 
 
 class Throttle:

@@ -1,4 +1,4 @@
-"""Groups, users and tokens, and signing in."""
+"""Groups and users."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,6 +26,12 @@ def create_group(services: Services, caller: Caller, name: str, *, trusted: bool
         group = Group(normalise_name(name), trusted)
         if group.name in tx.people.groups():
             raise Conflict(f'there is a group "{group.name}" already', path=("name",))
+        if tx.history.has_group(group.name) or tx.people.audit([group.name], limit=1):
+            raise Conflict(
+                f'the history and files of a deleted group "{group.name}" are still kept, '
+                "and the new one would get them; choose another name",
+                path=("name",),
+            )
         tx.people.put_group(group)
         deed.record(tx, "trusted" if trusted else "")
         tx.revise()

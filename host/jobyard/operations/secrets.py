@@ -17,7 +17,7 @@ from jobyard.store import Tx
 def list_secrets(services: Services, caller: Caller, group: str | None = None) -> list[SecretView]:
     with services.store.read() as tx:
         groups = [find_group(tx, caller, group).name] if group else filter(caller.sees, tx.people.groups())
-        return [view for name in groups for view in _views(tx, name)]
+        return [view for name in groups for view in _views(tx, caller, name)]
 
 
 def set_secret(services: Services, caller: Caller, group: str, name: str, value: str) -> None:
@@ -41,7 +41,9 @@ def delete_secret(services: Services, caller: Caller, group: str, name: str, *, 
         deed.group = group = find_group(tx, caller, group).name
         caller.require(Role.MAINTAINER, group)
         name = normalise_name(name)
-        view = next((view for view in _views(tx, group) if view.name == name and not view.missing), None)
+        view = next(
+            (view for view in _views(tx, caller, group) if view.name == name and not view.missing), None
+        )
         if view is None:
             raise NotFound(f'group {group} has no secret "{name}"; list them with: jobyard secret list')
         if (users := view.jobs + view.notifiers) and not force:
@@ -52,9 +54,14 @@ def delete_secret(services: Services, caller: Caller, group: str, name: str, *, 
         deed.record(tx)
 
 
-def _views(tx: Tx, group: str) -> list[SecretView]:
+def _views(tx: Tx, caller: Caller, group: str) -> list[SecretView]:
     stored = {secret.name: secret for secret in tx.people.secrets(group)}
-    notifiers = alerts.secret_users(tx, group)
+    hidden = {n.name for n in tx.alerts.notifiers() if n.group == group and not caller.sees(n.audience)}
+    notifiers = {
+        secret: shown
+        for secret, names in alerts.secret_users(tx, group).items()
+        if (shown := [name for name in names if name not in hidden])
+    }
     jobs: dict[str, list[str]] = {}
     for job in tx.jobs.page([group], plugin=None, after=None, limit=None):
         for name in read_spec(job.spec).secrets if job.spec else ():

@@ -2,7 +2,7 @@
 
 from jobyard.access import signin
 from jobyard.access.caller import Caller
-from jobyard.model.errors import NotFound, Unauthenticated
+from jobyard.model.errors import NotFound, Refused, Unauthenticated
 from jobyard.model.instants import SECOND, micros
 from jobyard.model.people import BUILT_IN_ADMIN, TokenKind
 from jobyard.model.units import parse_duration
@@ -51,8 +51,11 @@ def create_token(
     ):
         if owner != caller.name:
             caller.require_admin("make a token for someone else")
+        if not name.strip() or not name.isprintable():
+            raise Refused('name the token in one line of text, like "deploys"', path=("name",))
         ends = [tx.now + micros(parse_duration(expires_in))] if expires_in is not None else []
-        ends += [t.expires_at for t in tx.people.api_tokens() if t.id == caller.token_id and t.expires_at]
+        if caller.origin and (end := signin.valid_token(tx, caller.origin, TokenKind.API).expires_at):
+            ends.append(end)
         token, value = signin.issue_token(
             tx, TokenKind.API, find_user(tx, owner).name, name, min(ends, default=None)
         )
@@ -85,10 +88,11 @@ def sign_in(services: Services, name: str, password: str) -> str:
 
 
 def create_link(services: Services, caller: Caller) -> str:
-    """A code that signs the caller in to the console, once."""
+    """A code that signs the caller in to the console, once, for as long as the token that asked for it is valid."""
     with services.store.write() as tx:
         Deed(caller, "link.create", "console").record(tx)
-        return signin.issue_token(tx, TokenKind.LINK, caller.name, "link", tx.now + LINK_SECONDS * SECOND)[1]
+        end = tx.now + LINK_SECONDS * SECOND
+        return signin.issue_token(tx, TokenKind.LINK, caller.name, caller.origin or "", end)[1]
 
 
 def link_url(base: str, code: str) -> str:
@@ -102,7 +106,7 @@ def sign_in_by_link(services: Services, code: str) -> str:
         with services.store.write() as tx:
             caller = signin.authenticate(tx, code, TokenKind.LINK)
             tx.people.delete_token(caller.token_id or "")
-            return _open_session(tx, caller.name, "link")
+            return _open_session(tx, caller.name, "link", caller.origin)
     except Unauthenticated:
         raise Unauthenticated(
             "this link has been used or has expired; get a new one with: jobyard console"
@@ -115,7 +119,7 @@ def sign_out(services: Services, caller: Caller) -> None:
         Deed(caller, "sign-out", "console").record(tx)
 
 
-def _open_session(tx: Tx, user: str, how: str) -> str:
+def _open_session(tx: Tx, user: str, how: str, origin: str | None = None) -> str:
     tx.people.end_sessions(expired_by=tx.now)
     Deed(Caller(user), "sign-in", "console").record(tx, f"by {how}")
-    return signin.issue_token(tx, TokenKind.SESSION, user, "session", tx.now + SESSION_SECONDS * SECOND)[1]
+    return signin.issue_token(tx, TokenKind.SESSION, user, origin or "", tx.now + SESSION_SECONDS * SECOND)[1]

@@ -5,6 +5,7 @@ import threading
 from anyio import to_thread
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jobyard.model.errors import JobyardError, TooLarge, Unauthenticated
@@ -12,7 +13,8 @@ from jobyard.model.people import TokenKind
 from jobyard.model.units import format_size
 from jobyard.operations.services import Services
 from jobyard.operations.tokens import identify
-from jobyard.web.problems import response_for
+from jobyard.web.bodies import check_json
+from jobyard.web.problems import problem_response, response_for, status_of
 from jobyard.web.visit import Visit
 
 API = "/api/v1"
@@ -34,14 +36,6 @@ class Gate:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        try:
-            if needs_token(scope["path"]):
-                scope.setdefault("state", {})["visit"] = await self._admit(Headers(scope=scope))
-            if (scope["method"], scope["path"]) not in (("POST", path) for path in _UPLOADS):
-                receive = self._limited(scope, receive)
-        except JobyardError as error:
-            await response_for(error)(scope, receive, send)
-            return
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -50,7 +44,25 @@ class Gate:
                 headers.setdefault("Cache-Control", "no-store")
             await send(message)
 
-        await self._app(scope, receive, send_guarded)
+        answer = self._app
+        try:
+            receive = await self._checked(scope, receive)
+        except JobyardError as error:
+            answer = response_for(error)
+        except HTTPException as error:
+            answer = problem_response(error.status_code, error.detail)
+        except ClientDisconnect:
+            return
+        await answer(scope, receive, send_guarded)
+
+    async def _checked(self, scope: Scope, receive: Receive) -> Receive:
+        state = scope.setdefault("state", {})
+        if needs_token(scope["path"]):
+            state["visit"] = await self._admit(Headers(scope=scope))
+        if scope["method"] == "POST" and scope["path"] in _UPLOADS:
+            return receive
+        receive = _confirming(state, self._limited(scope, receive))
+        return await _with_sound_json(scope, receive) if "visit" in state else receive
 
     async def _admit(self, headers: Headers) -> Visit:
         scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -62,12 +74,10 @@ class Gate:
         return Visit(self._services, caller, token, TokenKind.API, self._closing)
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
-        limit, headers = self._services.config.host.max_body, MutableHeaders(scope=scope)
+        limit = self._services.config.host.max_body
         refusal = f"the body is over {format_size(limit)}; make it smaller, or raise [host] max_body"
-        if int(headers.get("content-length", 0)) > limit:
+        if int(Headers(scope=scope).get("content-length", 0)) > limit:
             raise TooLarge(refusal)
-        if scope["path"].startswith(API):
-            headers["content-type"] = "application/json"  # it takes nothing else, whatever curl calls it
         received = 0
 
         async def counting() -> Message:
@@ -75,7 +85,39 @@ class Gate:
             message = await receive()
             received += len(message.get("body", b""))
             if received > limit:
-                raise HTTPException(413, refusal)
+                raise HTTPException(413, refusal)  # the one error that FastAPI lets through from here
             return message
 
         return counting
+
+
+def _confirming(state: dict[str, Visit], receive: Receive) -> Receive:
+    """Or a request that is held open would keep its rights, however long ago they were revoked."""
+    has_body = False
+
+    async def confirming() -> Message:
+        nonlocal has_body
+        message = await receive()
+        has_body |= bool(message.get("body"))
+        is_last = message["type"] == "http.request" and not message.get("more_body")
+        if is_last and has_body and "visit" in state:  # which the console sets later than the gate
+            try:
+                await state["visit"].confirm()
+            except JobyardError as error:
+                raise HTTPException(status_of(error), str(error)) from None
+        return message
+
+    return confirming
+
+
+async def _with_sound_json(scope: Scope, receive: Receive) -> Receive:
+    """The API takes nothing but JSON, whatever curl calls it."""
+    MutableHeaders(scope=scope)["content-type"] = "application/json"
+    if body := await Request(scope, receive).body():
+        await to_thread.run_sync(check_json, body)
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return again

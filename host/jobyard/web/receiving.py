@@ -9,9 +9,12 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect
 
+from jobyard.access.caller import Caller
 from jobyard.model.errors import Refused, TooLarge, Unavailable, did_you_mean
 from jobyard.model.release import UploadFields
 from jobyard.model.units import format_size
+from jobyard.operations.audit import audited
+from jobyard.operations.services import Services
 from jobyard.operations.uploads import Upload, require_uploader
 from jobyard.web.visit import Visit
 
@@ -23,7 +26,7 @@ _HOW = 'send a multipart form with the package as "file", like: curl -F file=@re
 
 @asynccontextmanager
 async def received_upload(request: Request, visit: Visit) -> AsyncIterator[Upload]:
-    require_uploader(visit.caller)
+    await visit.do(_require_uploader)
     limit = visit.services.config.host.max_archive
     if int(request.headers.get("content-length", 0)) > limit + _ROOM_FOR_FIELDS:
         raise _too_large(limit)
@@ -44,7 +47,13 @@ async def received_upload(request: Request, visit: Visit) -> AsyncIterator[Uploa
             ) from None
         if form.filename is None or not form.is_whole:
             raise Refused(_HOW, path=("file",))
+        await visit.confirm()
         yield Upload(archive, form.filename, *form.fields())
+
+
+def _require_uploader(services: Services, caller: Caller) -> None:
+    with audited(services.store, caller, "plugin.upload", "a package"):
+        require_uploader(caller)
 
 
 def _too_large(limit: int) -> TooLarge:

@@ -35,6 +35,10 @@ class Visit:
     ) -> T:
         return await to_thread.run_sync(lambda: operation(self.services, self.caller, *args, **kw))
 
+    async def confirm(self) -> None:
+        """Reads the caller's rights again. Call it after any wait whose length is the client's choice."""
+        self.caller = await to_thread.run_sync(identify, self.services, self.token, self.kind)
+
     async def changes(self, *topics: Topic, at_most_every: float = 0.02) -> AsyncGenerator[None, None]:
         """Yields now, and then whenever there may be news, until the host stops.
 
@@ -54,7 +58,7 @@ class Visit:
                 await asyncio.sleep(at_most_every)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(news.wait(), _LOOK_EVERY)
-                self.caller = await to_thread.run_sync(identify, self.services, self.token, self.kind)
+                await self.confirm()
 
 
 async def _visit(request: Request) -> Visit:

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from jobyard.model.errors import JobyardError
 from jobyard.model.tables import refusal
 from jobyard.web.api import cluster, jobs, notifiers, people, plugins, runs
+from jobyard.web.bodies import NOT_AN_OBJECT
 from jobyard.web.gate import API, needs_token
 from jobyard.web.problems import MEDIA_TYPE, Problem, problem_response, response_for
 
@@ -29,11 +30,11 @@ async def _as_problem(request: Request, error: Exception) -> Response:
         return response_for(error)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        if first["type"] == "json_invalid" or (len(first["loc"]) == 1 and first["type"] != "value_error"):
-            return problem_response(422, 'the body must be a JSON object, like {"key": "value"}')
+        if len(first["loc"]) == 1 and first["type"] != "value_error":
+            return problem_response(422, NOT_AN_OBJECT)
         return response_for(refusal(first | {"loc": first["loc"][1:]}))
     if isinstance(error, HTTPException):
-        call = f"{request.method} {request.url.path[:200]}"
+        call = f"{request.method} {request.scope['path'][:200]}"
         unknown = f"there is no call {call}; they are listed at {API}/openapi.json"
         response = problem_response(
             error.status_code, unknown if error.status_code in (404, 405) else error.detail

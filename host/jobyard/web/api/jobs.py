@@ -1,8 +1,10 @@
 """Jobs."""
 
+import json
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query
+from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from jobyard.model.errors import Refused
@@ -63,7 +65,14 @@ async def delete_job(visit: Visitor, job_id: str) -> None:
     await visit.do(job_editing.delete_job, job_id)
 
 
-@router.get("/jobs/{job_id}/state")
+class _EscapedJson(JSONResponse):
+    """A job may remember a file name that is not UTF-8, which only an escape can carry."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content).encode()
+
+
+@router.get("/jobs/{job_id}/state", response_class=_EscapedJson)
 async def get_state(
     visit: Visitor, job_id: str, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[StateView]:
