@@ -65,15 +65,18 @@ def print_json(data: object) -> None:
 def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]], *, indent: str = "") -> None:
     """A cell is `Coloured`, None (shown as -) or anything that can be printed. No cell is ever cut.
 
-    Put free text last: on a terminal that column is wrapped, or moved below its row if there is no room.
+    Put free text last. On a terminal it is wrapped, or moved below its row with any column that has no room.
     """
     lines = [[_cell(value) for value in row] for row in ([headers] if headers else []) + list(rows)]
     if not lines:
         return
     widths = [max(_width(cell.text) for cell in column) for column in zip(*lines, strict=True)][:-1]
-    start = len(indent) + sum(widths) + len(_GAP) * len(widths)
-    for number, (*cells, last) in enumerate(lines):
+    while (start := len(indent) + sum(widths) + len(_GAP) * len(widths)) > _room() and len(widths) > 1:
+        widths.pop()
+    for number, row in enumerate(lines):
         bold = bool(headers) and number == 0
+        cells, rest = row[: len(widths)], row[len(widths) :]
+        last = Coloured(_GAP.join(cell.text for cell in rest), rest[0].colour)
         line = indent + "".join(
             _painted(cell.text, cell.colour, sys.stdout, bold=bold) + " " * (width - _width(cell.text)) + _GAP
             for cell, width in zip(cells, widths, strict=True)
@@ -85,6 +88,11 @@ def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]],
 
 def terminal_width() -> int:
     return shutil.get_terminal_size().columns
+
+
+def _room() -> int:
+    """Where a table's last column may begin at the latest."""
+    return terminal_width() + len(_GAP) if sys.stdout.isatty() else sys.maxsize
 
 
 def _cell(value: object) -> Coloured:
@@ -104,7 +112,7 @@ def _width(text: str) -> int:
 def _fitted(text: str, start: int) -> str:
     if not text or not sys.stdout.isatty() or _width(text) <= (room := terminal_width() - start):
         return text
-    if room >= _NARROWEST_TEXT:
+    if room >= max(_NARROWEST_TEXT, *map(len, text.split())):
         return f"\n{' ' * start}".join(_wrapped(text, room))
     return "".join(f"\n    {line}" for line in _wrapped(text, terminal_width() - 4))
 

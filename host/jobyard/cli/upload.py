@@ -39,7 +39,7 @@ def upload(
         str | None, typer.Option("--class", metavar="MODULE:CLASS", help="Its job, if it has no manifest.")
     ] = None,
     schedule: Annotated[str | None, typer.Option(metavar="TEXT", help='Like "@every 5m".')] = None,
-    stopped: Annotated[bool, typer.Option("--stopped", help="Its new jobs begin stopped.")] = False,
+    stopped: Annotated[bool, typer.Option("--stopped", help="Leave its jobs stopped.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Make a plugin live. If it does not load, the release before it goes on running."""
@@ -66,7 +66,8 @@ def _archive(path: Path) -> Iterator[tuple[BinaryIO, str]]:
     with ExitStack() as stack:
         try:
             if path.is_dir():
-                file: BinaryIO = stack.enter_context(tempfile.TemporaryFile())
+                scratch = stack.enter_context(tempfile.TemporaryDirectory())
+                file: BinaryIO = stack.enter_context(Path(scratch, "plugin.zip").open("w+b"))
                 filename = _pack(path, file)
             elif path.is_file() or not path.exists():
                 file, filename = stack.enter_context(path.open("rb")), path.name

@@ -28,14 +28,16 @@ def when(instant: str) -> str:
 
 
 def time_cell(instant: str | None) -> str | None:
-    """A terminal is short of room, so there today's times go without their date, and others without seconds."""
+    """A terminal is short of room, so there today's times go without their date, and near ones without a year."""
     if instant is None:
         return None
     if not sys.stdout.isatty():
         return when(instant)
     moment = _local(instant)
-    is_today = moment.date() == datetime.now().astimezone().date()
-    return moment.strftime("%H:%M:%S %Z" if is_today else "%Y-%m-%d %H:%M %Z")
+    days = abs((moment.date() - datetime.now().astimezone().date()).days)
+    return moment.strftime(
+        "%H:%M:%S %Z" if days == 0 else "%b %d %H:%M %Z" if days < 180 else "%Y-%m-%d %H:%M %Z"
+    )
 
 
 def _local(instant: str) -> datetime:
