@@ -1,0 +1,41 @@
+"""The console. A page only translates: the operation that it calls does the work, and checks access."""
+
+import mimetypes
+import threading
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from jobyard.model.errors import JobyardError
+from jobyard.operations.services import Services
+from jobyard.web.console.door import STATIC, Door
+from jobyard.web.console.pages import ROUTERS
+from jobyard.web.console.rendering import problem_page
+from jobyard.web.problems import status_of
+
+
+def create_console(services: Services, closing: threading.Event) -> ASGIApp:
+    # Windows may map .js to a type that browsers refuse to run.
+    mimetypes.add_type("text/javascript", ".js")
+    app = FastAPI(openapi_url=None)
+    app.state.services = services
+    for router in ROUTERS:
+        app.include_router(router)
+    app.mount(STATIC, StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (JobyardError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _as_page)
+    return Door(app, services, closing)
+
+
+def _as_page(request: Request, error: Exception) -> Response:
+    if isinstance(error, JobyardError):
+        return problem_page(request, status_of(error), str(error), error.path)
+    if isinstance(error, HTTPException) and error.status_code not in (404, 405):
+        return problem_page(request, error.status_code, error.detail)
+    if isinstance(error, HTTPException | RequestValidationError):
+        return problem_page(request, 404, "there is no such page; check the address")
+    return problem_page(request, 500, "jobyard failed, which is a bug; the host's log has the details")

@@ -1,0 +1,160 @@
+"""A job's keys and settings as fields, and what was changed in them as keys again."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from jobyard.model.errors import Refused
+from jobyard.model.job import Keys
+from jobyard.web.console.forms import Field, Kind, Section, Typed
+
+_SETTING = "settings."
+_INHERITED = ("manifest", "defaults")
+_SECRETS = 'To use a secret, write { secret = "name" }.'
+# What takes a key of the manifest out of effect.
+_NONE_AT_ALL: Keys = {"description": "", "retry": {"times": 0}} | {
+    key: [] for key in ("schedule", "after", "after_any", "ignore", "expect", "labels")
+}
+
+_DESCRIPTION = Field("description", "Description", kind=Kind.PROSE)
+_WHEN = [
+    Field(
+        "schedule",
+        "Schedule",
+        "One on each line. With none, it runs on demand only.",
+        Kind.SCHEDULE,
+        placeholder="0 6 * * mon-fri",
+    ),
+    Field("timezone", "Time zone", "An IANA name.", placeholder="The host's"),
+    Field("after", "After all of", "Jobs that must each succeed first.", Kind.LIST),
+    Field("after_any", "After any of", "Jobs, any of which sets it off.", Kind.LIST),
+]
+_LIMITS = [
+    Field("timeout", "Timeout", "Like 90s or 1h30m.", placeholder="None"),
+    Field("grace", "Grace", "How long it has to end by itself when stopped.", placeholder="5s"),
+    Field("memory", "Memory", "Like 512MiB.", placeholder="No limit"),
+]
+_POLICIES = [
+    Field(
+        "overlap",
+        "If it is due while running",
+        choices=[None, "skip", "queue", "allow", "replace"],
+        placeholder="skip",
+    ),
+    Field("missed", "Times missed in downtime", choices=[None, "once", "skip", "all"], placeholder="once"),
+    Field("missed_within", "Catch up only within", "Like 2h."),
+    Field("retry", "Retry", 'Like { times = 3, delay = "30s", backoff = 2 }', Kind.VALUE),
+    Field("ignore", "Ignore", 'Like { exception = "ConnectionError", times = 3 }', Kind.VALUE),
+    Field("expect", "Expect", 'Like { success_by = "07:00" } or { success_every = "26h" }', Kind.VALUE),
+]
+_PLACEMENT = [
+    Field(
+        "hosts", "Hosts", "Any one host, or each of them.", choices=[None, "any", "all"], placeholder="any"
+    ),
+    Field("labels", "Labels", "Only hosts that have these.", Kind.LIST),
+    Field("shards", "Shards", "Split each run into this many.", Kind.VALUE),
+    Field("env", "Environment", f'Lines like NAME = "value". {_SECRETS}', Kind.TABLE),
+]
+
+
+def job_sections(keys: Keys, sources: Mapping[str, str], schema: dict[str, Any] | None) -> list[Section]:
+    def filled(fields: Iterable[Field]) -> list[Field]:
+        return [_filled(field, keys.get(field.name), sources) for field in fields]
+
+    settings = settings_section(keys.get("settings", {}), sources, schema)
+    return [
+        Section("When it runs", filled(_WHEN)),
+        *([settings] if settings.fields else []),
+        Section("Limits", filled(_LIMITS)),
+        Section("Policies", filled(_POLICIES)),
+        Section("Description, hosts and environment", filled([_DESCRIPTION, *_PLACEMENT]), folded=True),
+    ]
+
+
+def _filled(field: Field, value: Any, sources: Mapping[str, str]) -> Field:
+    entries = value or () if field.kind == Kind.TABLE else ()
+    inherited = [name for name in entries if sources.get(f"{field.name}.{name}") in _INHERITED]
+    return replace(field, value=value, source=sources.get(field.name, ""), inherited=inherited)
+
+
+def settings_section(settings: Keys, sources: Mapping[str, str], schema: dict[str, Any] | None) -> Section:
+    if schema is None:
+        table = Field("settings", "Settings", 'Lines like region = "emea".', Kind.TABLE)
+        return Section("Settings", [_filled(table, settings, sources)], _SECRETS)
+    properties = _resolved(schema, schema).get("properties", {})
+    fields = [
+        replace(
+            _setting(name, _resolved(properties.get(name), schema), settings.get(name)),
+            required=name in schema.get("required", ()),
+            source=sources.get(_SETTING + name, ""),
+        )
+        for name in dict.fromkeys([*properties, *settings])
+    ]
+    return Section("Settings", fields, _SECRETS)
+
+
+def _resolved(node: Any, root: dict[str, Any]) -> dict[str, Any]:
+    """Sees through `X | None`, and a reference to a definition."""
+    if not isinstance(node, dict):
+        return {}
+    options = [one for one in node.get("anyOf") or node.get("allOf") or [] if one != {"type": "null"}]
+    if len(options) == 1 and isinstance(options[0], dict):
+        node = options[0] | node
+    definitions = root.get("$defs", root.get("definitions", {}))
+    resolved: dict[str, Any] = definitions.get(node.get("$ref", "").rpartition("/")[2], {}) | node
+    return resolved
+
+
+def _setting(name: str, node: dict[str, Any], value: Any) -> Field:
+    kind, choices = Kind.VALUE, node.get("enum", [True, False] if node.get("type") == "boolean" else [])
+    if node.get("type") == "string":
+        kind = Kind.PROSE if "\n" in f"{value}{node.get('default')}" else Kind.TEXT
+    elif node.get("type") == "array" and _resolved(node.get("items"), {}).get("type") == "string":
+        kind = Kind.LIST
+    if choices:
+        choices = [None, *choices, *([] if value is None or value in choices else [value])]
+    field = Field(_SETTING + name, name, str(node.get("description", "")), kind, value, choices)
+    return replace(field, placeholder=field.write(node.get("default")))
+
+
+def changed_keys(sections: Iterable[Section], typed: Typed) -> Keys:
+    """Only what was changed: the rest must go on following the manifest, and other people's edits."""
+    keys: Keys = {}
+    for field in (field for section in sections for field in section.fields):
+        if f"undo:{field.name}" in typed:
+            value = None
+        elif not typed.has_changed(field):
+            continue
+        elif field.kind == Kind.TABLE:
+            value = _changed_entries(field, typed)
+        elif (value := typed.value(field)) is None:
+            value = _when_cleared(field)
+        if field.name.startswith(_SETTING):
+            keys.setdefault("settings", {})[field.name.removeprefix(_SETTING)] = value
+        else:
+            keys[field.name] = value
+    return keys
+
+
+def _changed_entries(field: Field, typed: Typed) -> Keys:
+    before, after = field.read(typed.before(field)), typed.value(field) or {}
+    for name in field.inherited:
+        if name in before and name not in after:
+            raise Refused(
+                f"{name} is set in the manifest or defaults, so it cannot go; give it another value",
+                path=(field.name,),
+            )
+    return {name: after.get(name) for name in before | after if after.get(name) != before.get(name)}
+
+
+def _when_cleared(field: Field) -> Any:
+    if field.name in _NONE_AT_ALL:
+        return _NONE_AT_ALL[field.name]
+    if field.source not in _INHERITED:
+        return None
+    if field.name.startswith(_SETTING) and not field.choices and field.kind != Kind.VALUE:
+        return [] if field.kind == Kind.LIST else ""
+    raise Refused(
+        f"{field.label} is set in the {field.source}, so it cannot be blank here; give it another value",
+        path=(field.name,),
+    )

@@ -1,0 +1,127 @@
+"""Notifiers, and what they have delivered."""
+
+from dataclasses import replace
+
+from fastapi import APIRouter, Response
+
+from jobyard.alerts.masking import HIDDEN
+from jobyard.model.errors import Conflict, NotFound
+from jobyard.model.job import Keys
+from jobyard.model.names import normalise_name
+from jobyard.model.people import Role
+from jobyard.operations import notifiers
+from jobyard.operations.lookup import spelled
+from jobyard.operations.paging import numeric_cursor, page_of
+from jobyard.web.console.forms import Field, Form, Kind, Section, Sent, blaming
+from jobyard.web.console.pages.people import group_field
+from jobyard.web.console.rendering import AtDesk
+
+router = APIRouter()
+
+_DELIVERIES = 25
+_CHANNELS = {
+    "email": [
+        Field("smtp", "Mail server", "Like mail.example.com:587.", required=True),
+        Field("to", "To", "Addresses, with commas between them.", Kind.LIST, required=True),
+        Field("from", "From"),
+        Field("tls", "TLS", choices=[None, "required", "starttls", "implicit", "none"]),
+        Field("user", "User"),
+        Field("password", "Password", placeholder='{ secret = "smtp" }'),
+    ],
+    "webhook": [Field("url", "URL", "Each alert is posted there as JSON.", required=True)],
+    "apprise": [Field("url", "Apprise URL", "For chat, SMS and paging, like slack://…", required=True)],
+    "syslog": [
+        Field("address", "Address", "Like logs.example.com:514.", placeholder="/dev/log"),
+        Field("facility", "Facility", placeholder="user"),
+    ],
+}
+_ROUTE = [
+    Field("jobs", "Jobs", "Ids or globs, like reports.*", Kind.LIST, placeholder="All of its group"),
+    Field(
+        "on", "Events", "Also success, late, or a status.", Kind.LIST, None, (), "failure, warning, recovery"
+    ),
+    Field("remind", "Remind every", "While it stays bad.", placeholder="24h"),
+    Field("limit", "Limit", 'Past it, one digest. Like { count = 10, per = "1h" }', Kind.VALUE),
+]
+_OTHER = Field("other", "Other keys", "Lines of key = value, as in jobyard.toml.", Kind.TABLE)
+
+
+def _fields(kind: str) -> list[Field]:
+    return [*_CHANNELS.get(kind, []), *_ROUTE]
+
+
+def _sections(kind: str, keys: Keys) -> list[Section]:
+    def filled(fields: list[Field]) -> list[Field]:
+        return [replace(field, value=keys.get(field.name)) for field in fields]
+
+    named = {"kind", "group", *(field.name for field in _fields(kind))}
+    other = {key: value for key, value in keys.items() if key not in named}
+    channel = filled(_CHANNELS.get(kind, []))
+    secrets = 'To use a secret, write { secret = "name" }.'
+    return [
+        *([Section("Where it sends", channel, secrets)] if channel else []),
+        Section("What it hears", filled(_ROUTE)),
+        Section("More", [replace(_OTHER, value=other)], folded=not other),
+    ]
+
+
+@router.get("/notifiers")
+def list_notifiers(desk: AtDesk, cursor: str = "") -> Response:
+    found = desk.do(notifiers.list_deliveries, before=numeric_cursor(cursor), limit=_DELIVERIES + 1)
+    return desk.page(
+        "notifiers.html",
+        notifiers=desk.do(notifiers.list_notifiers),
+        deliveries=page_of(found, _DELIVERIES, lambda delivery: delivery.position),
+        cursor=cursor,
+        kinds=list(_CHANNELS),
+    )
+
+
+@router.get("/notifiers/new")
+def new_form(desk: AtDesk, kind: str = "webhook") -> Response:
+    kind = kind if kind in _CHANNELS else "webhook"
+    sections = [Section("", [Field("name", "Name", required=True), group_field(desk)]), *_sections(kind, {})]
+    hidden = {"kind": kind, "new": "yes"}
+    form = Form(f"New {kind} notifier", "/notifiers", "Add notifier", sections, "/notifiers", hidden=hidden)
+    return desk.page("form.html", form=form)
+
+
+@router.get("/notifiers/{group}/{name}")
+def edit_form(desk: AtDesk, group: str, name: str) -> Response:
+    found = next((each for each in desk.do(notifiers.list_notifiers, group) if each.name == name), None)
+    if found is None:
+        raise NotFound(f'there is no notifier "{spelled(name)}" that you can see')
+    desk.caller.require(Role.MAINTAINER, found.group)
+    hidden = {"kind": found.kind, "group": found.group, "name": found.name}
+    sections = _sections(found.kind, found.keys)
+    return desk.page(
+        "form.html", form=Form(f"Edit {name}", "/notifiers", "Save", sections, "/notifiers", hidden=hidden)
+    )
+
+
+@router.post("/notifiers")
+def save(desk: AtDesk, typed: Sent) -> Response:
+    group, kind = typed.text("group"), typed.text("kind")
+    with blaming("name"):
+        name = normalise_name(typed.text("name"))
+    if "new" in typed and any(n.name == name for n in desk.do(notifiers.list_notifiers, group)):
+        raise Conflict("this group has a notifier of that name; choose another, or edit it", path=("name",))
+    for field in (*_fields(kind), _OTHER):
+        if (text := typed.text(field.name)) == HIDDEN or f'"{HIDDEN}"' in text:
+            raise Conflict(f"{HIDDEN} hides what an admin wrote; replace it, or ask them", path=(field.name,))
+    values = {field.name: value for field in _fields(kind) if (value := typed.value(field)) is not None}
+    saved = desk.do(
+        notifiers.put_notifier, group, name, {"kind": kind} | values | (typed.value(_OTHER) or {})
+    )
+    return desk.done(f"Saved {saved.name}.", "/notifiers")
+
+
+@router.post("/notifiers/{group}/{name}/test")
+def send_test(desk: AtDesk, group: str, name: str) -> Response:
+    return desk.done(f"Sent a test through {desk.do(notifiers.test_notifier, group, name).name}.")
+
+
+@router.post("/notifiers/{group}/{name}/delete")
+def delete(desk: AtDesk, group: str, name: str) -> Response:
+    desk.do(notifiers.delete_notifier, group, name)
+    return desk.done(f"Deleted {name}.")

@@ -1,0 +1,59 @@
+"""Runs, and their logs."""
+
+import json
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from jobyard.model.instants import rfc3339
+from jobyard.model.status import ACTIVE, FAILURES
+from jobyard.operations import job_board, run_reading, runs
+from jobyard.web.console.rendering import AtDesk
+
+router = APIRouter()
+
+_FILTERS = {"failed": FAILURES, "active": ACTIVE}
+_FARTHEST = 2**48
+
+
+def _download(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
+
+
+@router.get("/runs")
+def list_runs(desk: AtDesk, job: str = "", status: str = "", cursor: str = "") -> Response:
+    found = desk.do(job_board.browse_runs, job or None, _FILTERS.get(status, ()), cursor)
+    return desk.page("runs.html", runs=found, job=job, status=status, cursor=cursor)
+
+
+@router.get("/runs/{run_id}")
+def show_run(desk: AtDesk, run_id: int) -> Response:
+    run = desk.do(run_reading.get_run, run_id)
+    return desk.page("run.html", run=run, attempts=desk.do(run_reading.list_attempts, run_id))
+
+
+@router.get("/runs/{run_id}/log")
+def read_log(desk: AtDesk, run_id: int, start: int = 0) -> Response:
+    """The page asks for more at each beat. A stream for each tab would use up the browser's connections."""
+    part = desk.do(run_reading.read_log, run_id, max(-_FARTHEST, min(start, _FARTHEST)))
+    headers = {"Log-End": str(part.end), "Log-Finished": json.dumps(part.finished)}
+    return PlainTextResponse(part.data, headers=headers | _download(f"run-{run_id}.log"))
+
+
+@router.get("/runs/{run_id}/result")
+def download_result(desk: AtDesk, run_id: int) -> Response:
+    text = json.dumps(desk.do(run_reading.get_run, run_id).model_dump(mode="json"))
+    return Response(text, headers=_download(f"run-{run_id}.json"), media_type="application/json")
+
+
+@router.post("/runs/{run_id}/cancel")
+def cancel(desk: AtDesk, run_id: int) -> Response:
+    desk.do(runs.cancel_run, run_id)
+    return desk.done(f"Run {run_id} was told to stop.")
+
+
+@router.post("/runs/{run_id}/again")
+def run_again(desk: AtDesk, run_id: int) -> Response:
+    run = desk.do(run_reading.get_run, run_id)
+    again = desk.do(runs.run_now, run.job, run.settings, rfc3339(run.scheduled_for))
+    return desk.done("", f"/runs/{again.id}")

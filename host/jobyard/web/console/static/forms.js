@@ -1,0 +1,90 @@
+// Sends forms without leaving the page, so that one which is refused keeps all that was typed.
+
+import { refresh } from "./live.js";
+import { banner, notify, notifyOnNextPage, paragraph } from "./notices.js";
+
+const dialog = document.getElementById("confirm");
+const NO_ANSWER = "The host did not answer, so this may or may not have been done. Look before you try again.";
+
+// Resolves to null if the answer is no, and else to whether the option was ticked.
+function ask(button) {
+  const [question, consequence = ""] = button.dataset.confirm.split(/(?<=\?) (.*)/s);
+  const option = document.getElementById("option");
+  document.getElementById("question").textContent = question;
+  document.getElementById("consequence").textContent = consequence;
+  dialog.querySelector('[value="yes"]').textContent = button.textContent.replace(/^Cancel$/, "Cancel run");
+  option.hidden = !button.dataset.option;
+  option.querySelector("span").textContent = button.dataset.option ?? "";
+  option.control.checked = false;
+  dialog.returnValue = "";
+  dialog.showModal();
+  dialog.querySelector("button").focus();
+  return new Promise((resolve) => {
+    dialog.onclose = () => resolve(dialog.returnValue === "yes" ? option.control.checked : null);
+  });
+}
+
+function clearMarks(form) {
+  form.querySelector("#refusal")?.remove();
+  for (const control of form.querySelectorAll("[aria-invalid]")) {
+    control.removeAttribute("aria-invalid");
+    control.setAttribute("aria-describedby", `${control.id}-help`);
+  }
+}
+
+// `path` may lead deeper than the field, like retry.delay or schedule.1.
+function refuse(form, message, path = "") {
+  if (!form.matches(".sheet")) return notify("bad", paragraph(message));
+  const note = Object.assign(banner("bad", message), { id: "refusal", role: "alert" });
+  const controls = [...form.querySelectorAll(".field [name][id]")];
+  const control = controls.find(({ name }) => `${path}.`.startsWith(`${name}.`));
+  if (control) {
+    control.closest("details")?.setAttribute("open", "");
+    control.closest(".field").querySelector(".help").before(note);
+    control.setAttribute("aria-invalid", "true");
+    control.setAttribute("aria-describedby", `refusal ${control.id}-help`);
+    control.focus({ preventScroll: true });
+  } else {
+    form.prepend(note);
+  }
+  note.scrollIntoView({ block: "center" });
+}
+
+function accept(form, done) {
+  if (done.dataset.then) {
+    notifyOnNextPage(done.querySelector("p")?.textContent ?? "");
+    location.assign(done.dataset.then);
+  } else {
+    notify(done.dataset.tone, ...done.children);
+    HTMLFormElement.prototype.reset.call(form);
+    refresh();
+  }
+}
+
+async function send(form, button) {
+  // Read before asking: the page goes on changing behind the question.
+  const address = form.getAttribute("action");
+  const body = new URLSearchParams(new FormData(form, button));
+  if (button?.dataset.confirm) {
+    const now = await ask(button);
+    if (now === null) return;
+    if (now) body.set("now", "yes");
+  }
+  clearMarks(form);
+  form.setAttribute("aria-busy", "true");
+  const reply = await fetch(address, { method: "POST", body }).catch(() => null);
+  const text = (await reply?.text().catch(() => "")) ?? "";
+  form.removeAttribute("aria-busy");
+  const page = new DOMParser().parseFromString(text, "text/html");
+  const [done, problem] = ["done", "problem"].map((id) => page.getElementById(id));
+  if (done) accept(form, done);
+  else if (reply?.status === 413) refuse(form, "This form is too large for the host; shorten what is in it.");
+  else refuse(form, problem?.textContent ?? NO_ANSWER, problem?.dataset.field);
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.matches('[method="post"]:not([data-plain])')) return;
+  event.preventDefault();
+  if (!form.hasAttribute("aria-busy")) send(form, event.submitter);
+});

@@ -1,0 +1,10 @@
+import "./forms.js";
+import "./jobs.js";
+import "./live.js";
+import "./log.js";
+import "./schedule.js";
+import "./upload.js";
+
+// On a phone, the navigation scrolls sideways.
+const current = document.querySelector(".side [aria-current]");
+if (current) current.parentElement.scrollLeft = current.offsetLeft - innerWidth / 2;

@@ -1,0 +1,48 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.waiting import missing
+
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PATIENCE = 30_000
+
+expect.set_options(timeout=PATIENCE)
+
+
+# For one module only: while Playwright is up, its event loop keeps other tests from running their own.
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if program is None:
+        missing("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+
+
+@pytest.fixture
+def context(browser):
+    """Fails the test on any error in the browser's console, but for the answers that refuse a request."""
+    context = browser.new_context(timezone_id="Asia/Tokyo", locale="en-GB", reduced_motion="reduce")
+    context.set_default_timeout(PATIENCE)
+    errors = []
+    context.on("console", lambda message: message.type == "error" and errors.append(message))
+    context.on("weberror", lambda error: errors.append(error.error))
+    yield context
+    context.close()
+    assert [str(error) for error in errors if not _is_a_refusal(error)] == []
+
+
+def _is_a_refusal(error):
+    return str(error).startswith("Failed to load resource") and not (
+        "/static/" in error.location["url"] or "status of 5" in error.text
+    )
+
+
+@pytest.fixture
+def page(context, shared_host):
+    """Signed in as the admin. Addresses are whole: `shared_host.url` + a path."""
+    page = context.new_page()
+    page.goto(shared_host.post("/console/links")["url"])
+    return page

@@ -1,0 +1,82 @@
+import pytest
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.hosts import instant, plugin_zip
+from tests.support.receivers import Webhook
+from tests.support.waiting import wait_for
+
+SWITCHABLE = """
+if ctx.settings.get("hang"):
+    ctx.sleep(170)
+if ctx.settings.get("fail"):
+    return Result.critical("down", metrics={'odd "name"\\n': 2.5})
+return Result.ok(metrics={"rows": 7})
+"""
+
+
+def fetch(host, token):
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.get(f"{host.url}/metrics", headers={"Authorization": f"Bearer {token}"}, timeout=60)
+
+
+def scrape(host, job):
+    """One job's samples, by name and whatever label they have besides its own."""
+    return {
+        (sample.name, sample.labels.get("status") or sample.labels.get("name")): sample.value
+        for family in text_string_to_metric_families(fetch(host, host.token).text)
+        for sample in family.samples
+        if sample.labels.get("job_id") == job
+    }
+
+
+def test_a_job_is_followed_through_success_failure_and_a_run_under_way(either_host):
+    host, job = either_host, "measured.job"
+    host.upload(plugin_zip("measured", SWITCHABLE, schedule="@yearly"))
+    assert ("jobyard_job_last_success_timestamp_seconds", None) not in scrape(host, job)
+    good = host.run(job)
+    assert scrape(host, job)["jobyard_job_metric", "rows"] == 7
+    bad = host.run(job, settings={"fail": True})
+    host.wait_for_status(hung := host.run(job, wait=False, settings={"hang": True}), "running")
+    took = instant(bad["finished_at"]) - instant(bad["started_at"])
+    assert scrape(host, job) == pytest.approx(
+        {
+            ("jobyard_runs_total", "ok"): 1,
+            ("jobyard_runs_total", "critical"): 1,
+            ("jobyard_job_last_status", "critical"): 1,
+            ("jobyard_job_metric", 'odd "name"\n'): 2.5,
+            ("jobyard_job_started", None): 1,
+            ("jobyard_job_failing", None): 1,
+            ("jobyard_job_late", None): 0,
+            ("jobyard_job_running", None): 1,
+            ("jobyard_job_queued", None): 0,
+            ("jobyard_job_next_run_timestamp_seconds", None): instant(host.job(job)["next_run_at"]),
+            ("jobyard_job_last_success_timestamp_seconds", None): instant(good["finished_at"]),
+            ("jobyard_job_last_duration_seconds", None): took,
+        },
+        abs=1e-5,
+    )
+    host.post(f"/runs/{hung['id']}/cancel")
+
+
+def test_a_token_shows_only_its_own_groups(either_host):
+    either_host.upload(plugin_zip("private"))
+    either_host.run("private.job")
+    text = fetch(either_host, either_host.member("pat", other="viewer").token).text
+    assert "private" in fetch(either_host, either_host.token).text
+    assert "private" not in text and "jobyard_host_up{" in text
+    assert fetch(either_host, "wrong").status_code == 401
+
+
+def test_lateness_and_alerts_that_wait_are_counted(either_host):
+    with Webhook() as hook:
+        hook.status = 503
+        either_host.put(
+            "/groups/default/notifiers/down", {"kind": "webhook", "url": hook.url, "jobs": "slow.*"}
+        )
+        either_host.upload(plugin_zip("slow", expect={"success_every": "1s"}))
+        wait_for(lambda: scrape(either_host, "slow.job")["jobyard_job_late", None])
+        pending = 'jobyard_deliveries_pending{group="default",notifier="down"} 1.0'
+        assert pending in fetch(either_host, either_host.token).text
+        either_host.delete("/groups/default/notifiers/down")
