@@ -1,0 +1,1 @@
+"""Looking after a host: backups, moving its database, and running it as a service."""

@@ -1,0 +1,25 @@
+"""The system's accounts. Windows has none of this kind."""
+
+import sys
+
+if sys.platform == "win32":
+
+    def user_id() -> int:
+        return -1
+
+    def account_name(account: str | int) -> str | None:
+        return None
+
+else:
+    import os
+    import pwd
+
+    def user_id() -> int:
+        return os.geteuid()
+
+    def account_name(account: str | int) -> str | None:
+        """None if there is no account of that name or number."""
+        try:
+            return (pwd.getpwnam(account) if isinstance(account, str) else pwd.getpwuid(account)).pw_name
+        except KeyError:
+            return None

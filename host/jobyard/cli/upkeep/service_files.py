@@ -1,0 +1,113 @@
+"""What a service manager reads: a systemd unit, or a launchd property list."""
+
+import plistlib
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jobyard.app.home import Home
+
+MARK = "Written by jobyard service install"
+
+_WATCHDOG_SECONDS = 60
+_START_SECONDS = 900  # an upgrade may have a large database to migrate
+
+
+@dataclass(frozen=True)
+class Service:
+    home: Home
+    options: list[str]  # for `jobyard serve`
+    account: str | None  # None: a service of the user's own
+    stop_seconds: int
+    credentials: Mapping[str, str] = field(repr=False)
+
+    @property
+    def command(self) -> list[str]:
+        # -P: nothing is imported from the folder in which it starts.
+        return [sys.executable, "-P", "-m", "jobyard", "serve", "--home", str(self.home.root), *self.options]
+
+
+def systemd_unit(service: Service, environment_file: Path, *, is_written: bool = False) -> str:
+    """`is_written` says that the environment file is there."""
+    # Without its credentials a host must not start, as it would start afresh on SQLite.
+    may_be_missing = "" if is_written or service.credentials else "-"
+    pattern = "".join(f"\\{c}" if c in "*?[\\" else c for c in str(environment_file))
+    system = service.account is not None
+    lines = [
+        f"# {MARK}. Put changes in a drop-in: systemctl edit",
+        "[Unit]",
+        "Description=jobyard job server",
+        *["Wants=network-online.target", "After=network-online.target time-sync.target"] * system,
+        *[f"RequiresMountsFor={_quoted(str(service.home.root))}"] * system,
+        "# Keep trying for as long as the database is away.",
+        "StartLimitIntervalSec=0",
+        "",
+        "[Service]",
+        "Type=notify",
+        f"ExecStart={_command_line(service.command)}",
+        f"EnvironmentFile={may_be_missing}{pattern.replace('%', '%%')}",
+        *[f"User={service.account}"] * system,
+        "SyslogIdentifier=jobyard",
+        "Restart=always",
+        "RestartSec=3",
+        f"WatchdogSec={_WATCHDOG_SECONDS}",
+        f"TimeoutStartSec={_START_SECONDS}",
+        "# Only the host is told to stop. It lets the runs under way finish.",
+        "KillMode=mixed",
+        f"TimeoutStopSec={service.stop_seconds}",
+        "# A worker that the kernel kills for memory is one crashed run.",
+        "OOMPolicy=continue",
+        "",
+        "[Install]",
+        f"WantedBy={'multi-user' if system else 'default'}.target",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def environment_text(earlier: str, credentials: Mapping[str, str]) -> str:
+    """Keeps the lines that an operator has added."""
+    lines = [line for line in earlier.splitlines() if line.partition("=")[0].strip() not in credentials]
+    lines = lines or ["# The host's environment, as NAME=value. jobyard service install keeps what is here."]
+    for name, value in credentials.items():
+        escaped = "".join(f"\\{c}" if c in '"\\$`' else c for c in value)
+        lines.append(f'{name}="{escaped}"')
+    return "\n".join(lines)
+
+
+def launchd_plist(service: Service, label: str, environment: Mapping[str, str]) -> str:
+    log = str(service.home.state / "host.log")
+    keys = {
+        "Comment": MARK,
+        "Label": label,
+        "ProgramArguments": service.command,
+        "EnvironmentVariables": dict(environment),
+        "RunAtLoad": True,
+        "KeepAlive": True,
+        "ExitTimeOut": service.stop_seconds,
+        "ProcessType": "Interactive",  # or the system would delay its timers to save power
+        "StandardOutPath": log,
+        "StandardErrorPath": log,
+    }
+    return plistlib.dumps(keys | ({"UserName": service.account} if service.account else {})).decode()
+
+
+def home_argument(home: Home) -> str:
+    """As it stands in a unit."""
+    return f"--home {_argument(str(home.root))} "
+
+
+def _command_line(command: list[str]) -> str:
+    program, words = command[0], [_argument(word) for word in command]
+    # Variables are expanded in a program's name for itself, by which Python finds its packages, but not in its path.
+    return " ".join([f"@{_quoted(program)}", *words] if "$" in program else words)
+
+
+def _argument(word: str) -> str:
+    return _quoted(word).replace("$", "$$")
+
+
+def _quoted(word: str) -> str:
+    if word and all(c.isascii() and (c.isalnum() or c in "/._-:=") for c in word):
+        return word
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
