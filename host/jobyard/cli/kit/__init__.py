@@ -1,0 +1,1 @@
+"""The author's kit. None of it needs a running host."""

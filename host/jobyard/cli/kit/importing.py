@@ -1,0 +1,28 @@
+"""`jobyard import`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobyard.cli.output import note
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A crontab, a .NET task list or an app.config.")],
+    system: Annotated[
+        bool | None,
+        typer.Option(
+            "--system/--user", help="Whether a crontab has a user column. By default that is detected."
+        ),
+    ] = None,
+) -> None:
+    """Print another scheduler's jobs as jobyard.toml. It changes nothing."""
+    from jobyard.cli.importers import convert
+
+    imported = convert(file, system=system)
+    sys.stdout.buffer.write(imported.toml.encode())  # TOML is UTF-8, whatever the locale is
+    sys.stdout.flush()
+    for text in imported.notes:
+        note(text)

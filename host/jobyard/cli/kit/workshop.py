@@ -1,0 +1,145 @@
+"""A real host in a throwaway home, and a plugin's files uploaded to it."""
+
+import hashlib
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import tomli_w
+
+from jobyard.app.home import Home
+from jobyard.app.host import Options, running
+from jobyard.cli.kit.stand_ins import AUTHOR, stand_in_for_job
+from jobyard.cli.output import note
+from jobyard.cli.signals import unwinding_on_stop
+from jobyard.model.errors import Refused
+from jobyard.model.release import Manifest, UploadFields
+from jobyard.operations.draft import JobRefused
+from jobyard.operations.job_reading import view_jobs
+from jobyard.operations.people import create_group
+from jobyard.operations.services import Services
+from jobyard.operations.uploads import Progress, Upload, upload
+from jobyard.operations.views import JobView, UploadView
+from jobyard.packages import bundled_plugins, pack, read_manifest, suggested_filename
+
+_MISSING_UPSTREAM = re.compile(r'after(?:_any)?: there is no job "([^"]+)"')
+
+
+@dataclass(frozen=True)
+class Package:
+    archive: Path
+    filename: str
+    digest: str
+    left_out: list[tuple[str, str]]
+
+
+class Workshop:
+    def __init__(self, services: Services, home: Home) -> None:
+        self.services = services
+        self.home = home
+        self.absent_jobs: list[str] = []  # those of a real host that the plugin runs after
+
+    @property
+    def can_confine(self) -> bool:
+        return not self.services.loader.fleet.confinement.startswith("none")
+
+    def package(self, path: Path) -> Package:
+        """A copy, so that a save in the middle of an upload does no harm."""
+        archive = self.home.root / "package" / "archive"
+        archive.parent.mkdir(exist_ok=True)
+        filename, left_out = path.name, []
+        with archive.open("w+b") as target:
+            if path.is_dir():
+                left_out, filename = pack(path, target).left_out, suggested_filename(path)
+            else:
+                _copy(path, target)
+            target.seek(0)
+            return Package(archive, filename, hashlib.file_digest(target, "sha256").hexdigest(), left_out)
+
+    def load(
+        self,
+        package: Package,
+        *,
+        stopped: bool,
+        confined: bool = False,
+        prepare: Callable[[Manifest, Path], None] = lambda *_: None,
+    ) -> UploadView:
+        """`prepare` is given the manifest and the unpacked files, before any job can run."""
+        shelf = self.services.loader.shelf
+        with shelf.keeping(package.digest):
+            root = shelf.cache.unpack(package.archive, package.digest, package.filename)
+            manifest = read_manifest(root, package.filename, UploadFields())
+            if manifest.group:
+                self.add_group(manifest.group, trusted=not confined)
+            prepare(manifest, root)
+            request = Upload(package.archive, package.filename, stopped=stopped)
+            progress: Progress = note if manifest.dependencies else lambda _: None
+            while True:
+                try:
+                    return upload(self.services, AUTHOR, request, progress)
+                except JobRefused as error:
+                    if not self._stand_in_for_upstream(error, manifest.name):
+                        raise
+
+    def add_group(self, name: str, *, trusted: bool) -> None:
+        with self.services.store.read() as tx:
+            exists = name in tx.people.groups()
+        if not exists:
+            create_group(self.services, AUTHOR, name, trusted=trusted)
+
+    def jobs(self, plugin: str) -> list[JobView]:
+        with self.services.store.read() as tx:
+            return view_jobs(tx, tx.jobs.page(None, plugin=plugin, after=None, limit=None))
+
+    def templates(self, plugin: str) -> list[str]:
+        with self.services.store.read() as tx:
+            return [job.id for job in tx.jobs.of_plugin(plugin) if job.manifest and not job.live]
+
+    def _stand_in_for_upstream(self, error: JobRefused, plugin: str) -> bool:
+        """`after` may be a class attribute, so only a trial shows which jobs it names."""
+        found = _MISSING_UPSTREAM.search(str(error))
+        if not found or found[1] in self.absent_jobs:
+            return False
+        owner, dot, _ = found[1].partition(".")
+        if dot and owner in (plugin, *bundled_plugins()):
+            return False
+        stand_in_for_job(self.services, found[1])
+        self.absent_jobs.append(found[1])
+        return True
+
+
+class _HostWarnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The engine's warnings are of failed runs, which the kit shows in full.
+        if record.levelno >= (logging.ERROR if record.name == "jobyard.engine" else logging.WARNING):
+            note(self.format(record), "yellow")
+
+
+@contextmanager
+def open_workshop(pass_env: Sequence[str] = ()) -> Iterator[Workshop]:
+    logging.basicConfig(handlers=[_HostWarnings()], format="%(message)s")
+    with unwinding_on_stop(), tempfile.TemporaryDirectory(prefix="jobyard-kit-") as folder:
+        home = Home.find(Path(folder))
+        home.config.write_text(tomli_w.dumps({"host": {"pass_env": list(pass_env)}}), "utf-8")
+        with running(Options(home, port=0, name="dev")) as host:
+            yield Workshop(host.services, home)
+
+
+def require_package(path: Path) -> None:
+    """Said before a host is started for it."""
+    if not (path.is_dir() or path.is_file()):
+        raise Refused(f"there is no {path}; name a plugin's folder, zip, rar or .py file")
+
+
+def _copy(path: Path, target: BinaryIO) -> None:
+    try:
+        with path.open("rb") as source:
+            shutil.copyfileobj(source, target)
+    except OSError as error:
+        raise Refused(f"{path} cannot be read: {error.strerror}; check that file") from None
