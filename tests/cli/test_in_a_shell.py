@@ -52,7 +52,7 @@ def test_status_fits_80_columns(shared_host):
         shown = terminal.finish()
     assert [line for line in shown.splitlines() if len(line) > 80] == []
     assert shown.replace("\n", "").isprintable()
-    assert "\nwide-plugin.a_rather_long_name  started  critical" in shown
+    assert re.search(r"\nwide-plugin\.a_rather_long_name\s+started +critical", shown)
     assert b"\x1b[31m" in terminal.raw
 
 

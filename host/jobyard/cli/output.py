@@ -15,7 +15,8 @@ import typer
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _GAP = "  "
-_NARROWEST_TEXT = 16
+_NARROWEST_COLUMN = 8
+_ROOM_FOR_PROSE = 22
 
 
 class Coloured(NamedTuple):
@@ -65,24 +66,23 @@ def print_json(data: object) -> None:
 def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]], *, indent: str = "") -> None:
     """A cell is `Coloured`, None (shown as -) or anything that can be printed. No cell is ever cut.
 
-    Put free text last. On a terminal it is wrapped, or moved below its row with any column that has no room.
+    Put free text last: on a terminal that column is wrapped, or moved below its row if there is no room.
     """
     lines = [[_cell(value) for value in row] for row in ([headers] if headers else []) + list(rows)]
     if not lines:
         return
-    widths = [max(_width(cell.text) for cell in column) for column in zip(*lines, strict=True)][:-1]
-    while (start := len(indent) + sum(widths) + len(_GAP) * len(widths)) > _room() and len(widths) > 1:
-        widths.pop()
-    for number, row in enumerate(lines):
+    widths = _column_widths([[_width(cell.text) for cell in row[:-1]] for row in lines], len(indent))
+    for number, (*cells, last) in enumerate(lines):
         bold = bool(headers) and number == 0
-        cells, rest = row[: len(widths)], row[len(widths) :]
-        last = Coloured(_GAP.join(cell.text for cell in rest), rest[0].colour)
-        line = indent + "".join(
-            _painted(cell.text, cell.colour, sys.stdout, bold=bold) + " " * (width - _width(cell.text)) + _GAP
-            for cell, width in zip(cells, widths, strict=True)
-        )
-        line += _painted(_fitted(last.text, start), last.colour, sys.stdout, bold=bold)
-        print(re.sub(r" +(?=\n)", "", line).rstrip() if "\n" in line else line.rstrip())
+        line, start = indent, len(indent)
+        for cell, width in zip(cells, widths, strict=True):
+            start += width + len(_GAP)
+            spare = width - _width(cell.text)
+            line += _painted(cell.text, cell.colour, sys.stdout, bold=bold)
+            line += " " * spare + _GAP if spare >= 0 else "\n" + " " * start
+        text = _fitted(last.text, start)
+        line = line.rstrip() if text[:1] in ("", "\n") else line
+        print(line + _painted(text, last.colour, sys.stdout, bold=bold))
     sys.stdout.flush()
 
 
@@ -90,9 +90,17 @@ def terminal_width() -> int:
     return shutil.get_terminal_size().columns
 
 
-def _room() -> int:
-    """Where a table's last column may begin at the latest."""
-    return terminal_width() + len(_GAP) if sys.stdout.isatty() else sys.maxsize
+def _column_widths(rows: list[list[int]], indent: int) -> list[int]:
+    """On a narrow terminal, the longest cells stick out of their column, and their rows go on below."""
+    columns = [sorted(set(column)) for column in zip(*rows, strict=True)]
+    if sys.stdout.isatty():
+        room = terminal_width() - indent - len(_GAP) * len(columns) - _NARROWEST_COLUMN
+        while sum(column[-1] for column in columns) > room:
+            widest = max(columns, key=lambda column: column[-1], default=[])
+            if len(widest) < 2 or widest[-1] <= _ROOM_FOR_PROSE:
+                break
+            widest.pop()
+    return [column[-1] for column in columns]
 
 
 def _cell(value: object) -> Coloured:
@@ -112,8 +120,9 @@ def _width(text: str) -> int:
 def _fitted(text: str, start: int) -> str:
     if not text or not sys.stdout.isatty() or _width(text) <= (room := terminal_width() - start):
         return text
-    if room >= max(_NARROWEST_TEXT, *map(len, text.split())):
-        return f"\n{' ' * start}".join(_wrapped(text, room))
+    lines = _wrapped(text, room)
+    if max(map(_width, lines)) <= room and (room >= _ROOM_FOR_PROSE or len(lines) <= 2):
+        return f"\n{' ' * start}".join(lines)
     return "".join(f"\n    {line}" for line in _wrapped(text, terminal_width() - 4))
 
 
