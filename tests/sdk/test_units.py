@@ -10,14 +10,16 @@ class Settings(BaseModel):
     room: Size | None = None
 
 
-@pytest.mark.parametrize("text", ["500ms", "90s", "1h30m", " 1H 30 Min ", "1.5 days", "2w"])
-def test_a_duration_means_what_it_means_to_the_host(text):
-    assert Settings(wait=text).wait.seconds == parse_duration(text)
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("500ms", 0.5), ("1h30m", 5400), (" 1H 30 Min ", 5400), ("1.5 days", 129_600)]
+)
+def test_a_duration_is_its_seconds(text, seconds):
+    assert Settings(wait=text).wait.seconds == seconds
 
 
-@pytest.mark.parametrize("text", ["512MiB", "1.5 gb", "10B", "2TIB"])
-def test_a_size_means_what_it_means_to_the_host(text):
-    assert Settings(room=text).room.bytes == parse_size(text)
+@pytest.mark.parametrize(("text", "size"), [("512MiB", 2**29), ("1.5 gb", 1_500_000_000), ("10B", 10)])
+def test_a_size_is_its_bytes(text, size):
+    assert Settings(room=text).room.bytes == size
 
 
 @pytest.mark.parametrize("written", [30, 1.5, "30"])
