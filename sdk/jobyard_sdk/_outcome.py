@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from jobyard_sdk._nesting import DEEPEST, is_too_deep
 from jobyard_sdk._result import Result
 
 DEFAULT_MAX_VALUE = 2**20
@@ -89,7 +90,9 @@ def to_json(thing: object, what: str, limit: int) -> str:
         raise Unstorable(
             f"{what} could not be stored: {error}; use text, finite numbers, lists and dicts"
         ) from None
-    return within_limit(text, what, limit)
+    if is_too_deep(within_limit(text, what, limit)):
+        raise Unstorable(f"{what} could not be stored: it is nested more than {DEEPEST} deep; flatten it")
+    return text
 
 
 def within_limit(text: str, what: str, limit: int) -> str:

@@ -11,6 +11,7 @@ from jobyard.model.errors import Refused
 from jobyard.model.secret_refs import find_references, secret_name
 from jobyard.model.status import FAILURES, Status
 from jobyard.model.tables import AnyCase, JobId, Name, OneOrMany, Positive, Seconds, Size, Table, fold_keys
+from jobyard_sdk._nesting import DEEPEST, is_too_deep
 
 # Job keys as somebody wrote them, in JSON's types.
 Keys = dict[str, Any]
@@ -130,7 +131,10 @@ def clean_keys(table: object) -> Keys:
         raise Refused('a job must be a table of keys, like { schedule = "@daily" }')
     keys = fold_keys(table)
     try:
-        json.dumps(keys, allow_nan=False, ensure_ascii=False).encode()
+        text = json.dumps(keys, allow_nan=False, ensure_ascii=False)
+        text.encode()  # which half a character cannot be
+        if is_too_deep(text):
+            raise ValueError(f"it is nested more than {DEEPEST} deep")
     except (ValueError, TypeError, RecursionError) as error:
         raise Refused(
             f"a value cannot be stored ({error}); use text, finite numbers, lists and tables"

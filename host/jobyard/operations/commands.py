@@ -81,6 +81,8 @@ def _select(tx: Tx, deed: Deed, command: Command) -> _Selection:
     if not command.targets and not command.group:
         raise Refused('name a plugin, a job or a glob; "*" is all of them', path=("targets",))
     plugins = {p.name: p for p in tx.plugins.all() if groups is None or p.group in groups}
+    if not caller.admin:  # every group may be using a bundled one
+        plugins = {name: plugin for name, plugin in plugins.items() if not plugin.bundled}
     directory = tx.jobs.directory(groups)
     selection, ids = _Selection(), set()
     for target in command.targets or ["*"]:
@@ -92,9 +94,10 @@ def _select(tx: Tx, deed: Deed, command: Command) -> _Selection:
         if not owners and target != "*":
             hint = did_you_mean(target, plugins) or job_hint(tx, caller, target)
             raise NotFound(f"no plugin or job matches {target[:100]!r}{hint}")
-        if not is_glob or not any(caller.may(role, group) for group in owners):
-            for deed.group in owners:
-                caller.require(role, deed.group)
+        denied = {group for group in owners if not caller.may(role, group)}
+        if denied and (denied == owners or not is_glob):
+            deed.target, deed.group = target, min(denied)
+            caller.require(role, deed.group)
         selection.plugins |= {p.name: p for p in found_plugins if caller.may(role, p.group)}
         allowed = {job for job, group in found_jobs if caller.may(role, group)}
         selection.named_jobs |= set(filter(matches, allowed))

@@ -60,8 +60,8 @@ def edit_job(services: Services, caller: Caller, job_id: str, table: Mapping[str
         _require_not_in_file(job, keys)
         if keys.get("group", job.group) != job.group:
             caller.require_admin("move a job to another group")
-        if "uses" in keys and not caller.admin:
-            keys["group"] = job.group  # or it would follow what it uses into another group
+        if "." not in job.id and "group" not in (job.file or {}) and keys.keys() & {"uses", "group"}:
+            keys["group"] = keys.get("group") or job.group  # or it would follow what it uses into another
         draft.include([job])
         draft.edit(job.id, operator=merge_keys(job.operator, keys) or None)
         if keys.get("enabled") is not None:

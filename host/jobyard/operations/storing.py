@@ -67,6 +67,9 @@ def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -
     tx.jobs.delete(job_id for job_id, _, job in changed if job is None)
     gone = [job_id for job_id, old, job in changed if old and old.live and not (job and job.live)]
     tx.jobs.retire(gone)
+    for job_id, old, job in changed:
+        if old and old.plugin and job and not job.plugin:  # only what jobyard.toml says of it is left
+            tx.jobs.clear_states(job_id)
     moved = {}
     for job_id, old, job in changed:
         if upstreams_of(job) != upstreams_of(old):

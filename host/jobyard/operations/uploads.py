@@ -148,6 +148,11 @@ class _Candidate:
         caller.require(Role.MAINTAINER, group.name)
         if current and current.group != group.name:
             caller.require_admin(f"move {name} from group {current.group} to {group.name}")
+            if group.trusted and _has_a_teams_hand(tx, current):
+                raise Conflict(
+                    f"{name} has code or keys from group {current.group}, which must not run trusted in "
+                    f"{group.name}; remove it first, and then upload it there"
+                )
         return group
 
     def _changes_nothing(self, tx: Tx, live: Release) -> bool:
@@ -206,6 +211,16 @@ class _Candidate:
         tx.plugins.keep_latest_releases(release, self._services.config.host.keep_releases)
         self._deed.record(tx, f"version {release.version}, release {release.digest[:12]}")
         return summarise(draft, plugin)
+
+
+def _has_a_teams_hand(tx: Tx, plugin: Plugin) -> bool:
+    admins = {user.name for user in tx.people.users() if user.admin}
+    # A name in brackets is the host's own.
+    uploaders = {
+        release.uploaded_by for release in tx.plugins.releases(plugin.name) if release.uploaded_by[0] != "("
+    }
+    edited = any(job.operator for job in tx.jobs.of_plugin(plugin.name))
+    return not tx.people.groups()[plugin.group].trusted and (edited or not uploaders <= admins)
 
 
 def _name_taken(name: str) -> Conflict:

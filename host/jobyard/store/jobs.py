@@ -152,7 +152,7 @@ class JobQueries(Queries):
         self._put_by_lane(job_states, states)
 
     def clear_states(self, job: str) -> None:
-        self._delete([job], job_states.c.job)
+        self._delete([job], job_states.c.job, ignore_streaks.c.job)
 
     def ignore_streaks(self, ids: Iterable[str]) -> dict[Lane, int]:
         return self._by_lane(_STREAKS, ids)

@@ -11,6 +11,7 @@ from jobyard.model.status import SUCCESSES, Status
 from jobyard.model.work import Ended
 from jobyard.workers.masking import Masker
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH
+from jobyard_sdk._nesting import is_too_deep
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ def _cut_to_size(text: str, masker: Masker, limit: int) -> str:
 
 
 def _parse(text: object, limit: int) -> Any:
-    if len(expect(str, text)) > limit:
+    if len(expect(str, text)) > limit or is_too_deep(expect(str, text)):
         raise Violation("a value is past the limit")
     return json.loads(expect(str, text))
 

@@ -1,0 +1,20 @@
+"""How deep stored JSON may go. Far deeper, and it could not be shown again."""
+
+import json
+from typing import Any
+
+DEEPEST = 100
+
+
+def is_too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= DEEPEST:
+        return False
+    level: list[Any] = [json.loads(text)]
+    for _ in range(DEEPEST + 1):
+        nests = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        level = [item for nest in nests for item in nest]
+    return bool(level)
