@@ -134,9 +134,10 @@ class Drill:
 
     def _kill_one(self, chance, kind):
         with suppress(psutil.NoSuchProcess):
-            victims = psutil.Process(self.host.process.pid).children()
-            if kind == "worker":
-                victims = [worker for template in victims for worker in template.children()]
+            guards = psutil.Process(self.host.process.pid).children()
+            templates = [template for guard in guards for template in guard.children()]
+            workers = [worker for template in templates for worker in template.children()]
+            victims = workers if kind == "worker" else chance.choice([templates, templates, guards])
             if victims:
                 chance.choice(victims).kill()
                 self.counts[f"{kind} kills"] += 1

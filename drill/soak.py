@@ -35,7 +35,7 @@ def _stage(host, stage, runs, upgrades):
     process = psutil.Process(host.process.pid)
     return {
         "host MiB": round(process.memory_info().rss / MIB, 1),
-        "template MiB": round(process.children()[0].memory_info().rss / MIB, 1),
+        "template MiB": round(process.children()[0].children()[0].memory_info().rss / MIB, 1),
         "descriptors": process.num_fds(),
         "threads": process.num_threads(),
         "processes": len(host.descendants()),

@@ -38,7 +38,9 @@ def test_every_host_takes_each_upload_and_command_and_one_that_was_away_catches_
     wait_for(lambda: loaded_on(a, "p") == {"a", "b", "c"})
     assert a.run("p.job")["value"] == 1
     assert answers(c.command("remove", "p")) == {"a": True, "b": True, "c": True}
-    assert not any(len(host.descendants()) > 1 for host in (a, b, c)), "only the template is left"
+    assert not any(len(host.descendants()) > 2 for host in (a, b, c)), (
+        "only the guard and the template are left"
+    )
 
 
 def test_runs_go_where_they_fit_and_are_reached_from_any_host(cluster):

@@ -23,7 +23,7 @@ from jobyard.engine.shelf import Shelf
 from jobyard.model.config import Config, LocalConfig
 from jobyard.model.errors import Refused, Unavailable
 from jobyard.model.names import normalise_name
-from jobyard.operations.bundled import upgrade_bundled
+from jobyard.operations.bundled import load_examples, upgrade_bundled
 from jobyard.operations.config import last_good_text
 from jobyard.operations.config_reading import read_config
 from jobyard.operations.releases import roll_back_by_itself
@@ -51,6 +51,7 @@ class Options:
     database_is_public: bool = False  # its password is on the command line, where any process can read it
     name: str | None = None
     labels: tuple[str, ...] = ()
+    demo: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ def running(options: Options) -> Iterator[RunningHost]:
         services = start_engine(stack, options, name, store, vault, config, lifecycle)
         services.engine.url = server.url
         _start_background(stack, services, home, server.url)
+        if options.demo:
+            load_examples(services)
         token = ensure_admin_token(store, name, known := read_if_there(home.admin_token))
         server.serve(services)
         stack.callback(server.close)
@@ -107,6 +110,7 @@ def start_engine(
     home, wake = options.home, threading.Event()
     fleet = Fleet(config.host, home=home.root, wake=wake.set, pass_env=config.host.pass_env)
     stack.callback(fleet.close)
+    fleet.clear_leftovers()
     fleet.start()
     cache = PluginStore(home.plugin_store, lambda: config.host)
     cache.clear_leftovers()

@@ -29,7 +29,7 @@ class _Text(logging.Formatter):
         if self._journal:  # which adds the time itself, and reads the priority of each line
             priority = f"<{_SYSLOG_PRIORITIES.get(record.levelno, 2)}>"
             return f"{priority}{_area(record)}: " + text.replace("\n", f"\n{priority}    ")
-        when = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
+        when = self.formatTime(record, "%Y-%m-%d %H:%M:%S%z")
         return f"{when} {record.levelname:<7} {_area(record)}: " + text.replace("\n", "\n    ")
 
 

@@ -196,7 +196,10 @@ def _print_done(client: Client, action: str, view: Json) -> None:
 
 
 def print_outcomes(hosts: list[Json]) -> None:
-    rows = [[f"host {h['name']}", coloured("ok" if h["ok"] else "failed"), h["error"] or ""] for h in hosts]
+    rows = [
+        [f"host {h['name']}", coloured("ok" if h["ok"] else "failed"), h["error"] or h["warning"] or ""]
+        for h in hosts
+    ]
     print_table(None, rows, indent="  ")
 
 

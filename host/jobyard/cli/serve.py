@@ -11,19 +11,15 @@ from urllib.parse import unquote
 
 import typer
 
-from jobyard.access.caller import Caller, the_host
+from jobyard.access.caller import Caller
 from jobyard.app import serving
 from jobyard.app.home import Home
 from jobyard.app.host import Options, RunningHost
 from jobyard.app.logs import start_logging
 from jobyard.cli.options import HomeOption
 from jobyard.cli.output import print_table, say
-from jobyard.model.errors import JobyardError
 from jobyard.model.people import BUILT_IN_ADMIN
-from jobyard.operations.bundled import upload_folder
-from jobyard.operations.services import Services
 from jobyard.operations.tokens import create_link, link_url
-from jobyard.packages import example_plugins
 
 log = logging.getLogger("jobyard.host")
 
@@ -81,6 +77,7 @@ def serve(
         database_is_public=holds_password(database or ""),
         name=name,
         labels=tuple(label for given in labels or () for label in given.split(",")),
+        demo=demo,
     )
     if options.database_is_public:
         log.warning(
@@ -89,8 +86,6 @@ def serve(
         )
 
     def on_ready(host: RunningHost) -> None:
-        if demo:
-            _load_demo(host.services)
         log.info(
             "%s is ready at %s, with its home in %s", host.services.engine.name, host.url, options.home.root
         )
@@ -104,19 +99,6 @@ def holds_password(url: str) -> bool:
     return bool(re.search(r"://[^/@:]*:.+@|password=", unquote(url), re.IGNORECASE))
 
 
-def _load_demo(services: Services) -> None:
-    """Only where none of it is yet, so that what was done to it since, a removal included, stays done."""
-    examples = example_plugins()
-    with services.store.read() as tx:
-        if any(tx.plugins.get(name) for name in examples):
-            return
-    for name, folder in examples.items():
-        try:
-            upload_folder(services, the_host("demo"), folder)
-        except JobyardError as error:
-            log.error("the example %s cannot be loaded: %s", name, error)
-
-
 def _print_what_to_try(host: RunningHost, home: Home) -> None:
     say(f"\nThe demo is running at {host.url}", bold=True)
     if sys.stdout.isatty():  # in a log file, the link would let in whoever reads that
@@ -126,5 +108,6 @@ def _print_what_to_try(host: RunningHost, home: Home) -> None:
     say("\nIn another terminal, try:")
     say(f"  export JOBYARD_HOME={shlex.quote(str(home.root))}")
     steps = [*_TO_TRY, ("console", "a new link to the web console")]
-    print_table(None, [[f"jobyard {command}", f"# {meaning}"] for command, meaning in steps], indent="  ")
+    program = "uv run jobyard" if "UV_RUN_RECURSION_DEPTH" in os.environ else "jobyard"
+    print_table(None, [[f"{program} {command}", f"# {meaning}"] for command, meaning in steps], indent="  ")
     say("\nCtrl-C stops the host.\n")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from jobyard.engine.policies import Admission, admit
-from jobyard.model.instants import Micros, rfc3339
+from jobyard.model.instants import Micros, rfc3339, to_datetime
 from jobyard.model.job import JobSpec
 from jobyard.model.records import Cluster, Host, HostState, Ticket, Trigger
 from jobyard.model.status import Status
@@ -69,7 +69,11 @@ class Admissions:
         """One row stands for them all. It holds no due time's key, as the clock may yet prove wrong."""
         self._last_id += 1
         span = {"from": rfc3339(first), "to": rfc3339(last)}
-        which = "its time" if first == last else f"every time from {span['from']} to {span['to']}"
+        which = (
+            "its time"
+            if first == last
+            else f"every time from {_to_the_second(first)} to {_to_the_second(last)}"
+        )
         ticket = Ticket(self._last_id, job, group, first, occasion=self._last_id)
         self._leave_unrun(ticket, f"missed {which}: scheduling was down or paused", json.dumps(span))
 
@@ -105,6 +109,10 @@ class Admissions:
     def _leave_unrun(self, ticket: Ticket, message: str, value: str | None = None) -> None:
         self._new.append(ticket)
         self._unrun.append(Ended(ticket.id, Status.SKIPPED, self._tx.now, message=message, value=value))
+
+
+def _to_the_second(instant: Micros) -> str:
+    return f"{to_datetime(instant):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _admission(spec: JobSpec, earlier: Sequence[Ticket], *, catching_up: bool = False) -> Admission:

@@ -12,7 +12,7 @@ from jobyard.operations.draft import JobRefused, NeedsBundled
 from jobyard.operations.services import Services
 from jobyard.operations.uploads import Upload, upload
 from jobyard.operations.views import TemplateView, UploadView
-from jobyard.packages import bundled_plugins, pack, suggested_filename
+from jobyard.packages import bundled_plugins, example_plugins, pack, suggested_filename
 from jobyard.store import Tx
 
 log = logging.getLogger("jobyard.packages")
@@ -48,6 +48,19 @@ def upgrade_bundled(services: Services) -> None:
             _load(services, name)
         except JobyardError as error:
             log.error("the bundled plugin %s stays at its old version: %s", name, error)
+
+
+def load_examples(services: Services) -> None:
+    """Only where none of them is yet, so that what was done to them since, a removal included, stays done."""
+    examples = example_plugins()
+    with services.store.read() as tx:
+        if any(tx.plugins.get(name) for name in examples):
+            return
+    for name, folder in examples.items():
+        try:
+            upload_folder(services, the_host("demo"), folder)
+        except JobyardError as error:
+            log.error("the example %s cannot be loaded: %s", name, error)
 
 
 def bundled_templates(tx: Tx) -> list[TemplateView]:

@@ -47,7 +47,7 @@ def delete_secret(services: Services, caller: Caller, group: str, name: str, *, 
         if view is None:
             raise NotFound(f'group {group} has no secret "{name}"; list them with: jobyard secret list')
         if (users := view.jobs + view.notifiers) and not force:
-            raise Conflict(f'"{name}" is used by {", ".join(users[:5])}; change those first, or force it')
+            raise Conflict(f'"{name}" is used by {", ".join(users[:5])}; change those first, or use --force')
         tx.people.delete_secret(group, name)
         if not tx.people.secrets():
             tx.cluster.update(key_id=None)

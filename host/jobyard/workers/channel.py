@@ -19,7 +19,8 @@ _EVENTS, _READABLE, _NOW, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.DONT
 
 
 class Channel:
-    def __init__(self, loop: Loop, over_tcp: bool) -> None:
+    def __init__(self, loop: Loop, tag: str, over_tcp: bool) -> None:
+        self._prefix = f"jobyard-{tag}-"
         self.listeners: dict[bytes, Callable[[bytes], None]] = {}  # by identity
         self.folders: list[Path] = []
         self.address = ""
@@ -46,13 +47,18 @@ class Channel:
             return False
         return os.path.exists(self.folder if self._public_key else self.address.removeprefix("ipc://"))
 
-    def move_to_new_folder(self) -> None:
-        """Workers that are connected stay connected."""
+    def remove_old_folders(self) -> None:
+        for folder in self._parent().glob(f"{self._prefix}*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _parent(self) -> Path:
         parent = tempfile.gettempdir()
         too_long = not self._public_key and len(os.fsencode(parent)) > _LONGEST_TEMP_PATH
-        if os.name == "posix" and (too_long or not os.path.isdir(parent)):
-            parent = "/tmp"
-        self.folders.append(Path(tempfile.mkdtemp(prefix="jobyard-", dir=parent)))
+        return Path("/tmp" if os.name == "posix" and (too_long or not os.path.isdir(parent)) else parent)
+
+    def move_to_new_folder(self) -> None:
+        """Workers that are connected stay connected."""
+        self.folders.append(Path(tempfile.mkdtemp(prefix=self._prefix, dir=self._parent())))
         if not self._public_key:
             self.address = f"ipc://{self.folder}/socket"
             self._socket.bind(self.address)

@@ -1,5 +1,6 @@
 """The engine's door to its workers."""
 
+import hashlib
 import json
 import os
 import sys
@@ -31,6 +32,7 @@ from jobyard.workers.pool import Question
 from jobyard.workers.portable import PortableLauncher
 from jobyard.workers.run import Halt
 from jobyard.workers.services import Services
+from jobyard_runner.family import kill_marked
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, encode
 
 T = TypeVar("T")
@@ -40,14 +42,20 @@ _CLOSING_LIMIT = 12.0
 _CLOSED = "the host is shutting down"
 
 
-def _launcher(loop: Loop, portable: bool | None) -> Launcher:
+def _tag_of(home: Path) -> str:
+    """The same for each host of one home, and for no other that is running."""
+    inode = home.stat().st_ino if home.exists() else 0
+    return hashlib.sha256(os.fsencode(f"{home.absolute()} {inode}")).hexdigest()[:10]
+
+
+def _launcher(loop: Loop, tag: str, portable: bool | None) -> Launcher:
     if portable is None:
         portable = os.environ.get("JOBYARD_PORTABLE", "").strip().lower() in ("1", "true", "yes", "on")
     if sys.platform == "linux" and not portable:
         from jobyard.workers.linux import LinuxLauncher
 
-        return LinuxLauncher(loop)
-    return PortableLauncher(loop)
+        return LinuxLauncher(loop, tag)
+    return PortableLauncher(loop, tag)
 
 
 class Fleet:
@@ -68,8 +76,9 @@ class Fleet:
         portable: bool | None = None,
     ) -> None:
         self._loop = Loop()
-        self._launcher = _launcher(self._loop, portable)
-        channel = Channel(self._loop, over_tcp=isinstance(self._launcher, PortableLauncher))
+        self._tag = _tag_of(home)
+        self._launcher = _launcher(self._loop, self._tag, portable)
+        channel = Channel(self._loop, self._tag, over_tcp=isinstance(self._launcher, PortableLauncher))
         self._services = Services(
             self._loop, channel, self._launcher, home.absolute(), limits, tuple(pass_env)
         )
@@ -85,6 +94,11 @@ class Fleet:
     def confinement(self) -> str:
         """What this kernel enforces, in words."""
         return self._launcher.confinement
+
+    def clear_leftovers(self) -> None:
+        """What an earlier host of this home left, if all its processes were killed in one instant."""
+        kill_marked(self._tag)
+        self._services.channel.remove_old_folders()
 
     def start(self) -> None:
         raise_open_file_limit()

@@ -40,7 +40,9 @@ class Launcher(ABC):
     confinement_obstacle: str | None
     can_batch: bool  # whether a worker can tell how much of its output is unread
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, tag: str) -> None:
+        """`tag` marks all that is started for one home."""
+        self._tag = tag
         self._loop = loop
         self._tended: dict[str, Tended] = {}
         self._numbers = itertools.count(1)
@@ -68,13 +70,16 @@ class Launcher(ABC):
         """The process has exited, and its descriptors are closed."""
         self._tended.pop(name, None)
 
+    def _kill(self, keeper: subprocess.Popen[bytes]) -> None:
+        keeper.kill()
+
     def _reap(self, pids: list[int]) -> None:  # noqa: B027
         """Orphans of a dead keeper, which are the host's to reap when it is process 1."""
 
     def start(self) -> None:
         if self._keeper:
             return
-        self._token = secrets.token_hex(8)
+        self._token = self._tag + secrets.token_hex(8)
         self._keeper = self._start_keeper()
         self._listener = threading.Thread(
             target=self._listen, args=(self._keeper, self._token), name="jobyard-keeper", daemon=True
@@ -94,7 +99,7 @@ class Launcher(ABC):
             try:
                 self._send(message)
             except OSError:
-                self._keeper.kill()  # it is dead or stuck, and its listener takes it from here
+                self._kill(self._keeper)  # it is dead or stuck, and its listener takes it from here
 
     def tell_every_keeper(self, subject: object, *message: object) -> None:
         self._standing_orders[subject] = message
@@ -113,7 +118,7 @@ class Launcher(ABC):
                         workers.pop(name, None)
                     self._loop.post(partial(self._pass_on, kind, name, arguments))
         if keeper.wait() != 0:
-            self._reap([*workers.values(), *kill_marked(token)])
+            self._reap([keeper.pid, *workers.values(), *kill_marked(token)])
         self._loop.post(partial(self._lose_keeper, keeper))
 
     def _pass_on(self, kind: str, name: str, arguments: list[object]) -> None:
@@ -135,7 +140,7 @@ class Launcher(ABC):
         if keeper and self._listener:
             self._hang_up(keeper)
             self._listener.join(5)
-            keeper.kill()
+            self._kill(keeper)
             self._listener.join(5)
         for tended in list(self._tended.values()):
             tended.on_exited(None, "keeper")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from signal import SIGKILL
 
 import psutil
 
@@ -24,8 +25,8 @@ if sys.platform != "linux":
 class LinuxLauncher(Launcher):
     can_batch = True
 
-    def __init__(self, loop: Loop) -> None:
-        super().__init__(loop)
+    def __init__(self, loop: Loop, tag: str) -> None:
+        super().__init__(loop, tag)
         self.confinement_obstacle = confinement.obstacle()
         self.confinement = (
             f"none: {self.confinement_obstacle}" if self.confinement_obstacle else confinement.describe()
@@ -49,6 +50,12 @@ class LinuxLauncher(Launcher):
 
     def _hang_up(self, keeper: subprocess.Popen[bytes]) -> None:
         self._requests.close()
+
+    def _kill(self, keeper: subprocess.Popen[bytes]) -> None:
+        """The template, and its guard."""
+        if keeper.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(keeper.pid, SIGKILL)
 
     def _spawn(self, name: str, hello: Hello, folder: Path) -> Launched:
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:

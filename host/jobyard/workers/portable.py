@@ -27,8 +27,8 @@ class PortableLauncher(Launcher):
     confinement_obstacle = "confinement needs Linux, outside portable mode"
     confinement = f"none: {confinement_obstacle}"
 
-    def __init__(self, loop: Loop) -> None:
-        super().__init__(loop)
+    def __init__(self, loop: Loop, tag: str) -> None:
+        super().__init__(loop, tag)
         self._workers: dict[str, tuple[subprocess.Popen[bytes], Path]] = {}
 
     def _start_keeper(self) -> subprocess.Popen[bytes]:

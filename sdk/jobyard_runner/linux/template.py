@@ -11,24 +11,23 @@ import selectors
 import signal
 import socket
 import sys
-import time
 from functools import partial
 from typing import Any
 
 import multiprocess
 import psutil
 
-from jobyard_runner.family import kill_all
 from jobyard_runner.keeper import Keeper, Ward
 from jobyard_runner.linux import libc, start
 from jobyard_runner.linux.deputy import Deputy
+from jobyard_runner.linux.guard import fork_under_guard, kill_children
 
 if sys.platform != "linux":
     raise ImportError("this module needs Linux")
 
 
 class Template(Keeper):
-    def __init__(self) -> None:
+    def __init__(self, lifeline: int) -> None:
         super().__init__(by_marker=False)
         self._requests = socket.socket(fileno=os.dup(0))
         self._processes: dict[str, Any] = {}
@@ -36,26 +35,28 @@ class Template(Keeper):
         self._selector.register(self._requests, selectors.EVENT_READ, self._take_request)
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._selector.register(self._signals, selectors.EVENT_READ, self._collect_exits)
-        self._host_is_there = True
+        self._selector.register(lifeline, selectors.EVENT_READ, self._stop)
+        self._is_needed = True
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        # A service manager signals every process at once. It is for the host to wind things down.
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def serve(self) -> None:
         try:
-            while self._host_is_there:
+            while self._is_needed:
                 for key, _ in self._selector.select(self.patience()):
                     key.data()
                 self.do_rounds()
         finally:
-            self._kill_children(spare=set(), patience=10)
+            kill_children(spare=(), patience=10)
             self.remove_folders()
+
+    def _stop(self) -> None:
+        self._is_needed = False
 
     def _take_request(self) -> None:
         request, descriptors, _, _ = socket.recv_fds(self._requests, 8192, 2)
         if not request:
-            self._host_is_there = False
+            self._stop()
             return
         kind, *arguments = json.loads(request)
         try:
@@ -93,21 +94,9 @@ class Template(Keeper):
         for name in codes:
             self._processes.pop(name).close()
         # A live worker adopts its own orphans, so any other child here is what a dead one left.
-        self._kill_children(spare={process.pid for process in self._processes.values()}, patience=1)
+        kill_children(spare={process.pid for process in self._processes.values()}, patience=1)
         for name, code in codes.items():
             self.report("exited", name, code, self.wards.pop(name).killed_for)
-
-    def _kill_children(self, spare: set[int], patience: float) -> None:
-        deadline = time.monotonic() + patience
-        while time.monotonic() < deadline:
-            children = [child for child in psutil.Process().children() if child.pid not in spare]
-            if not children:
-                return
-            kill_all(children)
-            time.sleep(0.001)
-            for child in children:
-                with contextlib.suppress(ChildProcessError):
-                    os.waitpid(child.pid, os.WNOHANG)
 
 
 def _preload() -> None:
@@ -124,8 +113,9 @@ def _preload() -> None:
 
 
 def main() -> None:
+    lifeline = fork_under_guard()
     libc.adopt_orphans()
-    template = Template()
+    template = Template(lifeline)
     _preload()
     template.serve()
     os._exit(0)
