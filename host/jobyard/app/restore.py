@@ -36,6 +36,8 @@ class Restored:
 def restore(home: Home, database: str | None, file: Path) -> Restored:
     """`database` is the URL of an empty PostgreSQL database, or None for SQLite."""
     try:
+        if not file.is_file():
+            raise Refused(f"there is no file {file}; name one that jobyard backup wrote")
         with _staging(home) as staged, ExitStack() as undo:
             unpack_backup(file, staged.root)
             _require_no_clash(staged, home)

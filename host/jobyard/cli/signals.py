@@ -2,8 +2,11 @@
 
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_SECONDS_TO_CLEAN_UP = 20
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -15,15 +18,16 @@ def stop_signals() -> list[signal.Signals]:
 
 @contextmanager
 def unwinding_on_stop() -> Iterator[None]:
-    """SIGTERM and a closed terminal act like Ctrl-C. Only the first counts, so that the cleanup is not cut short."""
-    numbers = stop_signals()
+    """SIGTERM and a closed terminal act like Ctrl-C. For a while a second one is ignored, to let the cleanup end."""
+    deaf_until = 0.0
 
     def stop(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, lambda *_: None)
-        raise KeyboardInterrupt
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + _SECONDS_TO_CLEAN_UP
+            raise KeyboardInterrupt
 
-    before = {number: signal.signal(number, stop) for number in numbers}
+    before = {number: signal.signal(number, stop) for number in stop_signals()}
     try:
         yield
     finally:
