@@ -61,8 +61,7 @@ class OverviewQueries(Queries):
         return self._all(Listing, query.outerjoin(clocks, clocks.c.job == jobs.c.id).order_by(jobs.c.id))
 
     def specs(self, groups: Collection[str] | None) -> dict[str, str]:
-        rows = self._db.execute(_live(groups, jobs.c.id, jobs.c.spec))
-        return {row[0]: row[1] for row in rows}
+        return {job.id: job.spec for job in self._db.execute(_live(groups, jobs.c.id, jobs.c.spec))}
 
     def troubles(self) -> list[tuple[str, Trouble]]:
         """What is wrong with each job that is not well; with hosts = "all", on each host."""

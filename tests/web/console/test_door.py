@@ -28,6 +28,10 @@ def test_a_stranger_is_sent_to_sign_in_and_an_api_token_is_no_session(yard):
         assert (reply.status_code, reply.headers["Location"]) == (303, "/sign-in?next=%2Fjobs%3Fq%3Dx")
 
 
+def test_a_stream_is_refused_and_not_sent_to_a_page(yard):
+    assert as_stranger(yard, "GET", "/pulse", headers={"Accept": "text/event-stream"}).status_code == 401
+
+
 def test_a_session_is_no_api_token(yard):
     client = Client(yard)
     assert [client.get(path).status_code for path in ("/", "/api/v1/jobs", "/metrics")] == [200, 401, 401]

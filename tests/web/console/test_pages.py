@@ -67,6 +67,15 @@ def test_a_job_shows_odd_results_and_what_it_sets_off(yard):
     assert 'href="/jobs/moody.follower"' in client.get("/jobs/moody.bad").text
 
 
+def test_a_large_result_is_cut_on_the_page_and_whole_in_the_download(yard):
+    body = "return Result.ok(detail='first' + 'x' * 500_000 + 'last', value=list(range(100_000)))"
+    yard.upload(plugin_zip("large", body))
+    client, run = Client(yard), yard.run("large.job")
+    page = client.get(f"/runs/{run['id']}").text
+    assert len(page) < 120_000 and "firstx" in page and "xlast" in page
+    assert client.get(f"/runs/{run['id']}/result").json() == run
+
+
 def test_a_team_sees_nothing_of_another(yard):
     client, run = Client(yard, yard.member("tom", theirs="maintainer")), yard.runs("moody.bad")[0]["id"]
     for path in (

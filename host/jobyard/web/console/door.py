@@ -62,7 +62,7 @@ class Door:
             if not is_reading and not self._is_from_here(request):
                 raise Forbidden("this form did not come from the console; open the page, and send it there")
         except Unauthenticated:
-            if not is_reading:
+            if not is_reading or request.headers.get("accept") == "text/event-stream":
                 return problem_page(request, 401, _SIGNED_OUT)
             wanted = f"{path}?{request.query_params}".rstrip("?")
             return RedirectResponse(SIGN_IN + f"?{urlencode({'next': wanted})}" * (wanted != "/"), 303)

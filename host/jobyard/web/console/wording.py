@@ -82,6 +82,16 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[:length] + "…"
 
 
+def pretty(value: object, length: int) -> str:
+    """Stops a little past `length`: indentation can make a megabyte of JSON many times as long."""
+    text = ""
+    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
+        text += piece
+        if len(text) > length:
+            break
+    return text
+
+
 def sentence(text: str) -> str:
     """A capital only for a plain word: a message may begin with the name of a job or a key."""
     first = text.partition(" ")[0]
@@ -92,10 +102,14 @@ def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
+def plain(value: object) -> str:
+    return value if isinstance(value, str) and value else write_value(value)
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
-    "plain": lambda value: value if isinstance(value, str) and value else write_value(value),
-    "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
-} | {
     function.__name__: function
-    for function in (tone, time, duration, took, size, number, percent, count, tally, clip, sentence, listed)
+    for function in (
+        *(tone, time, duration, took, size, number, percent, count, tally),
+        *(clip, pretty, sentence, listed, plain),
+    )
 }

@@ -88,3 +88,4 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   if (!form.hasAttribute("aria-busy")) send(form, event.submitter);
 });
+document.body.classList.add("asks");
