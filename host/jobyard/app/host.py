@@ -15,6 +15,7 @@ from jobyard.alerts import Alerter
 from jobyard.app.home import Home, read_if_there, write_private
 from jobyard.app.lock import exclusive
 from jobyard.app.logs import set_levels
+from jobyard.app.moving import pause_if_left_behind
 from jobyard.engine import Engine, Loader
 from jobyard.engine.lifecycle import Lifecycle
 from jobyard.engine.membership import Identity
@@ -75,6 +76,8 @@ def running(options: Options) -> Iterator[RunningHost]:
         store = Store(options.database or home.database)
         stack.callback(store.close)
         store.migrate(local_zone_name())
+        if not store.shared:
+            pause_if_left_behind(home, store)
         store.listen()
         config = LocalConfig(_first_config(home, store, name))
         config.listeners.append(lambda: set_levels(config.host.log))

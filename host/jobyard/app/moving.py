@@ -1,6 +1,7 @@
 """Giving a database to new hosts: a copy in PostgreSQL, or a restored backup."""
 
 import json
+import logging
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -10,10 +11,12 @@ from jobyard.engine.catalog import Catalog
 from jobyard.engine.membership import lost_runs
 from jobyard.engine.results import Results
 from jobyard.model.errors import Refused
-from jobyard.model.records import HostState
+from jobyard.model.records import FOREVER, HostState
 from jobyard.schedules import local_zone_name
 from jobyard.store import Store, Tx
 from jobyard.store.copying import copying
+
+log = logging.getLogger("jobyard.host")
 
 _NOTE_OF_COPY = "copied.json"
 
@@ -45,14 +48,29 @@ def open_sqlite(home: Home) -> Store:
     return Store(home.database)
 
 
+def moved_to(home: Home, sqlite: Store) -> str | None:
+    """The PostgreSQL database that this SQLite file was copied to, unless a host has run on it since."""
+    note = json.loads(read_if_there(home.state / _NOTE_OF_COPY) or "{}")
+    return str(note["to"]) if note and note["hosts"] == _hosts(sqlite) else None
+
+
 def require_not_left_behind(home: Home, sqlite: Store) -> None:
-    """Refuses a SQLite file that was copied to PostgreSQL, unless a host has run on it since."""
-    path = home.state / _NOTE_OF_COPY
-    note = json.loads(read_if_there(path) or "{}")
-    if note and note["hosts"] == _hosts(sqlite):
+    if target := moved_to(home, sqlite):
         raise Refused(
-            f"this home's database was moved to {note['to']}; give that URL in JOBYARD_DATABASE, "
-            f"or to back up the old SQLite file, delete {path}"
+            f"this home's database was moved to {target}; give that URL in JOBYARD_DATABASE, "
+            f"or to back up the old SQLite file, delete {home.state / _NOTE_OF_COPY}"
+        )
+
+
+def pause_if_left_behind(home: Home, sqlite: Store) -> None:
+    """Or every job would run twice: here, and in the cluster."""
+    if target := moved_to(home, sqlite):
+        with sqlite.write() as tx:
+            tx.cluster.update(paused_until=FOREVER)
+        log.warning(
+            "this home's database was moved to %s, so this host is paused; start it with that URL in "
+            "JOBYARD_DATABASE, or to go on with the old SQLite file: jobyard resume",
+            target,
         )
 
 

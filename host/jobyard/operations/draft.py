@@ -26,6 +26,12 @@ class JobRefused(Refused):
         self.job = job
 
 
+class NoSuchUpstream(JobRefused):
+    def __init__(self, job: str, key: str, upstream: str, hint: str) -> None:
+        super().__init__(job, f'{key}: there is no job "{upstream}"{hint or "; add that one first"}', (key,))
+        self.upstream = upstream
+
+
 class NeedsBundled(Exception):
     """A job uses a bundled plugin that has not been loaded yet."""
 
@@ -231,9 +237,7 @@ class Draft:
             raise self._broken(job, f"runs after {upstream}", key)
         known = [known_id for known_id, *_ in self.tx.jobs.directory(self.caller.groups)]
         hint = did_you_mean(upstream, known + [name for name in self.jobs if self._sees(name)])
-        raise JobRefused(
-            job_id, f'{key}: there is no job "{upstream}"{hint or "; add that one first"}', (key,)
-        )
+        raise NoSuchUpstream(job_id, key, upstream, hint)
 
     def _sees(self, job_id: str) -> bool:
         job = self.job(job_id)

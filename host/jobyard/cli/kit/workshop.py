@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -20,15 +19,13 @@ from jobyard.cli.output import note
 from jobyard.cli.signals import unwinding_on_stop
 from jobyard.model.errors import Refused
 from jobyard.model.release import Manifest, UploadFields
-from jobyard.operations.draft import JobRefused
+from jobyard.operations.draft import JobRefused, NoSuchUpstream
 from jobyard.operations.job_reading import view_jobs
 from jobyard.operations.people import create_group
 from jobyard.operations.services import Services
 from jobyard.operations.uploads import Progress, Upload, upload
 from jobyard.operations.views import JobView, UploadView
 from jobyard.packages import bundled_plugins, pack, read_manifest, suggested_filename
-
-_MISSING_UPSTREAM = re.compile(r'after(?:_any)?: there is no job "([^"]+)"')
 
 
 @dataclass(frozen=True)
@@ -103,14 +100,13 @@ class Workshop:
 
     def _stand_in_for_upstream(self, error: JobRefused, plugin: str) -> bool:
         """`after` may be a class attribute, so only a trial shows which jobs it names."""
-        found = _MISSING_UPSTREAM.search(str(error))
-        if not found or found[1] in self.absent_jobs:
+        if not isinstance(error, NoSuchUpstream) or error.upstream in self.absent_jobs:
             return False
-        owner, dot, _ = found[1].partition(".")
+        owner, dot, _ = error.upstream.partition(".")
         if dot and owner in (plugin, *bundled_plugins()):
             return False
-        stand_in_for_job(self.services, found[1])
-        self.absent_jobs.append(found[1])
+        stand_in_for_job(self.services, error.upstream)
+        self.absent_jobs.append(error.upstream)
         return True
 
 
