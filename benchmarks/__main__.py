@@ -6,14 +6,14 @@ import platform
 import sys
 from importlib.metadata import version
 
-from benchmarks import cluster, footprint, speed
+from benchmarks import cluster, console, footprint, speed
 
 BENCHMARKS = {
     function.__name__: function
     for function in [
         *(speed.burst, speed.tick, speed.rate, speed.new_code),
         *(footprint.plugins, footprint.idle, footprint.status, footprint.growth),
-        cluster.cluster,
+        *(cluster.cluster, console.console),
     ]
 }
 

@@ -91,7 +91,8 @@ def drain_backlog(host, path, count):
 
 
 class Peer:
-    def __init__(self, name, backlog):
+    def __init__(self, name, backlog, **env):
+        self._env = os.environ | env
         self.name = name
         self._backlog = backlog
 
@@ -101,8 +102,9 @@ class Peer:
             shutil.copytree(PEERS, folder, dirs_exist_ok=True)
         with (folder / "log").open("a") as log:
             process = subprocess.Popen(
-                [sys.executable, f"with_{self.name.lower()}.py", work, marks_file, str(count)],
+                [sys.executable, f"with_{self.name.split()[0].lower()}.py", work, marks_file, str(count)],
                 cwd=folder,
+                env=self._env,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -141,3 +143,4 @@ class Peer:
 
 JOBYARD = Jobyard()
 APSCHEDULER, HUEY, CELERY = Peer("APScheduler", 2000), Peer("Huey", BACKLOG), Peer("Celery", 4000)
+UNSAFE_HUEY = Peer("Huey without fsync", BACKLOG, NO_FSYNC="1")

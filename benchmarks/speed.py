@@ -4,7 +4,7 @@ import statistics
 import time
 
 from benchmarks.report import in_ms, medians, show
-from benchmarks.sides import APSCHEDULER, CELERY, HUEY, JOBYARD, scratch
+from benchmarks.sides import APSCHEDULER, CELERY, HUEY, JOBYARD, UNSAFE_HUEY, scratch
 from jobyard.store import Store
 
 EVERYONE = (JOBYARD, APSCHEDULER, HUEY, CELERY)
@@ -43,7 +43,7 @@ def _commit():
 
 
 def rate():
-    rates = medians({side.name: side.rate for side in EVERYONE})
+    rates = medians({side.name: side.rate for side in (*EVERYONE, UNSAFE_HUEY)})
     ratio = rates["jobyard"] / rates["Huey"]
     figures = {name: f"{value:,.0f}" for name, value in rates.items()}
     verdict = f"{ratio:.2f} times Huey's; the target is 1"

@@ -3,6 +3,7 @@
 Huey's own scheduler looks once a second, so what is due is put on its queue at that instant: its best case.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ import time
 import work
 from huey import SqliteHuey
 
-huey = SqliteHuey(filename="huey.db", results=False)
+huey = SqliteHuey(filename="huey.db", results=False, fsync=not os.environ.get("NO_FSYNC"))
 mark = huey.task()(work.mark)
 
 

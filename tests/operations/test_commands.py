@@ -38,6 +38,13 @@ def test_a_target_is_a_job_a_plugin_a_glob_or_all(host):
     assert set(states(host).values()) == {"started"}
 
 
+def test_a_job_with_its_plugins_name_is_stopped_alone(host):
+    host.upload(plugin_zip("twin"))
+    host.post("/jobs", {"id": "twin", "uses": "twin.job"})
+    assert host.command("stop", "twin")["jobs"] == ["twin"]
+    assert host.command("stop", "plugin:twin")["jobs"] == ["twin", "twin.job"]
+
+
 def test_a_stopped_job_can_still_be_run_and_now_cancels_it(host):
     host.upload(plugin_zip("halt", WAITS, schedule="@daily"))
     host.command("stop", "halt")

@@ -1,7 +1,6 @@
 import pytest
 from pydantic import BaseModel, ValidationError
 
-from jobyard.model.units import parse_duration, parse_size
 from jobyard_sdk.units import Duration, Size
 
 

@@ -1,9 +1,10 @@
 """start, stop, restart, unload, rollback and remove."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from functools import partial
 
 from jobyard.access.caller import Caller
 from jobyard.engine.admissions import cancel
@@ -29,6 +30,11 @@ class Action(StrEnum):
     UNLOAD = "unload"
     ROLLBACK = "rollback"
     REMOVE = "remove"
+
+
+PLUGIN_PREFIX = "plugin:"
+_ON_PLUGINS = (Action.UNLOAD, Action.ROLLBACK, Action.REMOVE)
+_Directory = Sequence[tuple[str, str, str, str]]
 
 
 @dataclass(frozen=True)
@@ -87,9 +93,9 @@ def _select(tx: Tx, deed: Deed, command: Command) -> _Selection:
     selection, ids = _Selection(), set()
     for target in command.targets or ["*"]:
         is_glob = any(mark in target for mark in "*?[")
-        matches = _glob(target) if is_glob else spelled(target).__eq__
-        found_plugins = [plugin for name, plugin in plugins.items() if matches(name)]
-        found_jobs = [(job, group) for job, plugin, group, _ in directory if matches(job) or matches(plugin)]
+        is_job, is_plugin = _matchers(target, is_glob, command.action, plugins, directory)
+        found_plugins = [plugin for name, plugin in plugins.items() if is_plugin(name)]
+        found_jobs = [(job, group) for job, plugin, group, _ in directory if is_job(job) or is_plugin(plugin)]
         owners = {plugin.group for plugin in found_plugins} | {group for _, group in found_jobs}
         if not owners and target != "*":
             hint = did_you_mean(target, plugins) or job_hint(tx, caller, target)
@@ -100,23 +106,32 @@ def _select(tx: Tx, deed: Deed, command: Command) -> _Selection:
             caller.require(role, deed.group)
         selection.plugins |= {p.name: p for p in found_plugins if caller.may(role, p.group)}
         allowed = {job for job, group in found_jobs if caller.may(role, group)}
-        selection.named_jobs |= set(filter(matches, allowed))
+        selection.named_jobs |= set(filter(is_job, allowed))
         ids |= allowed
     selection.jobs = {job.id: job for job in tx.jobs.many(ids)}
-    if command.action in (Action.UNLOAD, Action.ROLLBACK, Action.REMOVE):
+    if command.action in _ON_PLUGINS:
         _widen_to_plugins(selection, plugins, directory, command.action)
     return selection
 
 
-def _glob(pattern: str) -> Callable[[str], bool]:
-    plain = "_".join(pattern.lower().split())
-    return lambda name: fnmatchcase(name, plain)
+def _matchers(
+    target: str, is_glob: bool, action: Action, plugins: Collection[str], directory: _Directory
+) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
+    """Tests of a job's id and of a plugin's name. A name that both have is the job's, where that makes sense."""
+    if is_glob:
+        matches = partial(fnmatchcase, pat="_".join(target.lower().split()))
+        return matches, matches
+    name = spelled(target.removeprefix(PLUGIN_PREFIX))
+    is_plugin = target.startswith(PLUGIN_PREFIX) or (action in _ON_PLUGINS and name in plugins)
+    if not is_plugin and any(job == name for job, *_ in directory):
+        return name.__eq__, lambda _: False
+    return lambda _: False, name.__eq__
 
 
 def _widen_to_plugins(
     selection: _Selection,
     plugins: dict[str, Plugin],
-    directory: Sequence[tuple[str, str, str, str]],
+    directory: _Directory,
     action: Action,
 ) -> None:
     """Naming all of a plugin's own jobs is naming the plugin. Naming only some is refused, to spare the rest."""

@@ -233,6 +233,8 @@ runs = sa.Table(
     partial_index("runs_ready", "turn", "id", where=READY),
     partial_index("runs_held", "job", "id", where=HELD),
     partial_index("runs_failed", "id", where=FAILED),
+    partial_index("runs_failed_by_job", "job", "id", where=FAILED),
+    partial_index("runs_failed_by_group", "group", "id", where=FAILED),
     partial_index("runs_cancelling", "host_id", where=CANCELLING),
 )
 

@@ -252,6 +252,8 @@ def test_a_killed_hosts_database_is_copied_and_serves_under_another_name(new_hos
         call("copy-database", "--to", url, "--home", first.home)
     with pytest.raises(Refused, match="was moved"):
         call("backup", tmp_path / "stale", "--home", first.home)
+    assert first.start().get("/status")["pause"]["paused"], "it would run every job a second time"
+    first.stop()
 
     second = new_host("--name", "second", home=first.home, env={"JOBYARD_DATABASE": url}).start()
     assert not second.get("/status")["pause"]["paused"]

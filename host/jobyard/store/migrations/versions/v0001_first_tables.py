@@ -317,6 +317,22 @@ def upgrade() -> None:
         postgresql_where=sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')"),
     )
     op.create_index(
+        "runs_failed_by_group",
+        "runs",
+        ["group", "id"],
+        unique=False,
+        sqlite_where=sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')"),
+        postgresql_where=sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')"),
+    )
+    op.create_index(
+        "runs_failed_by_job",
+        "runs",
+        ["job", "id"],
+        unique=False,
+        sqlite_where=sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')"),
+        postgresql_where=sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')"),
+    )
+    op.create_index(
         "runs_held",
         "runs",
         ["job", "id"],

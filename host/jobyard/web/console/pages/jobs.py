@@ -69,5 +69,7 @@ def run_command(desk: AtDesk, typed: Sent) -> Response:
     if action is None or not targets:
         raise Refused("select at least one job, and say what to do with it")
     view = desk.do(commands.run_command, Command(action, targets, "now" in typed, to=typed.get("to")))
-    what = targets[0] if len(targets) == 1 else count(len(view.jobs), "job")
+    what = (
+        targets[0].removeprefix(commands.PLUGIN_PREFIX) if len(targets) == 1 else count(len(view.jobs), "job")
+    )
     return desk.done(f"{_DONE[action]} {what}.", "/plugins" * (action == Action.REMOVE), hosts=view.hosts)

@@ -1,0 +1,43 @@
+"""The docs are true."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from jobyard.model.config import HostSettings
+from jobyard.model.job import JobSpec
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", linked.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
+
+
+def test_every_key_is_in_the_reference():
+    reference = (ROOT / "docs/configuration.md").read_text()
+    assert [
+        key for key in JobSpec.known_keys() + HostSettings.known_keys() if f"`{key}`" not in reference
+    ] == []
+
+
+def test_the_readmes_first_job_runs_and_the_example_config_fits_it(host, tmp_path):
+    (tmp_path / "reports.py").write_text(block("README.md", "python"))
+    host.cli("upload", "reports.py", cwd=tmp_path)
+    assert "building the report" in host.cli("run", "reports.daily", "--wait").stdout
+    assert "reports.daily" in host.cli("status").stdout
+    host.post("/config/check", {"text": block("docs/configuration.md", "toml")}, 204)
