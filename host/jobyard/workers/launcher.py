@@ -98,8 +98,10 @@ class Launcher(ABC):
         if self._keeper:
             try:
                 self._send(message)
+            except ConnectionError:
+                pass  # it has died, as its listener is about to find. Its guard must be left to clean up.
             except OSError:
-                self._kill(self._keeper)  # it is dead or stuck, and its listener takes it from here
+                self._kill(self._keeper)  # it is stuck
 
     def tell_every_keeper(self, subject: object, *message: object) -> None:
         self._standing_orders[subject] = message
