@@ -31,6 +31,15 @@ def test_a_long_home_with_spaces_and_accents_works_and_keeps_its_state_private(n
     assert host.health() == 200 and (state / "host.json").exists()
 
 
+def test_a_host_that_gets_a_new_name_keeps_its_jobs_and_drops_the_old_names_problems(new_host):
+    host = new_host("--name", "old", config="[hots]").start()
+    host.upload(plugin_zip("p"))
+    assert host.problems()
+    host.stop()
+    renamed = new_host("--name", "new", home=host.home, config="[host]").start()
+    assert (renamed.problems(), renamed.run("p.job")["host"]) == ([], "new")
+
+
 def test_a_port_that_is_taken_is_one_line(new_host):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         refused = new_host().cli("serve", "--port", taken.getsockname()[1], expect=1)

@@ -3,7 +3,7 @@
 import pytest
 
 from jobyard.model.errors import Conflict
-from jobyard.operations import runs
+from jobyard.operations import job_editing, runs
 from tests.engine.conftest import GATED
 from tests.support.waiting import wait_for
 
@@ -96,3 +96,23 @@ def test_a_run_that_no_host_can_take_waits_with_the_reason_and_holds_up_no_other
     yard.run()
     yard.wait_for_story([(0, "ok")])
     assert yard.runs("p.gpu")[0].message == "no host can take it: one lacks the label gpu"
+
+
+def test_a_stop_lets_every_shard_of_a_run_that_has_begun_finish(yard):
+    yard.configure("[host]\nmax_runs = 1")
+    yard.upload(GATED, schedule="@every 1m", shards=3)
+    yard.advance(60)
+    yard.wait_for_story([(60, "running"), (60, "queued"), (60, "queued")])
+    yard.command("stop", "p")
+    for run in yard.runs():
+        yard.end(run)
+    yard.wait_for_story([(60, "ok")] * 3)
+
+
+@pytest.mark.parametrize(("before", "after"), [("any", "all"), ("all", "any")])
+def test_a_change_of_hosts_makes_no_overlap(yard, before, after):
+    yard.upload(GATED, hosts=before)
+    yard.run()
+    yard.do(job_editing.edit_job, "p.job", {"hosts": after})
+    with pytest.raises(Conflict):
+        yard.run()

@@ -153,3 +153,39 @@ def test_resuming_treats_the_pause_as_downtime(yard):
     yard.tick(0)
     yard.tick(5)
     assert yard.story() == [(10, "skipped"), (20, "ok")]
+
+
+def test_a_series_that_begins_with_a_time_that_has_run_already_still_runs(yard):
+    yard.upload(schedule="* * * * * ?")
+    yard.tick(1, times=4)
+    yard.tick(-1.5)
+    yard.tick(3)
+    yard.wait_for_story([(second, "ok") for second in range(1, 6)])
+
+
+def test_a_step_back_to_before_the_hosts_start_revives_no_pause_and_misses_nothing(yard):
+    yard.upload(schedule="@every 5s", missed="skip")
+    yard.do(cluster.pause)
+    yard.do(cluster.resume)
+    yard.tick(5)
+    yard.advance(-HOUR)
+    yard.command("restart", "p")  # which returns only after a pass of the engine
+    yard.tick(5, times=2)
+    assert yard.story() == [(5, "ok"), (10 - HOUR, "ok"), (15 - HOUR, "ok")]
+
+
+@pytest.mark.parametrize("change", ["unload", "reschedule"])
+def test_times_that_fell_into_a_pause_get_a_row_even_if_the_job_is_then_changed(yard, change):
+    yard.upload(schedule="@hourly")
+    yard.do(cluster.pause)
+    yard.tick(2.5 * HOUR)
+    yard.command("unload", "p") if change == "unload" else yard.upload(schedule="@daily")
+    assert yard.story() == [(HOUR, "skipped")]
+    assert yard.runs()[0].value["to"].startswith("2027-01-01T02:00")
+
+
+def test_a_follower_that_wants_every_time_gets_each_that_is_caught_up(yard):
+    jobs = {"first": {"schedule": "@hourly"}, "then": {"after": "first"}}
+    yard.upload("time.sleep(0.05 * ctx.job.endswith('then'))", jobs=jobs, missed="all")
+    downtime(yard, 4.5 * HOUR)
+    yard.wait_for_story([(hours * HOUR, "ok") for hours in range(1, 5)], "p.then")

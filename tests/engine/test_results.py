@@ -1,6 +1,8 @@
 """What a result sets off: retries, ignoring, followers, and state."""
 
-from jobyard.operations import job_editing, runs
+import pytest
+
+from jobyard.operations import job_editing, notifiers, runs
 from tests.engine.conftest import GATED
 
 FAILS = "raise ConnectionResetError('connection reset by peer')"
@@ -148,3 +150,28 @@ def test_a_missing_secret_fails_the_run_with_the_fix(yard):
     [run] = yard.runs()
     assert run.status == "exception"
     assert "jobyard secret set warehouse" in run.message
+
+
+@pytest.mark.parametrize("how", ["replaced", "stopped", "relabelled"])
+def test_a_failure_whose_retry_is_cancelled_alerts_after_all(yard, how):
+    listen(yard)
+    yard.upload("return False", schedule="@every 1m", overlap="replace", retry={"delay": "90s"}, hosts="all")
+    yard.tick(60)
+    assert alerts_made(yard) == 0
+    if how == "replaced":
+        yard.tick(60)
+    elif how == "stopped":
+        yard.command("stop", "p")
+    else:
+        yard.do(job_editing.edit_job, "p.job", {"labels": ["gpu"], "schedule": []})
+        yard.tick(90)
+    assert attempts(yard)[:2] == [(1, "critical"), (2, "cancelled")]
+    assert alerts_made(yard) == 1
+
+
+def test_trouble_on_a_host_where_the_job_no_longer_runs_ends_with_a_recovery(yard):
+    listen(yard)
+    yard.upload("return False", hosts="all")
+    finish(yard, "p.job")
+    yard.do(job_editing.edit_job, "p.job", {"hosts": "any"})
+    assert [delivery.event for delivery in yard.do(notifiers.list_deliveries)] == ["recovery", "failure"]

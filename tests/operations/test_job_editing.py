@@ -145,3 +145,12 @@ def test_statistics_count_the_latest_runs(host):
     assert (stats["runs"], stats["success_rate"], stats["statuses"]) == (4, 0.75, {"critical": 1, "ok": 3})
     assert 0 < stats["duration_seconds"]["p50"] <= stats["duration_seconds"]["p95"]
     assert host.get("/jobs/mixed.job/stats", runs=2)["success_rate"] == 0.5
+
+
+def test_what_an_operator_set_on_a_dropped_job_can_be_dropped_too(host):
+    host.patch("/jobs/sales.job", {"settings": {"count": 3}})
+    host.upload(sales(jobs={"other": {}}))
+    retyped = sales(extra=TYPED.replace("int = 1", "list = []"))
+    assert "jobyard job delete sales.job" in host.upload(retyped, expect=422)["detail"]
+    host.delete("/jobs/sales.job")
+    host.upload(retyped)

@@ -179,3 +179,9 @@ def test_log_levels_change_live(host):
         + '[jobs.fast]\nuses = "base.job"\nschedule = "@every 100ms"\n[host]\nlog = { schedules = "debug" }',
     )
     wait_for(lambda: "fast is due" in host.output)
+
+
+def test_a_table_of_only_tables_is_still_one_jobs_keys(host):
+    host.post("/jobs", {"id": "mine", "uses": "base.job"})
+    apply(host, BASE + "[jobs.mine]\nretry = { times = 2 }\nsettings = { count = 4 }")
+    assert (host.job("mine")["retry"], host.run("mine")["value"]["count"]) == ({"times": 2}, 4)

@@ -1,7 +1,7 @@
 """From the results of runs to alerts."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -45,6 +45,19 @@ def record_outcomes(tx: Tx, outcomes: Sequence[Outcome]) -> None:
 def forget_jobs(tx: Tx, ids: Collection[str]) -> None:
     """For jobs that were deleted, or moved to another group."""
     tx.alerts.forget_jobs(ids)
+
+
+def close_standings(
+    tx: Tx, groups: Mapping[str, str], is_over: Callable[[str, str], bool], news: str
+) -> None:
+    """A recovery for each job (with its group) and host that is in trouble, and will have no run to end that."""
+    lanes = [(s.job, s.only_host) for s in tx.alerts.standings(groups) if is_over(s.job, s.only_host)]
+    if lanes:
+        with posting(tx) as post:
+            for job, host in lanes:
+                alert = Alert(Event.RECOVERY, news, tx.now, job=job, group=groups[job], host=host or None)
+                post.tell(runs_matter(job, host), alert)
+        tx.alerts.delete_standings(lanes)
 
 
 def _record(tx: Tx, outcomes: Sequence[Outcome], stored: Sequence[Standing]) -> None:

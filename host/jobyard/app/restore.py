@@ -13,7 +13,7 @@ from jobyard.app.backup_reading import unpack_backup
 from jobyard.app.home import Home, read_if_there, write_private
 from jobyard.app.lock import exclusive
 from jobyard.app.moving import dismiss_hosts
-from jobyard.engine.admissions import cancel
+from jobyard.engine.cancelling import cancel
 from jobyard.model.errors import Conflict, Refused
 from jobyard.model.records import FOREVER, Trigger
 from jobyard.operations.config import source_of

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from jobyard.engine import placement
-from jobyard.engine.admissions import cancel
+from jobyard.engine.cancelling import cancel
 from jobyard.engine.catalog import Catalog, Entry
 from jobyard.model.instants import SECOND, Micros
-from jobyard.model.records import Cluster, Host, Ticket, Trigger
+from jobyard.model.records import Cluster, Host, Ticket
 from jobyard.model.work import Code
 from jobyard.store import Topic, Tx
 
@@ -54,7 +54,7 @@ class Dispatch:
             self._place(ticket, can_claim=len(self.claims) < self._budget)
         tx.queue.claim(ticket for ticket, _, _ in self.claims)
         tx.queue.offer(self._offers)
-        cancel(tx, self._unwanted, "its job was stopped, unloaded or removed before it began")
+        cancel(tx, self._unwanted, "its job was changed, unloaded or removed before it began")
         if self._offers:
             tx.announce(Topic.WORK)
         if self.claims and not self.drained and self.claims[-1][0].turn > self._cluster.turn:
@@ -129,8 +129,9 @@ class Dispatch:
             self.look_again_at = ticket.offered_at + OFFER_HOLDS
 
     def _is_wanted(self, ticket: Ticket, entry: Entry) -> bool:
-        wanted = entry.started or ticket.trigger == Trigger.MANUAL
-        return wanted and entry.group == ticket.group and self._catalog.plugins[entry.plugin].loaded
+        if ticket.only_host == self._me.name and not entry.spec.labels.issubset(self._me.labels):
+            return False
+        return entry.group == ticket.group and self._catalog.plugins[entry.plugin].loaded
 
     def _own_code(self, entry: Entry) -> Code | None:
         if entry.spec.labels and not entry.spec.labels.issubset(self._me.labels):

@@ -144,10 +144,10 @@ class Engine:
             finished = self._ledger.write(tx) + lost_runs(tx, dead)
             results.record(finished)
             if self._last_now is None or tx.now < self._last_now - planner.NOTABLE_STEP:
-                planner.follow_clock_back(tx, self._catalog, self._last_now)
+                planner.follow_clock_back(tx, cluster, hosts, self._catalog, self._last_now)
             working = self._scheduling and state == HostState.LIVE
             if working and cluster.paused_until <= tx.now:
-                planner.plan_due(tx, cluster, hosts, self._catalog)
+                planner.plan_due(tx, cluster, me, hosts, self._catalog)
             self._pass_on_cancels(tx, me)
             self._give_back_waiting(tx, everything=not working)
             dispatch = self._dispatch(tx, cluster, me, hosts, working=working)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from jobyard import alerts
-from jobyard.engine.admissions import cancel
+from jobyard.engine.cancelling import cancel
 from jobyard.model.config import LocalConfig
 from jobyard.model.errors import Conflict
 from jobyard.model.instants import Micros, micros
@@ -51,6 +51,8 @@ class Membership:
                     f"has just died, wait {format_duration((host.lease_until - tx.now) // 10**6 + 1)}"
                 )
             tx.hosts.delete(host.name)
+            if host.name != me.name:
+                close_matters_of(tx, host.name)
         tx.hosts.put(
             Host(
                 me.name,
@@ -132,6 +134,16 @@ class Membership:
 
 def lost_host_key(name: str) -> str:
     return f"host/{name}"
+
+
+def close_matters_of(tx: Tx, host: str) -> None:
+    """For a host that will not be back, so that nobody goes on waiting for it to recover."""
+    news = f"host {host} is gone for good"
+    for problem in tx.cluster.problems():
+        if problem.key.split("/")[:2] in ([kind, host] for kind in ("host", "config", "load")):
+            alerts.clear_problem(tx, problem.key, news)
+    groups = {job: group for job, _, group, _ in tx.jobs.directory()}
+    alerts.close_standings(tx, groups, lambda _, lane: lane == host, news)
 
 
 def lost_runs(tx: Tx, dead: Sequence[Host]) -> list[tuple[Ticket, Ended]]:

@@ -17,11 +17,13 @@ log = logging.getLogger("jobyard.schedules")
 NOTABLE_STEP = SECOND
 
 
-def plan_due(tx: Tx, cluster: Cluster, hosts: Sequence[Host], catalog: Catalog) -> None:
+def plan_due(tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], catalog: Catalog) -> None:
     due = [(clock, catalog.jobs[clock.job]) for clock in tx.jobs.due(tx.now)]
     if not due:
         return
-    up_since = max(cluster.paused_until, min(host.started_at for host in hosts if host.present))
+    up_since = max(
+        cluster.paused_until, min(host.started_at for host in hosts if host is me or host.is_up(tx.now))
+    )
     admissions = Admissions(tx, cluster, hosts, {entry.id: entry.spec for _, entry in due})
     next_due: dict[str, Micros | None] = {}
     verbose = log.isEnabledFor(logging.DEBUG)
@@ -30,7 +32,7 @@ def plan_due(tx: Tx, cluster: Cluster, hosts: Sequence[Host], catalog: Catalog) 
             continue
         plan = policies.plan(entry.spec, entry.timetable, entry.anchors, clock.next_due, tx.now, up_since)
         if plan.missed:
-            admissions.add_missed(entry.id, entry.group, *plan.missed)
+            admissions.add_missed(entry.id, entry.group, *plan.missed, "scheduling was down or paused")
         admissions.add(entry.id, entry.group, plan.run, Trigger.SCHEDULE)
         next_due[entry.id] = plan.next_due
         if verbose:
@@ -40,7 +42,9 @@ def plan_due(tx: Tx, cluster: Cluster, hosts: Sequence[Host], catalog: Catalog) 
     tx.jobs.advance_clocks(next_due, tx.now)
 
 
-def follow_clock_back(tx: Tx, catalog: Catalog, was: Micros | None) -> None:
+def follow_clock_back(
+    tx: Tx, cluster: Cluster, hosts: Sequence[Host], catalog: Catalog, was: Micros | None
+) -> None:
     """Plans again what was planned by a clock that has since gone back, from `was` if that is known.
 
     A time that comes round again and has run already is turned away by the runs' unique key.
@@ -58,3 +62,13 @@ def follow_clock_back(tx: Tx, catalog: Catalog, was: Micros | None) -> None:
         tx.jobs.put(jobs)
         tx.jobs.put_clocks(rewound)
     tx.queue.bring_forward(tx.now, by=was - tx.now if was else 0)
+    # What lay in the past must still do so.
+    for host in hosts:
+        if host.started_at > tx.now:
+            tx.hosts.update(host.id, started_at=tx.now)
+    if (
+        tx.now
+        < cluster.paused_until
+        <= (was or max((clock.planned_at for clock in clocks.values()), default=0))
+    ):
+        tx.cluster.update(paused_until=tx.now)

@@ -11,6 +11,7 @@ from jobyard.model.work import Ended
 from jobyard.schedules import Timetable
 
 MOST_CAUGHT_UP = 1000
+_MOST_CAUGHT_UP_SHARDS = 100_000  # all of a catch-up is queued in one transaction
 # After a stall this short, every due time still runs. A longer one counts as downtime.
 _SHORT_STALL = 10 * SECOND
 # Even so, the latest due time was not missed if it is this fresh and a host was up for it.
@@ -34,12 +35,13 @@ def plan(
 ) -> Plan:
     """Accounts for every due time from `due` to `now`. Scheduling has been on since `up_since`."""
     following = timetable.next_after(now, anchors)
+    most = min(MOST_CAUGHT_UP, _MOST_CAUGHT_UP_SHARDS // spec.shards)
     if due >= up_since and now - due <= _SHORT_STALL:
         if timetable.next_after(due, anchors) == following:
             return Plan((due,), None, following)
-        wanted, oldest = MOST_CAUGHT_UP, due
+        wanted, oldest = most, due
     else:
-        wanted = MOST_CAUGHT_UP if spec.missed == "all" else 1
+        wanted = most if spec.missed == "all" else 1
         oldest = now - micros(spec.missed_within) if spec.missed_within else due
         fresh = max(up_since, now - _STILL_FRESH)
         oldest = fresh if spec.missed == "skip" else min(oldest, fresh)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from jobyard import alerts
 from jobyard.engine import policies
-from jobyard.engine.admissions import Admissions, release_held
+from jobyard.engine.admissions import Admissions
+from jobyard.engine.cancelling import failures_left_standing
 from jobyard.engine.catalog import Catalog, Entry
 from jobyard.model.instants import Micros, micros
 from jobyard.model.outcome import Outcome
@@ -45,8 +46,9 @@ class Results:
         ]
         tx.jobs.put_states({_lane(run): ended.state for run, ended in current if ended.state is not None})
         outcomes = self._retry_or_conclude([r for r in current if r[1].status is not Status.CANCELLED])
-        alerts.record_outcomes(tx, outcomes)
-        release_held(tx, {run.job for run, _ in results})
+        cancelled = (run for run, ended in current if ended.status is Status.CANCELLED)
+        alerts.record_outcomes(tx, [*outcomes, *failures_left_standing(tx, cancelled)])
+        tx.queue.release_held({run.job for run, _ in results}, tx.now)
         if self._catalog.followers:
             self._set_off_followers(outcomes)
         for job, release in {(run.job, run.release) for run, ended in current if ended.status in FAILURES}:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from jobyard.model.errors import Refused, did_you_mean
-from jobyard.model.job import Ignore, Keys, clean_keys
+from jobyard.model.job import Ignore, JobSpec, Keys, clean_keys
 from jobyard.model.limits import Limits
 from jobyard.model.names import normalise_job_id, normalise_name
 from jobyard.model.tables import AnyCase, OneOrMany, Seconds, Table, checked, fold_keys
@@ -75,7 +75,8 @@ def _job_tables(tables: object) -> object:
     flat: dict[str, Any] = {}
     for name, table in tables.items():
         nested = isinstance(table, dict) and table and "." not in name
-        if nested and all(isinstance(inner, dict) for inner in table.values()):
+        is_one_job = nested and fold_keys(table).keys() <= set(JobSpec.known_keys())
+        if nested and not is_one_job and all(isinstance(inner, dict) for inner in table.values()):
             entries = {f"{name}.{job}": keys for job, keys in table.items()}
         else:
             entries = {name: table}

@@ -81,9 +81,21 @@ def _rehearse(
             raise JobRefused(next(iter(checks.values())), f"{name} cannot be loaded: {error}") from None
         for job_id, verdict in zip(checks.values(), verdicts, strict=True):
             if verdict:
-                raise JobRefused(job_id, str(verdict), settings_path(verdict))
+                raise JobRefused(job_id, f"{verdict}{_way_out(draft, job_id)}", settings_path(verdict))
         passed.update(checks)
     return draft
+
+
+def _way_out(draft: Draft, job_id: str) -> str:
+    """When a new release and the stored settings disagree, neither can be changed to suit the other first."""
+    job, before = draft.jobs[job_id], draft.before[job_id]
+    if job is None or job.plugin not in draft.releases:
+        return ""
+    if before and before.operator and not before.live:
+        return f" (to drop what an operator set when it last existed: jobyard job delete {job_id})"
+    if before and (before.operator or before.file or before.live):
+        return f" (a new setting needs a default, or a value in the manifest; see: jobyard job show {job_id})"
+    return " (a job needs all its settings in the manifest or as defaults, unless it has template = true)"
 
 
 def _drawn_up(tx: Tx, caller: Caller, build: Callable[[Draft], None]) -> Draft:

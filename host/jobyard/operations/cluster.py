@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jobyard import alerts
 from jobyard.access.caller import Caller
 from jobyard.access.vault import WRONG_KEY
-from jobyard.engine.membership import lost_host_key
+from jobyard.engine.membership import close_matters_of
 from jobyard.model.errors import Conflict, NotFound, Refused
 from jobyard.model.instants import micros
 from jobyard.model.records import FOREVER, Cluster, Host
@@ -92,9 +92,7 @@ def forget_host(services: Services, caller: Caller, name: str) -> None:
         def finish(tx: Tx) -> None:
             _require_gone(tx.hosts.all(), name)
             tx.hosts.delete(name)
-            for problem in tx.cluster.problems():
-                if problem.key == lost_host_key(name) or problem.key.split("/")[1:2] == [name]:
-                    alerts.clear_problem(tx, problem.key, f"host {name} was taken out of the cluster")
+            close_matters_of(tx, name)
             deed.record(tx)
 
         with services.store.read() as tx:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from jobyard.access.caller import Caller
-from jobyard.engine.admissions import cancel
+from jobyard.engine.cancelling import cancel
 from jobyard.model.errors import Conflict, NotFound, Refused, did_you_mean
 from jobyard.model.people import Role
 from jobyard.model.records import Job, Plugin, Wanted

@@ -15,7 +15,7 @@ from jobyard.operations.bundled import with_bundled
 from jobyard.operations.changes import carry_out
 from jobyard.operations.draft import Draft
 from jobyard.operations.job_reading import get_job
-from jobyard.operations.lookup import find_group, find_job
+from jobyard.operations.lookup import find_group, find_job, spelled
 from jobyard.operations.services import Services
 from jobyard.operations.views import JobDetail
 from jobyard.store import Tx
@@ -78,11 +78,18 @@ def edit_job(services: Services, caller: Caller, job_id: str, table: Mapping[str
 
 
 def delete_job(services: Services, caller: Caller, job_id: str) -> None:
+    """Of a job that a release has dropped, it deletes the operator's keys that wait for its return."""
+
     def build(draft: Draft) -> None:
-        job = find_job(draft.tx, caller, job_id)
+        job = draft.job(spelled(job_id))
+        if not (job and job.operator and not job.live and caller.sees(job.group)):
+            job = find_job(draft.tx, caller, job_id)
         deed.target, deed.group = job.id, job.group
         caller.require(Role.MAINTAINER, job.group or "")
-        draft_deletion(draft, job)
+        if job.live:
+            draft_deletion(draft, job)
+        else:
+            draft.edit(job.id, operator=None)
 
     with audited(services.store, caller, "job.delete", job_id) as deed:
         carry_out(services, caller, build, lambda draft: deed.record(draft.tx))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from jobyard.access.caller import Caller
-from jobyard.engine.admissions import Admissions, cancel
+from jobyard.engine.admissions import Admissions
+from jobyard.engine.cancelling import cancel
 from jobyard.engine.catalog import settings_of
 from jobyard.model.errors import Conflict, Refused
 from jobyard.model.instants import Micros
@@ -43,8 +44,9 @@ def run_now(
                 due = read_moment(scheduled_for, find_zone(spec.timezone or "UTC"), "scheduled_for")
             admissions = Admissions(tx, tx.cluster.get(), tx.hosts.all(), {job.id: spec})
             if blocker := admissions.blocker(job.id):
+                standing = "is running already" if blocker.host_id else "has a run waiting already"
                 raise Conflict(
-                    f'{job.id} is running already (run {blocker.id}) and its overlap is "{spec.overlap}"; '
+                    f'{job.id} {standing} (run {blocker.id}) and its overlap is "{spec.overlap}"; '
                     f"wait for it, or: jobyard cancel {blocker.id}"
                 )
             admissions.add(job.id, job.group, [due], Trigger.MANUAL, overrides)

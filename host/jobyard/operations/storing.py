@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jobyard import alerts
-from jobyard.engine.admissions import cancel
+from jobyard.engine.admissions import Admissions
+from jobyard.engine.cancelling import cancel
+from jobyard.engine.catalog import entry_of
 from jobyard.model.job import read_spec
-from jobyard.model.records import Clock, Job, Trigger, Wanted
+from jobyard.model.records import FOREVER, Clock, Job, Ticket, Trigger, Wanted
 from jobyard.operations.draft import Draft, upstreams_of
 from jobyard.schedules import parse_timetable
 from jobyard.store import Tx
@@ -76,21 +78,53 @@ def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -
             tx.jobs.link(job_id, upstreams_of(job))
         if old and old.group and job and job.group and old.group != job.group:
             moved[job_id] = old.group, job.group
-    halted = [job_id for job_id, old, job in changed if _is_scheduled(old) and not _is_scheduled(job)]
-    waiting = [ticket for ticket in tx.queue.of_jobs({*gone, *moved, *halted}) if ticket.host_id is None]
     unwanted = {*gone, *moved}
-    cancel(
-        tx, [t for t in waiting if t.job in unwanted or t.trigger != Trigger.MANUAL], "its job was stopped"
+    _cancel_waiting(
+        tx, unwanted, [key for key, old, job in changed if _is_scheduled(old) and not _is_scheduled(job)]
     )
     for job_id, (source, target) in moved.items():
         tx.history.move(job_id, source, target)
     alerts.forget_jobs(tx, unwanted)
-    _set_clocks(tx, [(old, job) for _, old, job in changed if job and job.live])
+    live = [(old, job) for _, old, job in changed if job and job.live]
+    _close_lanes(tx, [job for old, job in live if old and old.spec and _placing(old) != _placing(job)])
+    _set_clocks(tx, live)
+
+
+def _cancel_waiting(tx: Tx, unwanted: set[str], stopped: Sequence[str]) -> None:
+    """A stop spares what a person asked for, and the other shards of a run that is under way."""
+    active = tx.queue.of_jobs({*unwanted, *stopped})
+    begun = {(run.job, run.scheduled_for, run.occasion) for run in active if run.host_id}
+
+    def is_spared(run: Ticket) -> bool:
+        has_begun = run.attempt == 1 and (run.job, run.scheduled_for, run.occasion) in begun
+        return run.job not in unwanted and (has_begun or run.trigger == Trigger.MANUAL)
+
+    cancel(tx, [run for run in active if run.host_id is None and not is_spared(run)], "its job was stopped")
+
+
+def _placing(job: Job) -> tuple[str, frozenset[str]]:
+    spec = read_spec(job.spec or "{}")
+    return spec.hosts, spec.labels
+
+
+def _close_lanes(tx: Tx, jobs: Sequence[Job]) -> None:
+    """Trouble on a host where the job no longer runs would never end."""
+    if not jobs:
+        return
+    labels = {host.name: host.labels for host in tx.hosts.all()}
+    placings = {job.id: _placing(job) for job in jobs}
+
+    def is_over(job: str, host: str) -> bool:
+        hosts, needed = placings[job]
+        return bool(host) != (hosts == "all") or bool(host and not needed.issubset(labels.get(host, ())))
+
+    groups = {job.id: job.group or "" for job in jobs}
+    alerts.close_standings(tx, groups, is_over, "it no longer runs where it failed")
 
 
 def _set_clocks(tx: Tx, changed: Sequence[tuple[Job | None, Job]]) -> None:
     clocks = tx.jobs.clocks(job.id for _, job in changed)
-    new_clocks = []
+    new_clocks, dropped = [], []
     for old, job in changed:
         clock = clocks.get(job.id)
         if clock and old and old.anchors == job.anchors:
@@ -103,4 +137,20 @@ def _set_clocks(tx: Tx, changed: Sequence[tuple[Job | None, Job]]) -> None:
             after = min(tx.now, clock.next_due - 1) if clock and clock.next_due else tx.now
             next_due = parse_timetable(spec.schedule, spec.timezone).next_after(after, job.anchors)
         new_clocks.append(Clock(job.id, next_due, tx.now))
+        if old and clock and clock.next_due and clock.next_due <= tx.now < (next_due or FOREVER):
+            dropped.append((old, clock.next_due))
     tx.jobs.put_clocks(new_clocks)
+    if dropped:
+        _record_dropped(tx, dropped)
+
+
+def _record_dropped(tx: Tx, dropped: Sequence[tuple[Job, int]]) -> None:
+    """Times that were due but not yet planned, as in a pause, get their row too."""
+    admissions = Admissions(tx, tx.cluster.get(), [], {})
+    for job, first in dropped:
+        entry = entry_of(job)
+        last = entry.timetable.last_times(first - 1, tx.now, job.anchors, 1) if entry.timetable else []
+        admissions.add_missed(
+            job.id, entry.group, first, max([first, *last]), "it was stopped or rescheduled first"
+        )
+    admissions.store()

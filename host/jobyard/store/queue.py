@@ -25,7 +25,6 @@ _result_values = attrgetter(*_RESULT_FIELDS[1:], "run_id")
 _ADD = Bulk.insert_new(runs, [*_TICKET_FIELDS, "status"])
 _CLAIM = Bulk.update(runs, "id", ["host_id", "host", "release"])
 _OFFER = Bulk.update(runs, "id", ["offered_to", "offered_at"])
-_OPEN = Bulk.update(runs, "id", ["not_before"])
 _START = Bulk.update(runs, "id", ["status", "started_at"])
 _PROGRESS = Bulk.update(runs, "id", ["progress", "message"])
 _CANCEL = Bulk.update(runs, "id", ["cancel"])
@@ -40,6 +39,13 @@ _LAST_TURN = sa.select(sa.func.max(runs.c.turn)).where(ACTIVE, runs.c.job == clo
 _LAST_TURNS = sa.select(clocks.c.job, _LAST_TURN).where(clocks.c.job.in_(_IDS), _LAST_TURN.is_not(None))
 _ANY_ACTIVE = sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1)
 _HOLDING = sa.select(runs.c.job).where(HELD).distinct()
+_LANES = (
+    sa.select(sa.func.min(runs.c.id), sa.func.count(runs.c.not_before))
+    .where(ACTIVE, runs.c.job == sa.bindparam("job"))
+    .group_by(runs.c.only_host)
+)
+_OCCASION = ("scheduled_for", "job", "occasion", "only_host")
+_OCCASION_OF = sa.select(*(runs.c[name] for name in _OCCASION)).where(runs.c.id == sa.bindparam("id"))
 _READY = (
     _TICKETS.where(
         READY,
@@ -91,8 +97,20 @@ class QueueQueries(Queries):
             for job, turn in self._db.execute(_LAST_TURNS, {"ids": batch})
         }
 
-    def jobs_with_held_runs(self) -> set[str]:
-        return set(self._db.scalars(_HOLDING))
+    def attempt_before(self, retry: Ticket) -> Ticket | None:
+        same = [runs.c[name] == getattr(retry, name) for name in (*_OCCASION, "shard")]
+        return self._first(Ticket, _TICKETS.where(*same, runs.c.attempt == retry.attempt - 1))
+
+    def release_held(self, jobs: Collection[str], now: Micros) -> None:
+        """Lets the next occasion of each of these jobs go, on each host where none is ahead of it any more."""
+        for job in set(self._db.scalars(_HOLDING)).intersection(jobs):
+            for first, not_held in self._db.execute(_LANES, {"job": job}).all():
+                if not not_held:
+                    occasion = self._db.execute(_OCCASION_OF, {"id": first}).one()
+                    same = [runs.c[name] == value for name, value in zip(_OCCASION, occasion, strict=True)]
+                    self._db.execute(
+                        sa.update(runs).where(*same, runs.c.finished_at.is_(None)).values(not_before=now)
+                    )
 
     def ready(
         self, now: Micros, after: tuple[int, int], limit: int, *, but_jobs: Collection[str], only_manual: bool
@@ -121,10 +139,6 @@ class QueueQueries(Queries):
 
     def offer(self, tickets: Iterable[Ticket]) -> None:
         _OFFER.run(self._db, ((t.offered_to, t.offered_at, t.id) for t in tickets))
-
-    def open(self, ids: Iterable[int], now: Micros) -> None:
-        """Stores that these are held no longer."""
-        _OPEN.run(self._db, ((now, run_id) for run_id in ids))
 
     def bring_forward(self, now: Micros, *, by: Micros) -> None:
         """After the clock has gone back, so that no run waits for it to come round again."""
