@@ -7,7 +7,9 @@ def log_formatter() -> logging.Formatter:
 
 def job_logger(job: str) -> logging.Logger:
     logger = logging.getLogger(f"job.{job}")
-    logger.setLevel(logging.INFO)
+    if logger.level != logging.INFO:
+        logger.level = logging.INFO  # setLevel would visit the logger of every other job
+        logger._cache.clear()  # type: ignore[attr-defined]
     return logger
 
 

@@ -36,6 +36,8 @@ _STUCK_AFTER = 60.0
 _CLAIMS_PER_PLACE = 16
 # A claim that has waited this long for a place is given back, as a crash would make it `lost`.
 _CLAIM_WAITS = 0.25
+# While claimed runs wait for a core, their results are stored in fewer passes.
+_GATHER_RESULTS = 0.03
 # The part of a lease after which this host's no-overlap runs are killed, unless it has been renewed.
 _SAFE_PART_OF_LEASE = 0.85
 
@@ -74,6 +76,7 @@ class Engine:
         self._scheduling = False
         self._in_doubt = False  # the last commit may or may not have happened
         self._full = False  # runs had to be given back for want of room
+        self._all_claimed = True
         self._config_changed = False
         self._cancelling: set[int] = set()
         self._cancel_all: str | None = None
@@ -180,6 +183,9 @@ class Engine:
                     return
                 if self._trouble:
                     time.sleep(_RETRY_AFTER_ERROR)
+                elif self._all_claimed and self._ledger.unfinished > self._config.host.max_runs:
+                    time.sleep(gathering := min(pause, _GATHER_RESULTS))
+                    self._wake.wait(pause - gathering)
                 else:
                     self._wake.wait(pause)
 
@@ -272,6 +278,7 @@ class Engine:
         room = places - ledger.unfinished
         ahead = 0 if self._full else (places - len(ledger.running)) * (_CLAIMS_PER_PLACE - 1)
         dispatch.run(room, max(0, room + max(0, ahead)) if working else 0)
+        self._all_claimed = dispatch.drained
         if dispatch.drained or not ledger.running:
             self._full = False
         return dispatch

@@ -14,7 +14,8 @@ from jobyard.model.work import Ended, Progress, Started
 from jobyard.store.queries import Bulk, Queries, columns_of, in_batches
 from jobyard.store.tables import ACTIVE, CANCELLING, HELD, READY, clocks, log_chunks, runs
 
-_TICKET_FIELDS = [field.name for field in fields(Ticket)]
+_SET_LATER = ("host_id", "host", "release", "offered_to", "offered_at")
+_TICKET_FIELDS = [field.name for field in fields(Ticket) if field.name not in _SET_LATER]
 _ticket_values = attrgetter(*_TICKET_FIELDS)
 _RESULT_FIELDS = [
     *("status", "started_at", "finished_at", "code", "message", "detail"),
