@@ -10,7 +10,7 @@ from functools import partial
 
 import psutil
 
-from benchmarks.report import in_ms, medians, show
+from benchmarks.report import ROUNDS, in_ms, medians, show
 from benchmarks.sides import JOBYARD, drain_backlog, running_host, scratch
 from tests.support.hosts import JOBYARD as COMMAND
 from tests.support.hosts import plugin_zip
@@ -111,11 +111,15 @@ def _cost_of_a_run(history, jobs):
 
 def growth():
     small, large = _cost_of_a_run(20_000, 1000), _cost_of_a_run(200_000, 10_000)
-    few, many = _load_plugins(20), _load_plugins(200)
+    rounds = [(_load_plugins(20), _load_plugins(200)) for _ in range(ROUNDS)]
+    few, many = (
+        [statistics.median(each) for each in zip(*side, strict=True)] for side in zip(*rounds, strict=True)
+    )
+    adding = medians({"small": partial(_seconds_to_add, 1000), "large": partial(_seconds_to_add, 10_000)})
     burst = medians({"small": JOBYARD.burst, "large": partial(JOBYARD.burst, 10_000)})
     grown = {
         "a burst of 10,000 jobs, to 1,000": burst["large"] / burst["small"],
-        "adding 10,000 jobs, to 1,000": _seconds_to_add(10_000) / _seconds_to_add(1000),
+        "adding 10,000 jobs, to 1,000": adding["large"] / adding["small"],
         "loading 200 plugins, to 20": many[0] / few[0],
         "their memory": (many[2] - many[1]) / (few[2] - few[1]),
     }

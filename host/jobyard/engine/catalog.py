@@ -62,7 +62,9 @@ class Catalog:
                 self.jobs.pop(job.id, None)
         if len(self.jobs) != tx.jobs.count_live():
             self.jobs = {job_id: self.jobs[job_id] for job_id, *_ in tx.jobs.directory()}
-        self.plugins = {plugin.name: plugin for plugin in tx.plugins.all()}
+        self.plugins |= {plugin.name: plugin for plugin in tx.plugins.changed_since(self.generation)}
+        if len(self.plugins) != tx.plugins.count():
+            self.plugins = {plugin.name: plugin for plugin in tx.plugins.all()}
         self.groups = tx.people.groups()
         self.ignore = tuple(Ignore.parse(rule) for rule in cluster.ignore)
         self.followers = {}

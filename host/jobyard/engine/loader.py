@@ -77,8 +77,8 @@ class Loader:
         self._closed = False
 
     def key(self, plugin: Plugin, group: Group) -> PoolKey:
-        grants = self._config.group(group.name)
-        paths = ((), ()) if group.trusted else (grants.read, grants.write)
+        grants = None if group.trusted else self._config.group(group.name)
+        paths = (grants.read, grants.write) if grants else ((), ())
         epoch = plugin.epochs.get(group.name, 0)
         return PoolKey(plugin.name, plugin.release, group.name, epoch, not group.trusted, *paths)
 

@@ -80,8 +80,9 @@ class Shelf:
 
     def keep_only(self, digests: set[str], *, settled: bool) -> None:
         """Never blocks. Nothing is deleted until all that is wanted has been loaded, or `settled`."""
-        if (digests, settled) != (self._in_use, self._settled):
-            self._in_use, self._settled = digests, settled
+        is_worth_it = settled > self._settled or not digests >= self._in_use
+        self._in_use, self._settled = digests, settled
+        if is_worth_it:
             self._untidy.set()
 
     def tidy(self) -> None:

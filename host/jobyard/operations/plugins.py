@@ -30,7 +30,9 @@ def get_plugin(services: Services, caller: Caller, name: str) -> PluginView:
 
 def view_plugins(services: Services, tx: Tx, caller: Caller, plugins: Sequence[Plugin]) -> list[PluginView]:
     hosts = [host for host in tx.hosts.all() if host.is_up(tx.now)]
-    workers = _workers(services, tx, caller, [host.name for host in hosts])
+    workers = _workers(
+        services, tx, caller, [host.name for host in hosts], {plugin.name for plugin in plugins}
+    )
     views = []
     for plugin in plugins:
         release = tx.plugins.live_release(plugin)
@@ -59,9 +61,13 @@ def view_plugins(services: Services, tx: Tx, caller: Caller, plugins: Sequence[P
     return views
 
 
-def _workers(services: Services, tx: Tx, caller: Caller, hosts: Sequence[str]) -> dict[str, list[WorkerView]]:
+def _workers(
+    services: Services, tx: Tx, caller: Caller, hosts: Sequence[str], plugins: set[str]
+) -> dict[str, list[WorkerView]]:
     """This host's as they are now; the others' as they last reported them."""
-    reported = tx.hosts.workers() | {services.engine.name: [vars(w) for w in services.loader.fleet.workers()]}
+    reported = tx.hosts.workers() | {
+        services.engine.name: [vars(w) for w in services.loader.fleet.workers(plugins)]
+    }
     by_plugin: dict[str, list[WorkerView]] = {}
     for host in hosts:
         for worker in reported[host]:

@@ -9,6 +9,8 @@ from jobyard.store.tables import archive_chunks, plugins, releases
 
 _PLUGINS = sa.select(*columns_of(Plugin, plugins)).order_by(plugins.c.name)
 _PLUGIN = _PLUGINS.where(plugins.c.name == sa.bindparam("name"))
+_CHANGED = _PLUGINS.where(plugins.c.revision > sa.bindparam("revision"))
+_COUNT = sa.select(sa.func.count()).select_from(plugins)
 _RELEASES = sa.select(*columns_of(Release, releases)).where(releases.c.plugin == sa.bindparam("plugin"))
 _RELEASE = _RELEASES.where(releases.c.digest == sa.bindparam("digest"))
 
@@ -16,6 +18,12 @@ _RELEASE = _RELEASES.where(releases.c.digest == sa.bindparam("digest"))
 class PluginQueries(Queries):
     def all(self) -> list[Plugin]:
         return self._all(Plugin, _PLUGINS)
+
+    def changed_since(self, revision: int) -> list[Plugin]:
+        return self._all(Plugin, _CHANGED, revision=revision)
+
+    def count(self) -> int:
+        return self._db.scalar(_COUNT) or 0
 
     def get(self, name: str) -> Plugin | None:
         return self._first(Plugin, _PLUGIN, name=name)

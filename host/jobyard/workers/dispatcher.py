@@ -43,7 +43,11 @@ class Dispatcher:
     def open(self, code: Code, plugin: Plugin) -> Pool:
         if pool := self.current.get(code):
             return pool
-        sharing = [other for other in self.pools if other.code.data_dir == code.data_dir]
+        sharing = [
+            other
+            for other in self.pools
+            if other.code.plugin == code.plugin and other.code.data_dir == code.data_dir
+        ]
         for other in sharing:
             other.owns_data_dir = False
         pool = self.current[code] = Pool(code, plugin, self._services, self.notice)

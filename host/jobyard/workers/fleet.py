@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -188,11 +188,11 @@ class Fleet:
         """Exclusive runs are killed, even if this process is frozen, unless this is called again in time."""
         self._post(partial(self._dispatcher.renew, monotonic() + seconds))
 
-    def workers(self) -> list[WorkerInfo]:
+    def workers(self, plugins: Collection[str] | None = None) -> list[WorkerInfo]:
         # Copying a built-in collection is atomic, so this needs no help from the fleet's thread.
         found = []
         for pool in list(self._dispatcher.pools):
-            for worker in list(pool.workers):
+            for worker in list(pool.workers) if plugins is None or pool.code.plugin in plugins else ():
                 if (pid := worker.pid) and (memory := _resident_memory(pid)):
                     code = worker.code
                     found.append(

@@ -77,6 +77,7 @@ class Template(Keeper):
             cause = error if isinstance(error, OSError) else "too many open files"
             self.report("exited", name, None, f"no process could be started: {cause}")
             return
+        multiprocess.process._children.discard(process)  # or each start would poll every other worker
         self._processes[name] = process
         self.wards[name] = Ward(name, psutil.Process(process.pid), f"/proc/{process.pid}/fd/{start.JOURNAL}")
         self.report("spawned", name, process.pid)
