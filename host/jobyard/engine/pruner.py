@@ -13,6 +13,7 @@ log = logging.getLogger("jobyard.store")
 _RUNS_A_STEP = 200
 _LOG_BYTES_A_STEP = 4 * 2**20
 _BETWEEN_STEPS = 0.02
+_BETWEEN_JOBS = 0.01
 _BETWEEN_ROUNDS = 60.0
 _CHECKS_A_ROUND = 500
 # An upload stores its archive before it stores the release that needs it.
@@ -41,6 +42,8 @@ class Pruner:
     def prune(self) -> None:
         """One round: the jobs that have run since the last, and the next few of the others."""
         for job in self._jobs_to_check():
+            if self._closed.wait(_BETWEEN_JOBS):
+                return
             self._prune_job(job)
         self._prune_archives()
 

@@ -115,6 +115,8 @@ class Pool:
         ):
             return  # the end of that window will tell
         due = max(self._retry_at, self._grow_at if serving and not self.questions else 0)
+        if serving and len(self.waiting) > _LARGEST_BATCH and not self.questions:
+            due += _PATIENCE_WITH_QUICK_RUNS  # in such a crowd, a quick run may only be waiting for a core
         if not serving and (self.waiting or self.questions):
             due = min(due, self._failed_at + 1)
         if monotonic() < due:
