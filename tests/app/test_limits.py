@@ -80,6 +80,8 @@ def test_a_log(host):
 
 
 def test_runs_at_once(host):
+    # Portable mode has a thread for each worker, and their stacks would count.
+    psutil.Process(host.process.pid).rlimit(psutil.RLIMIT_DATA, (psutil.RLIM_INFINITY,) * 2)
     host.upload(plugin_zip("many", "while not os.path.exists('go'): time.sleep(0.2)", shards=70))
     host.run("many.job", wait=False)
     host.wait_for_runs("many.job", 64, "running")

@@ -25,6 +25,7 @@ from jobyard.workers import Fleet
 log = logging.getLogger("jobyard.engine")
 
 _LOADS_AT_ONCE = 8
+_TRIAL_ENDS_IN = 10.0
 _FIRST_RETRY, _LAST_RETRY = 2.0, 300.0
 
 
@@ -63,7 +64,7 @@ class Loader:
         self._lifecycle = lifecycle
         self._data = data
         self._host = host
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
         self._slots = threading.Semaphore(_LOADS_AT_ONCE)
         self._wanted: frozenset[PoolKey] = frozenset()
         self._held: Counter[PoolKey] = Counter()
@@ -167,6 +168,14 @@ class Loader:
         with suppress(OSError):
             (self._data / key.group / key.plugin).rmdir()
 
+    def clear_away(self, release: str) -> None:
+        """After a refused upload: waits for its trial's worker to end, and deletes its files."""
+        with self._lock:
+            self._lock.wait_for(
+                lambda: all(key.release != release for key in self._ending.values()), _TRIAL_ENDS_IN
+            )
+        self.shelf.tidy()
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
@@ -228,6 +237,7 @@ class Loader:
             if isinstance(error := ended.exception(), Refused):
                 self._teardowns[f"{key.plugin}/{key.group}"] = str(error)
             self._reconcile()
+            self._lock.notify_all()
         self.on_change()
 
     def _event(self, key: PoolKey) -> PluginEvent:

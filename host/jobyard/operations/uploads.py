@@ -63,7 +63,7 @@ def upload(services: Services, caller: Caller, request: Upload, progress: Progre
                         progress
                     )
         except JobyardError:
-            shelf.tidy()
+            services.loader.clear_away(digest)
             raise
     with services.store.read() as tx:
         [view] = view_plugins(services, tx, caller, [find_plugin(tx, caller, manifest.name)])

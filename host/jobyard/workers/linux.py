@@ -3,12 +3,12 @@
 import contextlib
 import fcntl
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
-from signal import SIGKILL
 
 import psutil
 
@@ -55,7 +55,7 @@ class LinuxLauncher(Launcher):
         """The template, and its guard."""
         if keeper.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(keeper.pid, SIGKILL)
+                os.killpg(keeper.pid, signal.SIGKILL)
 
     def _spawn(self, name: str, hello: Hello, folder: Path) -> Launched:
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
