@@ -13,7 +13,7 @@ from jobyard.model.alert_records import Lateness
 from jobyard.model.errors import Refused
 from jobyard.model.instants import SECOND, Micros
 from jobyard.model.job import read_spec
-from jobyard.model.records import Cluster, Job, Wanted
+from jobyard.model.records import Cluster, Job, is_scheduled
 from jobyard.model.status import Status
 from jobyard.store import Store, Topic, Tx
 from jobyard.store.alert_runs import Activity
@@ -29,10 +29,6 @@ _SHORTEST_SCAN = SECOND // 2
 def late_jobs(tx: Tx) -> dict[str, str]:
     """Why each job that is late now is so."""
     return {late.job: late.reason for late in tx.alerts.late()}
-
-
-def _is_checked(job: Job | None) -> bool:
-    return job is not None and job.live and job.wanted == Wanted.STARTED
 
 
 class LatenessWatch:
@@ -78,7 +74,7 @@ class LatenessWatch:
         for job in changed:
             self._longest_runs.pop(job.id, None)
             # Most jobs expect nothing, and to read the keys of them all would slow each start.
-            if _is_checked(job) and job.spec and '"expect"' in job.spec:
+            if is_scheduled(job) and job.spec and '"expect"' in job.spec:
                 self._look(job.id, tx.now)
                 if longest := expectations.longest_run(read_spec(job.spec)):
                     self._longest_runs[job.id] = longest
@@ -126,7 +122,7 @@ class LatenessWatch:
         for job_id in ids:
             job, before = jobs.get(job_id), stored.get(job_id)
             verdicts = []
-            if job and _is_checked(job):
+            if job and is_scheduled(job):
                 verdicts = self._verdicts(tx, cluster, job, busy.get(job_id, Activity()), before)
             else:
                 self._longest_runs.pop(job_id, None)
@@ -182,7 +178,7 @@ def _store_change(tx: Tx, post: Post, job_id: str, late: Lateness | None) -> Non
         return
     tx.alerts.delete_late(job_id)
     # A job that was stopped has not recovered, nor has one whose long run ended in a failure.
-    silent = _told_of_failure(tx, post, job_id) if _is_checked(job) else set(post.listeners)
+    silent = _told_of_failure(tx, post, job_id) if is_scheduled(job) else set(post.listeners)
     for notifier, memory in list(post.memories(matter).items()):
         if notifier in silent:
             post.remember(replace(memory, signature="", flapping=False, held=False, due_at=None))

@@ -84,6 +84,10 @@ class Job:
     revision: int = 0
 
 
+def is_scheduled(job: Job | None) -> bool:
+    return job is not None and job.live and job.wanted == Wanted.STARTED
+
+
 class Clock(NamedTuple):
     job: str
     next_due: Micros | None

@@ -38,7 +38,4 @@ def format_duration(seconds: float) -> str:
 
 
 def format_size(size: float) -> str:
-    for unit, length in [("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)]:
-        if size >= length:
-            return f"{size / length:.1f}".removesuffix(".0") + unit
-    return f"{size:.0f}B"
+    return str(Size.about(size))

@@ -8,7 +8,7 @@ from jobyard.engine.admissions import Admissions
 from jobyard.engine.cancelling import cancel
 from jobyard.engine.catalog import entry_of
 from jobyard.model.job import read_spec
-from jobyard.model.records import FOREVER, Clock, Job, Ticket, Trigger, Wanted
+from jobyard.model.records import FOREVER, Clock, Job, Ticket, Trigger, Wanted, is_scheduled
 from jobyard.operations.draft import Draft, upstreams_of
 from jobyard.schedules import parse_timetable
 from jobyard.store import Tx
@@ -49,18 +49,14 @@ def _wanted(draft: Draft, old: Job | None, job: Job) -> Wanted:
     return Wanted.HELD if wanted == Wanted.STARTED and plugin and not plugin.loaded else wanted
 
 
-def _is_scheduled(job: Job | None) -> bool:
-    return job is not None and job.live and job.wanted == Wanted.STARTED
-
-
 def _with_anchors(old: Job | None, job: Job, now: int) -> Job:
     """A schedule that stays keeps its anchor, and so its next time. Any other counts from now."""
-    if not _is_scheduled(job) or not job.spec:
+    if not is_scheduled(job) or not job.spec:
         return replace(job, anchors={})
     spec = read_spec(job.spec)
     assert spec.timezone
     anchors = {key: job.anchors.get(key, now) for key in parse_timetable(spec.schedule, spec.timezone).keys}
-    return replace(job, anchors=anchors, started_at=job.started_at if _is_scheduled(old) else now)
+    return replace(job, anchors=anchors, started_at=job.started_at if is_scheduled(old) else now)
 
 
 def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -> None:
@@ -80,7 +76,7 @@ def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -
             moved[job_id] = old.group, job.group
     unwanted = {*gone, *moved}
     _cancel_waiting(
-        tx, unwanted, [key for key, old, job in changed if _is_scheduled(old) and not _is_scheduled(job)]
+        tx, unwanted, [key for key, old, job in changed if is_scheduled(old) and not is_scheduled(job)]
     )
     for job_id, (source, target) in moved.items():
         tx.history.move(job_id, source, target)

@@ -11,18 +11,17 @@ from jobyard.model.instants import Micros
 from jobyard.store.alert_outbox import OutboxQueries
 from jobyard.store.alert_runs import AlertRunQueries
 from jobyard.store.alert_tables import alert_memories, deliveries, lateness, notifiers, standings
-from jobyard.store.queries import Queries, columns_of, in_batches
+from jobyard.store.queries import IDS, Queries, columns_of, in_batches
 
 _FEW = 200
-_IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 _NOTIFIERS = sa.select(*columns_of(Notifier, notifiers)).order_by(notifiers.c.id)
 _NOTIFIER = _NOTIFIERS.where(notifiers.c.id == sa.bindparam("id"))
 _ON_SUCCESS = _NOTIFIERS.where(notifiers.c.on_success)
 _SOME_UNWELL = sa.union_all(sa.select(standings.c.job), sa.select(lateness.c.job)).limit(_FEW)
-_UNWELL = sa.union_all(*(sa.select(t.c.job).where(t.c.job.in_(_IDS)) for t in (standings, lateness)))
-_STANDINGS = sa.select(standings).where(standings.c.job.in_(_IDS))
+_UNWELL = sa.union_all(*(sa.select(t.c.job).where(t.c.job.in_(IDS)) for t in (standings, lateness)))
+_STANDINGS = sa.select(standings).where(standings.c.job.in_(IDS))
 _MEMORIES = sa.select(*columns_of(Memory, alert_memories))
-_MEMORIES_OF = _MEMORIES.where(alert_memories.c.matter.in_(_IDS))
+_MEMORIES_OF = _MEMORIES.where(alert_memories.c.matter.in_(IDS))
 _NEXT_DUE = sa.select(
     sa.select(sa.func.min(alert_memories.c.due_at)).scalar_subquery(),
     sa.select(sa.func.min(notifiers.c.digest_at)).scalar_subquery(),
@@ -87,7 +86,7 @@ class AlertQueries(Queries):
     def late(self, jobs: Iterable[str] | None = None) -> list[Lateness]:
         if jobs is None:
             return self._all(Lateness, sa.select(lateness).order_by(lateness.c.job))
-        query = sa.select(lateness).where(lateness.c.job.in_(_IDS))
+        query = sa.select(lateness).where(lateness.c.job.in_(IDS))
         return [found for batch in in_batches(jobs) for found in self._all(Lateness, query, ids=batch)]
 
     def put_late(self, record: Lateness) -> None:
@@ -137,12 +136,6 @@ class AlertQueries(Queries):
 
     def forget_jobs(self, ids: Iterable[str]) -> None:
         self._delete(ids, standings.c.job, lateness.c.job, alert_memories.c.job)
-
-    def _delete(self, ids: Iterable[str], *columns: sa.ColumnClause[Any]) -> None:
-        for batch in in_batches(ids):
-            for column in columns:
-                assert isinstance(column.table, sa.Table)
-                self._db.execute(sa.delete(column.table).where(column.in_(batch)))
 
     def _delete_by_key(self, table: sa.Table, keys: Iterable[tuple[str, str]]) -> None:
         first, second = table.primary_key

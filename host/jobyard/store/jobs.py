@@ -7,15 +7,14 @@ import sqlalchemy as sa
 
 from jobyard.model.instants import Micros
 from jobyard.model.records import Clock, Job
-from jobyard.store.queries import Bulk, Queries, columns_of, in_batches
+from jobyard.store.queries import IDS, Bulk, Queries, columns_of, in_batches
 from jobyard.store.tables import clocks, ignore_streaks, job_links, job_states, jobs
 
 # A job, the host that its runs are bound to (or ""), and a shard.
 Lane = tuple[str, str, int]
 
-_IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 _JOBS = sa.select(*columns_of(Job, jobs))
-_BY_ID = _JOBS.where(jobs.c.id.in_(_IDS))
+_BY_ID = _JOBS.where(jobs.c.id.in_(IDS))
 _OF_PLUGIN = _JOBS.where(jobs.c.plugin == sa.bindparam("plugin")).order_by(jobs.c.id)
 _CHANGED = _JOBS.where(jobs.c.revision > sa.bindparam("revision"))
 _COUNT_LIVE = sa.select(sa.func.count()).select_from(clocks)
@@ -23,8 +22,8 @@ _DUE = sa.select(clocks).where(clocks.c.next_due <= sa.bindparam("now")).order_b
 _EARLIEST = sa.select(sa.func.min(clocks.c.next_due)).where(clocks.c.next_due > sa.bindparam("now"))
 _SET_CLOCKS = Bulk.update(clocks, "job", ["next_due", "planned_at"])
 _LINKS = sa.select(job_links.c.job, job_links.c.upstream)
-_STATES = sa.select(job_states).where(job_states.c.job.in_(_IDS))
-_STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(_IDS))
+_STATES = sa.select(job_states).where(job_states.c.job.in_(IDS))
+_STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(IDS))
 
 
 class JobQueries(Queries):
@@ -42,7 +41,7 @@ class JobQueries(Queries):
         return self._all(Job, _OF_PLUGIN, plugin=plugin)
 
     def using(self, ids: Iterable[str]) -> list[Job]:
-        query = _JOBS.where(jobs.c.uses.in_(_IDS))
+        query = _JOBS.where(jobs.c.uses.in_(IDS))
         return [job for batch in in_batches(ids) for job in self._all(Job, query, ids=batch)]
 
     def usable(self, groups: Collection[str] | None) -> list[Job]:
@@ -97,14 +96,8 @@ class JobQueries(Queries):
         """For jobs that are no longer live. What they remember stays, in case a rollback brings them back."""
         self._delete(ids, clocks.c.job, job_links.c.job)
 
-    def _delete(self, ids: Iterable[str], *columns: sa.ColumnClause[Any]) -> None:
-        for batch in in_batches(ids):
-            for column in columns:
-                assert isinstance(column.table, sa.Table)
-                self._db.execute(sa.delete(column.table).where(column.in_(batch)))
-
     def clocks(self, ids: Iterable[str]) -> dict[str, Clock]:
-        query = sa.select(clocks).where(clocks.c.job.in_(_IDS))
+        query = sa.select(clocks).where(clocks.c.job.in_(IDS))
         return {clock.job: clock for batch in in_batches(ids) for clock in self._all(Clock, query, ids=batch)}
 
     def due(self, now: Micros) -> list[Clock]:

@@ -13,6 +13,9 @@ T = TypeVar("T")
 # Well under either database's limit on the parameters of a statement.
 _MOST_PARAMETERS = 5000
 
+# Stands for one batch, passed as `ids`.
+IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
+
 
 def columns_of(record: type[Any], table: sa.Table) -> list[sa.Column[Any]]:
     """The columns that match a dataclass's fields, in its order."""
@@ -80,6 +83,13 @@ class Queries:
     def _first(self, record: Callable[..., T], query: sa.Executable, **parameters: Any) -> T | None:
         row = self._db.execute(query, parameters).first()
         return None if row is None else record(*row)
+
+    def _delete(self, ids: Iterable[str], *columns: sa.ColumnClause[Any]) -> None:
+        """From each column's table, the rows in which that column is one of these."""
+        for batch in in_batches(ids):
+            for column in columns:
+                assert isinstance(column.table, sa.Table)
+                self._db.execute(sa.delete(column.table).where(column.in_(batch)))
 
     def _put(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
         """Inserts the rows, or replaces those that have their keys."""

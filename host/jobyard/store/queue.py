@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields
 from operator import attrgetter
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,7 +10,7 @@ from jobyard.model.instants import Micros
 from jobyard.model.records import Ticket, Trigger
 from jobyard.model.status import Status
 from jobyard.model.work import Ended, Progress, Started
-from jobyard.store.queries import Bulk, Queries, columns_of, in_batches
+from jobyard.store.queries import IDS, Bulk, Queries, columns_of, in_batches
 from jobyard.store.tables import ACTIVE, CANCELLING, HELD, READY, clocks, log_chunks, runs
 
 _SET_LATER = ("host_id", "host", "release", "offered_to", "offered_at")
@@ -32,12 +31,11 @@ _CANCEL = Bulk.update(runs, "id", ["cancel"])
 _FINISH = Bulk.update(runs, "id", _RESULT_FIELDS)
 _APPEND = Bulk.insert_new(log_chunks, ["run", "position", "data"])
 
-_IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 _TICKETS = sa.select(*columns_of(Ticket, runs))
 _LAST_ID = sa.select(sa.func.max(runs.c.id))
-_OF_JOBS = _TICKETS.where(ACTIVE, runs.c.job.in_(_IDS))
+_OF_JOBS = _TICKETS.where(ACTIVE, runs.c.job.in_(IDS))
 _LAST_TURN = sa.select(sa.func.max(runs.c.turn)).where(ACTIVE, runs.c.job == clocks.c.job).scalar_subquery()
-_LAST_TURNS = sa.select(clocks.c.job, _LAST_TURN).where(clocks.c.job.in_(_IDS), _LAST_TURN.is_not(None))
+_LAST_TURNS = sa.select(clocks.c.job, _LAST_TURN).where(clocks.c.job.in_(IDS), _LAST_TURN.is_not(None))
 _ANY_ACTIVE = sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1)
 _HOLDING = sa.select(runs.c.job).where(HELD).distinct()
 _LANES = (
