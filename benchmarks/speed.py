@@ -36,7 +36,7 @@ def _commit():
             time.sleep(0.05)
             began = time.perf_counter()
             with store.write() as tx:
-                tx.cluster.update(turn=turn)
+                tx.cluster.update(queue_position=turn)
             times.append(time.perf_counter() - began)
         store.close()
     return statistics.median(times)

@@ -92,26 +92,26 @@ class Drill:
 
     def _act(self, chance):
         plugin = chance.choice(PLUGINS)
-        deed = chance.choice(
+        audit = chance.choice(
             ["upload", "upload", "switch", "restart", "run", "read", "worker", "worker", "template"]
         )
-        if deed == "upload":
+        if audit == "upload":
             self._upload(plugin, broken=chance.random() < 0.25)
-        elif deed == "switch":
+        elif audit == "switch":
             action, state = chance.choice([("start", "started"), ("stop", "stopped")])
             self._states[plugin].add(state)
             self._command(action, f"{plugin}.switched", now=chance.random() < 0.5)
             self._states[plugin] = {state}
-        elif deed == "restart":
+        elif audit == "restart":
             self._command("restart", plugin)
-        elif deed == "run":
+        elif audit == "run":
             if (reply := self.host.request("POST", f"/jobs/{plugin}.switched/runs", "any")).ok:
                 self.asked_for.add(reply.json()["id"])
-        elif deed == "read":
+        elif audit == "read":
             runs = self.host.get("/runs", limit=50)["items"]
             self.results |= {run["id"]: run["status"] for run in runs if run["finished_at"]}
-        elif deed == "worker" or chance.random() < 0.3:
-            self._kill_one(chance, deed)
+        elif audit == "worker" or chance.random() < 0.3:
+            self._kill_one(chance, audit)
 
     def _command(self, action, target, **more):
         self.host.command(action, target, **more)

@@ -1,8 +1,13 @@
+import os
+
 import pytest
 
 from jobyard.store import Store
 from tests.support.hosts import Host
 from tests.support.postgres import Postgres
+
+# With this set, each of the many hosts that the tests start would compile every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from jobyard.model.config import HostSettings
-from jobyard.model.job import JobSpec
+from jobyard.model.job_spec import JobSpec
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

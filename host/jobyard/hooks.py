@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 import pluggy
 
 from jobyard.model.channel import Channel
-from jobyard.model.events import PluginEvent, RunEvent
-from jobyard.model.schedule_kind import Schedule
+from jobyard.model.hook_events import PluginEvent, RunEvent
+from jobyard.model.schedule_protocol import Schedule
 
 hookspec = pluggy.HookspecMarker("jobyard")
 hookimpl = pluggy.HookimplMarker("jobyard")

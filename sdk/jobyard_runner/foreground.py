@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from jobyard_runner.execution import Executor, Outcome
+from jobyard_runner.executor import Executor, ResultMessage
 from jobyard_runner.importing import LoadError
-from jobyard_runner.protocol import Plugin, Task, encode
+from jobyard_runner.protocol import PluginCode, Task, encode
 from jobyard_runner.worker import make_private_folder
 from jobyard_sdk._logs import catch_logging
 
@@ -18,7 +18,7 @@ def _show_progress(run_id: int, fraction: float, message: str) -> None:
     print(f"{fraction:4.0%} {message}", file=sys.stderr)
 
 
-def _run(plugin: Plugin, task: Task, max_value: int, answer: Path) -> None:
+def _run(plugin: PluginCode, task: Task, max_value: int, answer: Path) -> None:
     pid = os.getpid()
     entered: list[int] = []
     executor = Executor(
@@ -44,8 +44,8 @@ def main() -> NoReturn:
     os.chdir(plugin["data_dir"])
     catch_logging(sys.stderr)
     try:
-        _run(Plugin(**plugin), Task(*task), max_value, answer)
+        _run(PluginCode(**plugin), Task(*task), max_value, answer)
     except LoadError as error:
-        failure = Outcome("exception", f"the plugin could not be loaded: {error}")
+        failure = ResultMessage("exception", f"the plugin could not be loaded: {error}")
         answer.write_bytes(encode([None, time.time_ns() // 1000, failure]))
     os._exit(0)  # as in a worker, a thread that is left does not keep the run going

@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 from types import CodeType
 
-from jobyard_runner.protocol import Plugin
+from jobyard_runner.protocol import PluginCode
 from jobyard_sdk import BaseJob
 from jobyard_sdk._outcome import summarise
 
@@ -29,7 +29,7 @@ class _SourceOnly(machinery.SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-def load_classes(plugin: Plugin) -> dict[str, type[BaseJob]]:
+def load_classes(plugin: PluginCode) -> dict[str, type[BaseJob]]:
     """By their paths, "module:Class". Raises `LoadError`."""
     if not os.path.isdir(plugin.root):
         raise LoadError(f"the release's files are gone from {plugin.root}; restart the plugin")
@@ -106,7 +106,7 @@ def explain(error: BaseException, root: str) -> str:
     return cause
 
 
-def _put_first_on_path(plugin: Plugin) -> None:
+def _put_first_on_path(plugin: PluginCode) -> None:
     sys.dont_write_bytecode = True
     own = [*plugin.import_paths, *filter(None, [plugin.site_packages])]
     _forget({name for folder in own for name in _top_level_names(folder)} - _NEVER_REPLACED)

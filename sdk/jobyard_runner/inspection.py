@@ -14,7 +14,7 @@ from jobyard_runner.importing import LoadError
 from jobyard_sdk._outcome import DEFAULT_MAX_VALUE, Unstorable, to_json
 from jobyard_sdk._settings import Location, describe, locate, name_setting
 
-Problem = tuple[str, Location]
+SettingsProblem = tuple[str, Location]
 
 
 def describe_class(path: str, job_class: type, job_keys: list[str]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def _schema(model: Any) -> Any:
     return None
 
 
-def check_settings(job_class: type, settings: dict[str, Any]) -> Problem | None:
+def check_settings(job_class: type, settings: dict[str, Any]) -> SettingsProblem | None:
     model = getattr(job_class, "Settings", None)
     if model is None:
         return None
@@ -66,7 +66,7 @@ def check_settings(job_class: type, settings: dict[str, Any]) -> Problem | None:
     return None
 
 
-def _real_problems(problems: list[dict[str, Any]], settings: dict[str, Any]) -> Iterator[Problem]:
+def _real_problems(problems: list[dict[str, Any]], settings: dict[str, Any]) -> Iterator[SettingsProblem]:
     """Leaves out those that may vanish once the secrets are filled in."""
     located = [(problem, *locate(problem, settings)) for problem in problems]
     for problem, location, given in located:
@@ -146,7 +146,7 @@ def _takes_any_key(model: Any) -> bool:
     return bool(extra == "allow" or model.__pydantic_root_model__ or (reads_raw and extra is None))
 
 
-def _unknown_keys(annotation: Any, value: Any, location: Location) -> Iterator[Problem]:
+def _unknown_keys(annotation: Any, value: Any, location: Location) -> Iterator[SettingsProblem]:
     arguments = [argument for argument in typing.get_args(annotation) if argument not in (type(None), ...)]
     origin = typing.get_origin(annotation)
     if not isinstance(value, dict | list) or _is_secret(value):
@@ -165,7 +165,7 @@ def _unknown_keys(annotation: Any, value: Any, location: Location) -> Iterator[P
             yield from _unknown_keys(arguments[-1], item, (*location, key))
 
 
-def _unknown_in_model(model: Any, table: dict[str, Any], location: Location) -> Iterator[Problem]:
+def _unknown_in_model(model: Any, table: dict[str, Any], location: Location) -> Iterator[SettingsProblem]:
     known = _accepted_keys(model)
     for key, item in table.items():
         place = (*location, key)

@@ -8,7 +8,7 @@ from concurrent.futures import thread as thread_pools
 
 import psutil
 
-from jobyard_runner.family import Family, is_alive
+from jobyard_runner.process_tree import ProcessTree, is_alive
 from jobyard_runner.protocol import MARKER
 
 _POOL_LOOP = thread_pools._worker.__code__
@@ -17,7 +17,7 @@ _POOL_LOOP = thread_pools._worker.__code__
 class Leftovers:
     def __init__(self, adopts_orphans: bool) -> None:
         self._adopts_orphans = adopts_orphans
-        self._family = Family(by_marker=not adopts_orphans)
+        self._family = ProcessTree(by_marker=not adopts_orphans)
         self._name = os.environ.get(MARKER, "worker")
         self._threads: set[threading.Thread] = set()
         self._processes: set[psutil.Process] = set()

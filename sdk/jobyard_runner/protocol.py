@@ -38,7 +38,7 @@ def encode(message: object) -> bytes:
 
 
 @dataclass
-class Plugin:
+class PluginCode:
     """Where a release's code is, and which classes to take from it."""
 
     root: str
@@ -50,7 +50,7 @@ class Plugin:
 
 
 @dataclass
-class Walls:
+class SandboxPolicy:
     """What confined code may reach beside the system, Python and its own folders, and what never."""
 
     temp: str
@@ -66,8 +66,8 @@ class Hello:
     identity: str
     address: str
     curve: list[str] | None  # the host's public key, and the worker's public and secret keys
-    plugin: Plugin
-    walls: Walls | None
+    plugin: PluginCode
+    sandbox: SandboxPolicy | None
     env: dict[str, str]
     job_keys: list[str] | None  # asks for a description of the classes
     load_timeout: float
@@ -79,8 +79,8 @@ class Hello:
         fields = json.loads(line)
         if fields["version"] != VERSION:
             raise SystemExit("jobyard was upgraded under a running host; restart the host")
-        walls = fields["walls"] and Walls(**fields["walls"])
-        return cls(**fields | {"plugin": Plugin(**fields["plugin"]), "walls": walls})
+        sandbox = fields["sandbox"] and SandboxPolicy(**fields["sandbox"])
+        return cls(**fields | {"plugin": PluginCode(**fields["plugin"]), "sandbox": sandbox})
 
 
 class Task(NamedTuple):

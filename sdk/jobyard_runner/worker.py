@@ -11,13 +11,13 @@ from time import monotonic, sleep, time_ns
 from typing import Any, NoReturn, Protocol
 
 from jobyard_runner import protocol
-from jobyard_runner.execution import NOTHING_TO_TELL, Executor, Interrupted
+from jobyard_runner.executor import NOTHING_TO_TELL, Executor, Interrupted
+from jobyard_runner.host_connection import HostConnection
 from jobyard_runner.importing import LoadError
 from jobyard_runner.inspection import check_settings, describe_class
 from jobyard_runner.leftovers import Leftovers
-from jobyard_runner.link import Link
+from jobyard_runner.process_state import open_standard_streams, unbuffered
 from jobyard_runner.protocol import DONE, EXCLUSIVE_ENDING, LOOK, Hello, Task, encode
-from jobyard_runner.surroundings import open_standard_streams, unbuffered
 from jobyard_sdk._logs import catch_logging
 
 _LARGEST_BATCH = 2**20  # bytes of results, after which the host gets its turn to read
@@ -61,7 +61,7 @@ class Worker:
     def __init__(self, hello: Hello, journal: int, platform: Platform) -> None:
         self._hello = hello
         self._platform = platform
-        self._link = Link(hello, journal)
+        self._link = HostConnection(hello, journal)
         self._leftovers = Leftovers(platform.adopts_orphans)
         self._standard = [os.dup(descriptor) for descriptor in range(3)]
         self._window_end = 0.0

@@ -10,9 +10,9 @@ import pytest
 
 from jobyard.access import signin
 from jobyard.access.caller import Caller
+from jobyard.model.accounts import TokenKind
 from jobyard.model.errors import Throttled, Unauthenticated
-from jobyard.model.people import TokenKind
-from jobyard.operations import people, tokens
+from jobyard.operations.accounts import tokens, users_and_groups
 from tests.access.teams import Team, begin, events
 from tests.support.hosts import Api, plugin_zip
 from tests.support.waiting import wait_for
@@ -163,7 +163,9 @@ def test_a_crowd_at_the_sign_in_is_turned_away_rather_than_queued():
 def services(store):
     """All that signing in needs of a host, with a clock that the test sets."""
     services = SimpleNamespace(store=store, throttle=signin.Throttle())
-    people.create_user(services, Caller("admin", admin=True), "reader", PASSWORD, admin=False, roles={})
+    users_and_groups.create_user(
+        services, Caller("admin", admin=True), "reader", PASSWORD, admin=False, roles={}
+    )
     return services
 
 
@@ -182,14 +184,14 @@ def test_a_session_ends_with_time_and_with_a_new_password(services, clock):
     clock.advance(1)
     with pytest.raises(Unauthenticated, match="expired"):
         session_holder(services, old)
-    people.edit_user(
+    users_and_groups.edit_user(
         services, session_holder(services, new), "reader", password="x" * 8, current_password=PASSWORD
     )
     with pytest.raises(Unauthenticated):
         session_holder(services, new)
     with services.store.read() as tx:
-        assert tx.people.user("reader").password_hash.startswith("$argon2id$")
-        assert "horse" not in str(tx.people.audit(None, limit=100))
+        assert tx.accounts.user("reader").password_hash.startswith("$argon2id$")
+        assert "horse" not in str(tx.accounts.audit(None, limit=100))
 
 
 @pytest.mark.parametrize("ending", ["revoked", "expired"])

@@ -5,14 +5,15 @@ from itertools import count
 import pytest
 
 from jobyard.access.vault import Vault, new_key
-from jobyard.alerts import Alerter, record_outcomes, set_file_notifiers, timers
-from jobyard.alerts.lateness import LatenessWatch
+from jobyard.alerts import AlertService, record_results, set_file_notifiers
+from jobyard.alerts.routing import timers
+from jobyard.alerts.routing.late_alerts import LatenessWatch
+from jobyard.model.accounts import Group, Secret
 from jobyard.model.config import LocalConfig
-from jobyard.model.outcome import Outcome
-from jobyard.model.people import Group, Secret
-from jobyard.model.records import Job, Ticket
-from jobyard.model.status import Status
-from jobyard.model.work import Ended, Started
+from jobyard.model.job import Job
+from jobyard.model.run import FinalResult, QueuedRun
+from jobyard.model.run_status import Status
+from jobyard.model.worker_events import RunResult, RunStarted
 from jobyard.store import Store, Topic
 from tests.support.receivers import Webhook
 from tests.support.waiting import wait_for
@@ -20,7 +21,7 @@ from tests.support.waiting import wait_for
 NEVER_CALLED = "http://127.0.0.1:9/"
 
 
-class Yard:
+class AlertHarness:
     """Does to a real store what the engine does, and serves as the operations' `services`."""
 
     def __init__(self, store, clock):
@@ -32,8 +33,8 @@ class Yard:
         self._ids = count(1)
         self._read = {}
         with store.write() as tx:
-            tx.people.put_group(Group("finance"))
-            tx.people.put_group(Group("sales"))
+            tx.accounts.put_group(Group("finance"))
+            tx.accounts.put_group(Group("sales"))
 
     def notifiers(self, **tables):
         defaults = {"kind": "webhook", "url": NEVER_CALLED}
@@ -44,36 +45,38 @@ class Yard:
 
     def secret(self, name, value, group="default"):
         with self.store.write() as tx:
-            tx.people.put_secret(Secret(group, name, self.vault.seal(group, name, value), tx.now, "admin"))
-            tx.announce(Topic.CHANGES)
+            tx.accounts.put_secret(Secret(group, name, self.vault.seal(group, name, value), tx.now, "admin"))
+            tx.notify(Topic.CHANGES)
 
     def job(self, name="nightly", **keys):
         with self.store.write() as tx:
             job = tx.jobs.get(name) or Job(name, group="default", live=True, started_at=tx.now)
-            tx.jobs.put([replace(job, spec=json.dumps(keys), revision=tx.revise())])
+            tx.jobs.put([replace(job, spec=json.dumps(keys), revision=tx.new_generation())])
 
     def change(self, name="nightly", **fields):
         with self.store.write() as tx:
-            tx.jobs.put([replace(tx.jobs.get(name), revision=tx.revise(), **fields)])
+            tx.jobs.put([replace(tx.jobs.get(name), revision=tx.new_generation(), **fields)])
 
     def queue(self, job="nightly", *, group="default", shards=1, only_host=""):
         ids = [next(self._ids) for _ in range(shards)]
         with self.store.write() as tx:
-            common = {"occasion": ids[0], "only_host": only_host, "shards": shards, "not_before": tx.now}
-            return tx.queue.add([Ticket(i, job, group, tx.now, shard=n, **common) for n, i in enumerate(ids)])
+            common = {"execution": ids[0], "only_host": only_host, "shards": shards, "not_before": tx.now}
+            return tx.queue.add(
+                [QueuedRun(i, job, group, tx.now, shard=n, **common) for n, i in enumerate(ids)]
+            )
 
     def begin(self, job="nightly"):
         [ticket] = self.queue(job)
         with self.store.write() as tx:
-            tx.queue.start([Started(ticket.id, tx.now)])
+            tx.queue.start([RunStarted(ticket.id, tx.now)])
         return ticket
 
     def end(self, ticket, status, **result):
         with self.store.write() as tx:
-            ended = Ended(ticket.id, Status(status), tx.now, **result)
+            ended = RunResult(ticket.id, Status(status), tx.now, **result)
             tx.queue.finish([ended])
             if status not in ("skipped", "cancelled"):
-                record_outcomes(tx, [Outcome(ticket, ended)])
+                record_results(tx, [FinalResult(ticket, ended)])
 
     def run(self, *statuses, job="nightly", group="default", only_host="", **result):
         for status in statuses:
@@ -84,7 +87,7 @@ class Yard:
             self.end(ticket, status, message=f"it ended {status}")
 
     def pass_time(self, seconds=0):
-        """What an `Alerter` would then do, but for delivery."""
+        """What an `AlertService` would then do, but for delivery."""
         self.clock.advance(seconds)
         with self.store.write() as tx:
             timers.send_reminders(tx)
@@ -111,7 +114,7 @@ class Yard:
             return [problem.message for problem in tx.cluster.problems()]
 
     def start(self, host="one"):
-        alerter = Alerter(
+        alerter = AlertService(
             self.store,
             self.vault,
             self.config,
@@ -133,7 +136,7 @@ class Yard:
 
     def wake(self, seconds=0):
         self.clock.advance(seconds)
-        self.store.bell.ring({Topic.OUTBOX})
+        self.store.pubsub.ring({Topic.OUTBOX})
 
     def close(self):
         for alerter in self.alerters:
@@ -143,7 +146,7 @@ class Yard:
 @pytest.fixture
 def yard(store, clock):
     """On each kind of database."""
-    yard = Yard(store, clock)
+    yard = AlertHarness(store, clock)
     yield yard
     yard.close()
 
@@ -153,7 +156,7 @@ def small_yard(tmp_path, clock):
     """On SQLite alone, for what does not depend on the database."""
     store = Store(tmp_path / "jobyard.db", clock)
     store.migrate("UTC")
-    yard = Yard(store, clock)
+    yard = AlertHarness(store, clock)
     yield yard
     yard.close()
     store.close()

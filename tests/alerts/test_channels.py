@@ -9,16 +9,17 @@ from dataclasses import replace
 import pytest
 import trustme
 
-from jobyard.alerts import check_notifier, line
+from jobyard.alerts import check_notifier
 from jobyard.alerts.channels.apprise import Apprise
-from jobyard.alerts.kinds import Sender
-from jobyard.alerts.line import Attempt
-from jobyard.alerts.notifiers import define
+from jobyard.alerts.delivery import transport
+from jobyard.alerts.delivery.sender import Sender
+from jobyard.alerts.delivery.transport import Attempt
+from jobyard.alerts.routing.notifiers import define
 from jobyard.model.alert import Alert
 from jobyard.model.channel import Undeliverable
 from jobyard.model.config import Config, LocalConfig
 from jobyard.model.errors import Refused
-from jobyard.model.reach import Reach
+from jobyard.model.network_policy import NetworkPolicy
 from tests.support.receivers import MailServer, Webhook
 
 ALERT = Alert("failure", "no rows", 0, id="id-1", job="nightly", status="critical", code=7, run=12)
@@ -27,7 +28,7 @@ LONG = replace(ALERT, message="\n".join(["é" * 999] * 5), detail="the last line
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    monkeypatch.setattr(line, "TIMEOUT", 60)
+    monkeypatch.setattr(transport, "TIMEOUT", 60)
 
 
 def send(alert=ALERT, secrets=None, team=False, notify=None, **keys):
@@ -130,7 +131,7 @@ def test_a_refused_mailbox_is_named_and_the_others_are_not_sent_it_twice(mail):
 
 
 def test_the_deadline_is_for_the_whole_attempt_and_ends_the_connection(monkeypatch):
-    monkeypatch.setattr(line, "TIMEOUT", 1)
+    monkeypatch.setattr(transport, "TIMEOUT", 1)
     hung_up = threading.Event()
 
     def drip(server):
@@ -290,7 +291,7 @@ def test_a_teams_apprise_reads_no_file_even_by_an_option_that_is_not_known_to_na
         url = f"workflows://127.0.0.1:{secure.port}/flow/sig?verify=no&template={tmp_path}/card.json"
         channel = Apprise.parse({"url": url})
         with pytest.raises(Undeliverable):
-            channel.send(ALERT, Attempt(Reach()))
+            channel.send(ALERT, Attempt(NetworkPolicy()))
         assert secure.requests == []
         channel.send(ALERT, Attempt())
         assert "words" in str(secure.received)

@@ -3,10 +3,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from jobyard.alerts import line, timers, vigil
+from jobyard.alerts import health_monitor
+from jobyard.alerts.delivery import transport
+from jobyard.alerts.routing import timers
 from jobyard.model.config import Config
 from jobyard.model.errors import Unavailable
-from jobyard.model.instants import SECOND
+from jobyard.model.timestamps import SECOND
 from tests.support.receivers import Webhook
 from tests.support.waiting import wait_for
 
@@ -68,7 +70,7 @@ def test_a_refused_alert_is_shown_and_does_not_hold_up_the_next(small_yard, hook
 
 
 def test_a_mail_server_that_never_speaks_delays_no_other_channel(small_yard, hook, monkeypatch):
-    monkeypatch.setattr(line, "TIMEOUT", 100)
+    monkeypatch.setattr(transport, "TIMEOUT", 100)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         mail = {"kind": "email", "smtp": f"127.0.0.1:{mute.getsockname()[1]}", "to": "ops@example.com"}
         small_yard.notifiers(mail=mail, ops={"url": hook.url})
@@ -149,8 +151,8 @@ def test_after_a_week_of_trying_alerts_are_given_up_and_later_pruned(yard, hook)
 
 
 def test_a_failing_database_is_reported_without_it(small_yard, hook, monkeypatch):
-    monkeypatch.setattr(vigil, "PULSE", 0.01)
-    monkeypatch.setattr(vigil, "PATIENCE", 0.05)
+    monkeypatch.setattr(health_monitor, "PULSE", 0.01)
+    monkeypatch.setattr(health_monitor, "PATIENCE", 0.05)
     small_yard.secret("hook", hook.url)
     small_yard.notifiers(ops={"url": {"secret": "hook"}}, team={"url": hook.url, "group": "finance"})
     small_yard.start()
@@ -170,7 +172,7 @@ def test_a_failing_database_is_reported_without_it(small_yard, hook, monkeypatch
 
 
 def test_the_heartbeat_follows_edits_and_stops_while_the_host_is_unwell(small_yard, hook, monkeypatch):
-    monkeypatch.setattr(vigil, "PULSE", 0.01)
+    monkeypatch.setattr(health_monitor, "PULSE", 0.01)
     small_yard.config.replace(Config.parse({"host": {"heartbeat": hook.url + "/1"}}))
     small_yard.start()
     hook.wait(1)

@@ -10,14 +10,14 @@ import pytest
 
 from jobyard.access.caller import Caller
 from jobyard.alerts import check_notifier
-from jobyard.engine.lifecycle import Lifecycle
+from jobyard.engine.lifecycle_hooks import LifecycleHooks
 from jobyard.hooks import manager
+from jobyard.model.accounts import Role
 from jobyard.model.errors import Refused
-from jobyard.model.people import Role
-from jobyard.model.records import Ticket
-from jobyard.model.status import Status
-from jobyard.model.work import Ended
-from jobyard.operations.notifiers import put_notifier
+from jobyard.model.run import QueuedRun
+from jobyard.model.run_status import Status
+from jobyard.model.worker_events import RunResult
+from jobyard.operations.notifiers.notifiers import put_notifier
 from tests.schedules.helpers import local_times
 from tests.support.waiting import wait_for
 
@@ -69,5 +69,7 @@ def test_an_installed_kind_of_schedule_fires():
 
 
 def test_an_installed_hook_hears_of_runs(caplog):
-    Lifecycle(manager()).tell_of_runs([], [(Ticket(7, "nightly", "default", 0), Ended(7, Status.OK, 0))])
+    LifecycleHooks(manager()).tell_of_runs(
+        [], [(QueuedRun(7, "nightly", "default", 0), RunResult(7, Status.OK, 0))]
+    )
     wait_for(lambda: "run 7 of nightly ended ok" in caplog.text)

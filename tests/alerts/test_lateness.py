@@ -3,10 +3,10 @@
 import pytest
 
 from jobyard.alerts import check_expect, late_jobs
-from jobyard.alerts.lateness import LatenessWatch
+from jobyard.alerts.routing.late_alerts import LatenessWatch
 from jobyard.model.errors import Refused
-from jobyard.model.job import JobSpec
-from jobyard.model.records import Wanted
+from jobyard.model.job import DesiredState
+from jobyard.model.job_spec import JobSpec
 
 HOUR = 3600
 
@@ -67,11 +67,11 @@ def test_a_deadline_missed_during_downtime_is_told_once_by_any_number_of_hosts(y
 def test_a_stopped_job_is_not_checked_and_has_not_recovered(small_yard):
     expecting(small_yard, {"success_every": "1h"})
     assert events_after(small_yard, HOUR) == ["late"]
-    small_yard.change(wanted=Wanted.STOPPED)
+    small_yard.change(desired_state=DesiredState.STOPPED)
     assert events_after(small_yard, 5 * HOUR) == []
     with small_yard.store.read() as tx:
         assert late_jobs(tx) == {}
-    small_yard.change(wanted=Wanted.STARTED, started_at=small_yard.clock.now)
+    small_yard.change(desired_state=DesiredState.STARTED, started_at=small_yard.clock.now)
     assert events_after(small_yard, HOUR - 1) == []
     assert events_after(small_yard, 1) == ["late"]
 

@@ -4,12 +4,12 @@ import pytest
 
 from jobyard.access.caller import Caller
 from jobyard.alerts import report_event, secret_users, uncovered_jobs
-from jobyard.alerts.line import Attempt
+from jobyard.alerts.delivery.transport import Attempt
+from jobyard.model.accounts import Role
 from jobyard.model.config import Config
 from jobyard.model.errors import Conflict, Forbidden, NotFound, Refused
-from jobyard.model.people import Role
-from jobyard.model.reach import Reach
-from jobyard.operations import notifiers as operations
+from jobyard.model.network_policy import NetworkPolicy
+from jobyard.operations.notifiers import notifiers as operations
 
 ADMIN = Caller("admin", admin=True)
 VIEWER, OPERATOR, MAINTAINER = (Caller(str(role), roles={"finance": role}) for role in Role)
@@ -33,7 +33,7 @@ def test_a_team_defines_tests_and_deletes_its_own_notifier(yard, hook):
     assert operations.list_notifiers(yard, VIEWER)[0].pending == 1
     operations.delete_notifier(yard, MAINTAINER, "finance", "our_hook")
     with yard.store.read() as tx:
-        audit = tx.people.audit(None, limit=10)[::-1]
+        audit = tx.accounts.audit(None, limit=10)[::-1]
         assert tx.alerts.notifiers() == [] and tx.alerts.outbox.counts() == {}
     assert [(entry.action, entry.outcome) for entry in audit] == [
         ("notifier.set", "ok"),
@@ -153,7 +153,7 @@ def test_a_name_that_resolves_to_a_link_local_address_is_not_called(offline, mon
     found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", ("169.254.7.7", 80))]
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
     with pytest.raises(Refused, match="link-local"):
-        Attempt(Reach()).connect("harmless.example.com", 80)
+        Attempt(NetworkPolicy()).connect("harmless.example.com", 80)
 
 
 def test_an_admin_narrows_what_a_team_may_call(small_yard, offline):

@@ -3,15 +3,15 @@ import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobyard.alerts import clear_problem, forget_jobs, raise_problem, record_outcomes, report_event, rules
-from jobyard.alerts.routes import Route
+from jobyard.alerts import clear_problem, forget_jobs, raise_problem, record_results, report_event
+from jobyard.alerts.routing.routes import Route
+from jobyard.alerts.rules import state_changes
 from jobyard.model.alert import Alert
-from jobyard.model.alert_records import Memory
-from jobyard.model.instants import SECOND
-from jobyard.model.outcome import Outcome
-from jobyard.model.records import Ticket
-from jobyard.model.status import Status
-from jobyard.model.work import Ended
+from jobyard.model.notifier import AlertState
+from jobyard.model.run import FinalResult, QueuedRun
+from jobyard.model.run_status import Status
+from jobyard.model.timestamps import SECOND
+from jobyard.model.worker_events import RunResult
 
 
 def told(yard, name="ops"):
@@ -183,8 +183,10 @@ def test_fifty_failures_past_the_limit_leave_nobody_with_a_wrong_belief(yard):
 
     def all_end(status):
         with yard.store.write() as tx:
-            tickets = [Ticket(n, job, "default", tx.now) for n, job in enumerate(jobs, start=1)]
-            record_outcomes(tx, [Outcome(ticket, Ended(ticket.id, status, tx.now)) for ticket in tickets])
+            tickets = [QueuedRun(n, job, "default", tx.now) for n, job in enumerate(jobs, start=1)]
+            record_results(
+                tx, [FinalResult(ticket, RunResult(ticket.id, status, tx.now)) for ticket in tickets]
+            )
         yard.pass_time(5)
         return yard.news()
 
@@ -223,15 +225,18 @@ def test_good_results_of_jobs_that_stand_well_write_nothing(yard, failing):
     yard.notifiers(ops={})
 
     def outcomes(prefix, count, status):
-        return [Outcome(Ticket(n, f"{prefix}{n}", "default", 0), Ended(n, status, 0)) for n in range(count)]
+        return [
+            FinalResult(QueuedRun(n, f"{prefix}{n}", "default", 0), RunResult(n, status, 0))
+            for n in range(count)
+        ]
 
     statements = []
     with yard.store.write() as tx:
-        record_outcomes(tx, outcomes("bad", failing, Status.CRITICAL))
+        record_results(tx, outcomes("bad", failing, Status.CRITICAL))
         sa.event.listen(tx.db, "before_cursor_execute", lambda *given: statements.append(given[2].split()[0]))
-        record_outcomes(tx, outcomes("good", 1000, Status.OK))
+        record_results(tx, outcomes("good", 1000, Status.OK))
         assert set(statements) == {"SELECT"} and len(statements) <= 3
-        record_outcomes(tx, outcomes("bad", failing, Status.OK))
+        record_results(tx, outcomes("bad", failing, Status.OK))
     assert yard.events().count("recovery") == failing
 
 
@@ -239,14 +244,14 @@ def test_good_results_of_jobs_that_stand_well_write_nothing(yard, failing):
 @given(st.lists(st.tuples(st.sampled_from(["success", "warning", "failure"]), st.sampled_from([0, 1, 900]))))
 def test_whatever_happens_the_last_word_is_the_truth(history):
     route, now, heard = Route.parse({"kind": "webhook"}), 0, ["recovery"]
-    memory, truth = Memory("ops", "runs", Alert("success", "", 0)), "recovery"
+    memory, truth = AlertState("ops", "runs", Alert("success", "", 0)), "recovery"
     for event, seconds in history:
         now += seconds * SECOND
         signature = "" if event == "success" else event
-        memory, alert = rules.hear(route, memory, Alert(event, "", now), signature, now)
+        memory, alert = state_changes.evaluate(route, memory, Alert(event, "", now), signature, now)
         heard += [alert.event] if alert else []
         truth = signature or "recovery"
         assert not (alert and alert.event == "recovery" and heard[-2] == "recovery")
     if memory.flapping:
-        heard.append(rules.on_time(route, memory, memory.due_at)[1].event)
+        heard.append(state_changes.on_time(route, memory, memory.due_at)[1].event)
     assert heard[-1] == truth

@@ -29,11 +29,11 @@ def test_no_misdeed_harms_the_next_run_or_another_plugins_ticks(host):
     host.upload(plugin_zip("tick", schedule="@every 250ms", overlap="allow"))
     jobs = {"job": {"timeout": "1s"}, "hungry": {"memory": "200MiB"}}
     host.upload(plugin_zip("wild", "exec(ctx.settings.get('do', ''))", jobs=jobs, grace="500ms"))
-    for deed, (status, cause) in MISDEEDS.items():
-        job = "wild.hungry" if "hoard" in deed else "wild.job"
-        run = host.run(job, settings={"do": deed})
-        assert run["status"] == status and cause in run["message"], (deed, run)
-        assert "last words" not in deed or "last words" in host.log(run)
+    for audit, (status, cause) in MISDEEDS.items():
+        job = "wild.hungry" if "hoard" in audit else "wild.job"
+        run = host.run(job, settings={"do": audit})
+        assert run["status"] == status and cause in run["message"], (audit, run)
+        assert "last words" not in audit or "last words" in host.log(run)
         assert host.run(job)["status"] == "ok"
     ticks = [run for run in host.runs("tick.job") if run["finished_at"]]
     assert {run["status"] for run in ticks} == {"ok"}

@@ -11,7 +11,7 @@ from importlib.metadata import version
 import psutil
 import pytest
 
-from jobyard.cli.logs import _whole_sequences
+from jobyard.cli.commands.logs import _whole_sequences
 from jobyard.cli.output import harmless
 from tests.cli.terminal import Terminal
 from tests.support.hosts import JOBYARD, plugin_zip
@@ -117,15 +117,15 @@ def test_status_imports_nothing_of_the_host_or_of_other_commands(shared_host):
         [sys.executable, "-c", code, "status"], env=shared_host.environment(), capture_output=True, text=True
     )
     imported = set(done.stdout.splitlines()[-1].split())
-    assert "jobyard.cli.status" in imported
+    assert "jobyard.cli.commands.status" in imported
     slow = {
         "sqlalchemy",
         "fastapi",
         "bs4",
         "rich.console",
         "jobyard.model.tables",
-        "jobyard.cli.serve",
-        "jobyard.cli.jobs",
+        "jobyard.cli.admin.serve",
+        "jobyard.cli.commands.jobs",
     }
     assert imported & slow == set()
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from jobyard.cli.serve import holds_password
+from jobyard.cli.admin.serve import holds_password
 from tests.cli.terminal import Terminal
 from tests.support.hosts import plugin_zip
 from tests.support.waiting import wait_for

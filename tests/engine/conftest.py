@@ -5,19 +5,22 @@ from datetime import datetime
 import pytest
 
 from jobyard import hooks
-from jobyard.access.caller import the_host
+from jobyard.access.caller import system_caller
 from jobyard.access.vault import Vault, new_key
 from jobyard.app.home import Home
 from jobyard.app.host import Options, start_engine
-from jobyard.engine.lifecycle import Lifecycle
+from jobyard.engine.lifecycle_hooks import LifecycleHooks
 from jobyard.model.config import LocalConfig
-from jobyard.model.instants import SECOND, from_datetime
-from jobyard.operations import commands, config, job_reading, run_reading, runs, uploads
+from jobyard.model.timestamps import SECOND, from_datetime
+from jobyard.operations.cluster import config
+from jobyard.operations.jobs import job_reading
+from jobyard.operations.plugins import commands, uploads
+from jobyard.operations.runs import run_control, run_reading
 from jobyard.store import Topic
 from tests.support.hosts import plugin_zip
 from tests.support.waiting import wait_for
 
-ADMIN = the_host("test")
+ADMIN = system_caller("test")
 
 # A run goes on until the test lets it end, by a file named after the run.
 GATED = """
@@ -26,7 +29,7 @@ while not pathlib.Path(f"end-{ctx.run_id}").exists() and not ctx.cancelled:
 """
 
 
-class Yard:
+class EngineHarness:
     """A real engine, store and workers in this process, on a clock that only the test moves."""
 
     def __init__(self, store, clock, folder):
@@ -37,12 +40,12 @@ class Yard:
 
     def start(self):
         self._stack = ExitStack()
-        lifecycle = Lifecycle(hooks.manager())
-        self.services = start_engine(
+        lifecycle = LifecycleHooks(hooks.manager())
+        self.services, self._engine = start_engine(
             self._stack, Options(self.home), "one", self.store, Vault(new_key()), LocalConfig(), lifecycle
         )
-        self._stack.callback(self.services.engine.close)
-        self.services.engine.begin_scheduling()
+        self._stack.callback(self._engine.close)
+        self._engine.begin_scheduling()
 
     def stop(self):
         self._stack.close()
@@ -62,7 +65,7 @@ class Yard:
         config.apply_config(self.services, text)
 
     def run(self, job="p.job", **options):
-        return self.do(runs.run_now, job, **options)
+        return self.do(run_control.run_now, job, **options)
 
     def job(self, job="p.job"):
         return self.do(job_reading.get_job, job)
@@ -81,7 +84,7 @@ class Yard:
     def advance(self, seconds):
         """Returns once the engine has planned all that is due by then."""
         self.clock.advance(seconds)
-        self.store.bell.ring({Topic.WORK})
+        self.store.pubsub.publish({Topic.WORK})
 
         def planned():
             with self.store.read() as tx:
@@ -106,7 +109,7 @@ class Yard:
             self.settle()
 
     def wait_for_story(self, story, job="p.job"):
-        wait_for(lambda: self.story(job) == story, what=_Telling(self, job, story))
+        wait_for(lambda: self.story(job) == story, what=_StoryMessage(self, job, story))
 
     def end(self, run):
         (self.home.data / "default" / "p" / f"end-{run.id}").touch()
@@ -116,16 +119,16 @@ class Yard:
             return {lane[2]: json.loads(state) for lane, state in tx.jobs.states([job]).items()}
 
 
-class _Telling:
-    def __init__(self, yard, job, wanted):
-        self._tell = lambda: f"{wanted}, not {yard.story(job)}"
+class _StoryMessage:
+    def __init__(self, engine, job, wanted):
+        self._tell = lambda: f"{wanted}, not {engine.story(job)}"
 
     def __str__(self):
         return self._tell()
 
 
 @pytest.fixture
-def yard(store, clock, tmp_path):
-    yard = Yard(store, clock, tmp_path)
-    yield yard
-    yard.stop()
+def engine(store, clock, tmp_path):
+    engine = EngineHarness(store, clock, tmp_path)
+    yield engine
+    engine.stop()

@@ -9,14 +9,14 @@ from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize("happened", [True, False], ids=["committed", "rolled back"])
-def test_every_run_happens_once_though_each_other_commit_seems_to_fail(yard, monkeypatch, happened):
+def test_every_run_happens_once_though_each_other_commit_seems_to_fail(engine, monkeypatch, happened):
     monkeypatch.setattr("jobyard.engine.loop._RETRY_AFTER_ERROR", 0)
-    yard.upload(
+    engine.upload(
         "print('said'); open('ran', 'a').write(f'{ctx.shard} ')\nreturn ctx.attempt > 1",
         shards=3,
         retry={"delay": "0s"},
     )
-    write, seen = yard.store.write, set()
+    write, seen = engine.store.write, set()
 
     @contextmanager
     def doubtful():
@@ -30,11 +30,11 @@ def test_every_run_happens_once_though_each_other_commit_seems_to_fail(yard, mon
         if fails:
             raise Unavailable("the connection was lost")
 
-    yard.run()
-    monkeypatch.setattr(yard.store, "write", doubtful)
-    wait_for(lambda: [run.status for run in yard.runs()].count("ok") == 3)
-    yard.settle()
-    assert len(yard.runs()) == 6
-    assert sorted((yard.home.data / "default" / "p" / "ran").read_text().split()) == list("001122")
-    with yard.store.read() as tx:
-        assert {tx.history.log(run.id) for run in yard.runs()} == {b"said\n"}
+    engine.run()
+    monkeypatch.setattr(engine.store, "write", doubtful)
+    wait_for(lambda: [run.status for run in engine.runs()].count("ok") == 3)
+    engine.settle()
+    assert len(engine.runs()) == 6
+    assert sorted((engine.home.data / "default" / "p" / "ran").read_text().split()) == list("001122")
+    with engine.store.read() as tx:
+        assert {tx.history.log(run.id) for run in engine.runs()} == {b"said\n"}

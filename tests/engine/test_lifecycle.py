@@ -51,13 +51,13 @@ def recorder():
         hooks.manager().unregister(extension)
 
 
-def test_an_extension_hears_each_event_once_though_another_raises_and_stalls(recorder, yard):
-    yard.upload("time.sleep(ctx.settings['seconds'])")
+def test_an_extension_hears_each_event_once_though_another_raises_and_stalls(recorder, engine):
+    engine.upload("time.sleep(ctx.settings['seconds'])")
     for seconds in (0, 0.2):
-        yard.run(settings={"seconds": seconds})
-        yard.settle()
+        engine.run(settings={"seconds": seconds})
+        engine.settle()
     wait_for(lambda: len(recorder.heard) == 5)
-    yard.command("unload", "p")
+    engine.command("unload", "p")
     wait_for(lambda: len(recorder.heard) == 6)
     assert recorder.heard == [
         ("loaded", "p"),

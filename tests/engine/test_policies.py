@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from jobyard.engine import policies
-from jobyard.model.instants import SECOND, from_datetime
-from jobyard.model.job import JobSpec, Retry
-from jobyard.model.status import Status
+from jobyard.model.job_spec import JobSpec, Retry
+from jobyard.model.run_status import Status
+from jobyard.model.timestamps import SECOND, from_datetime
+from jobyard.queue import policies
 from jobyard.schedules import parse_timetable
 
 DAY = 86_400 * SECOND

@@ -1,6 +1,6 @@
 import pytest
 
-reach = pytest.importorskip("jobyard_runner.linux.reach", reason="needs Linux", exc_type=ImportError)
+reach = pytest.importorskip("jobyard_runner.linux.allowed_paths", reason="needs Linux", exc_type=ImportError)
 
 
 def test_what_only_the_hosts_account_may_read_counts_as_private(tmp_path):

@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from jobyard.model.instants import from_datetime, to_datetime
+from jobyard.model.timestamps import from_datetime, to_datetime
 from jobyard.schedules import find_zone, parse_timetable
 
 

@@ -2,7 +2,7 @@ from datetime import date, datetime, time
 
 import pytest
 
-from jobyard.model.instants import SECOND
+from jobyard.model.timestamps import SECOND
 from jobyard.schedules import parse_schedule_text, parse_timetable
 from tests.schedules.helpers import instant, local_times
 

@@ -10,7 +10,7 @@ import pytest
 from cronsim import CronSim, CronSimError
 
 from jobyard.model.errors import Refused
-from jobyard.model.instants import SECOND, from_datetime, to_datetime
+from jobyard.model.timestamps import SECOND, from_datetime, to_datetime
 from jobyard.schedules import find_zone, parse_timetable
 from tests.schedules.helpers import instant
 

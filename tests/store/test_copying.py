@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from jobyard.model.errors import Conflict, Refused
 from jobyard.store import Store
-from jobyard.store.copying import copying, snapshot
-from jobyard.store.tables import Json, archive_chunks, audit, metadata
+from jobyard.store.database_copy import copying, snapshot
+from jobyard.store.schema.core_tables import Json, archive_chunks, audit, metadata
 
 AWKWARD = 'tab\t line\n \\N \\. "é" \U0001f600 %s'
 

@@ -1,8 +1,10 @@
 import pytest
 
+from jobyard.model.cluster import Host, HostState
 from jobyard.model.errors import JobyardError, Refused
-from jobyard.model.records import FOREVER, Host, HostState
-from jobyard.store import Store, schema
+from jobyard.model.timestamps import FOREVER
+from jobyard.store import Store
+from jobyard.store.schema import upgrades
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,7 @@ def test_a_migration_is_refused_while_an_older_host_holds_a_lease(postgres, monk
     store.migrate("UTC")
     with store.write() as tx:
         tx.hosts.put(Host("old", "id", "home", HostState.LIVE, [], 1, "", "0", "", 0, 0, lease_until=FOREVER))
-    monkeypatch.setattr(schema, "REVISIONS", [*schema.REVISIONS, "next"])
+    monkeypatch.setattr(upgrades, "REVISIONS", [*upgrades.REVISIONS, "next"])
     with pytest.raises(Refused, match=r"older hosts still run \(old\)"):
         store.migrate("UTC")
     store.close()

@@ -6,12 +6,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from jobyard.model.errors import Refused
-from jobyard.store import Store, tables
+from jobyard.store import Store
+from jobyard.store.schema import core_tables
 
 
 def test_the_migrations_build_the_tables_that_the_queries_expect(store):
     with store.read() as tx:
-        assert compare_metadata(MigrationContext.configure(tx.db), tables.metadata) == []
+        assert compare_metadata(MigrationContext.configure(tx.db), core_tables.metadata) == []
 
 
 def test_a_newer_database_is_refused_untouched(store):

@@ -2,14 +2,14 @@ import sys
 
 import pytest
 
-from tests.workers.yard import Yard
+from tests.workers.harness import FleetHarness
 
 MODES = ["linux", "portable"] if sys.platform == "linux" else ["portable"]
 
 
 @pytest.fixture(scope="session", params=MODES)
 def shared_yard(request, tmp_path_factory):
-    yard = Yard(tmp_path_factory.mktemp("home"), portable=request.param == "portable")
+    yard = FleetHarness(tmp_path_factory.mktemp("home"), portable=request.param == "portable")
     yield yard
     yard.fleet.close()
 
@@ -32,7 +32,7 @@ def new_yard(tmp_path):
     made = []
 
     def make(portable=False, home=None, **options):
-        made.append(Yard(home or tmp_path / "home", portable, **options))
+        made.append(FleetHarness(home or tmp_path / "home", portable, **options))
         return made[-1]
 
     yield make

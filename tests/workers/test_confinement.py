@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from jobyard.model.errors import Refused
-from tests.workers.yard import Yard, job
+from tests.workers.harness import FleetHarness, job
 
 ATTEMPT = "import resource, shutil, socket\n" + job("""
     try:
@@ -26,7 +26,7 @@ DENIED = ("Permission denied", "Operation not permitted", "Operation not support
 
 @pytest.fixture(scope="module")
 def walled(tmp_path_factory):
-    yard = Yard(tmp_path_factory.mktemp("shared") / "home", pass_env=["*"])
+    yard = FleetHarness(tmp_path_factory.mktemp("shared") / "home", pass_env=["*"])
     try:
         if yard.fleet.confinement.startswith("none"):
             pytest.skip(f"confinement is {yard.fleet.confinement}")

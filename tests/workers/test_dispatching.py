@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from jobyard.model.work import Ended, Started
+from jobyard.model.worker_events import RunResult, RunStarted
 from tests.support.waiting import wait_for
-from tests.workers.yard import is_alive, job, printed_pids, sleeper
+from tests.workers.harness import is_alive, job, printed_pids, sleeper
 
 NOTE = "with open(ctx.settings['file'], 'a') as file: print(ctx.run_id, file=file)"
 
@@ -150,7 +150,7 @@ def test_a_deleted_temp_folder_and_a_killed_keeper_are_survived(new_yard, portab
 
 
 def test_an_idle_fleet_does_not_wake_and_retires_its_extras(new_yard, monkeypatch):
-    monkeypatch.setattr("jobyard.workers.dispatcher.IDLE_EXTRAS_LAST", 0.2)
+    monkeypatch.setattr("jobyard.workers.pools.dispatcher.IDLE_EXTRAS_LAST", 0.2)
     yard = new_yard()
     yard.needs_linux("counters of each thread's wakes")
     code = yard.load(job("open(str(os.getpid()), 'w')\nwhile len(os.listdir()) < 3: time.sleep(0.01)"))
@@ -184,5 +184,5 @@ def test_exclusive_runs_end_lost_once_the_lease_has_run_out_and_none_starts(new_
     assert (late.status, late.started_at) == ("lost", None)
     yard.fleet.renew(600)
     assert yard.run(code, exclusive=True).status == "ok"
-    assert yard.seen(shared, Started)
-    assert not yard.seen(shared, Ended)
+    assert yard.seen(shared, RunStarted)
+    assert not yard.seen(shared, RunResult)

@@ -5,7 +5,7 @@ import pytest
 
 from jobyard.model.limits import Limits
 from jobyard.workers import run_in_foreground
-from tests.workers.yard import job
+from tests.workers.harness import job
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.waiting import wait_for
-from tests.workers.yard import is_alive, printed_pids
+from tests.workers.harness import is_alive, printed_pids
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

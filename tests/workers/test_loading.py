@@ -9,7 +9,7 @@ import pytest
 
 from jobyard.model.errors import Refused
 from tests.support.waiting import wait_for
-from tests.workers.yard import job
+from tests.workers.harness import job
 
 
 def test_classes_are_found_and_described(yard):

@@ -6,10 +6,10 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobyard.model.work import Output, Progress
-from jobyard.workers.masking import Masker
-from jobyard.workers.run_log import RunLog
-from tests.workers.yard import job
+from jobyard.model.worker_events import RunOutput, RunProgress
+from jobyard.workers.output.run_log import RunLog
+from jobyard.workers.output.secret_masking import Masker
+from tests.workers.harness import job
 
 SECRET = 'hunter"2 \\é/key'
 
@@ -73,7 +73,7 @@ def test_large_and_broken_output(yard):
 def test_a_chatty_run_makes_few_events(yard):
     ended = yard.run(yard.load(job("for n in range(20_000): print(n)")))
     assert yard.log(ended.run_id).split() == [str(n) for n in range(20_000)]
-    assert len(yard.seen(ended.run_id, Output)) <= 3 + 5 * (ended.finished_at - ended.started_at) / 1e6
+    assert len(yard.seen(ended.run_id, RunOutput)) <= 3 + 5 * (ended.finished_at - ended.started_at) / 1e6
 
 
 def test_quick_runs_each_get_their_own_output(yard):
@@ -104,7 +104,7 @@ def test_secrets_are_masked_everywhere_but_in_state(yard):
     assert yard.log(ended.run_id) == "*** '***' \"***\" ***\n"
     assert (ended.message, ended.detail) == ("***", "***")
     assert (json.loads(ended.value), json.loads(ended.metrics)) == ({"***": ["***"]}, {"***": 1})
-    assert [event.message for event in yard.seen(ended.run_id, Progress)] == ["***"]
+    assert [event.message for event in yard.seen(ended.run_id, RunProgress)] == ["***"]
     assert json.loads(ended.state) == {"kept": SECRET}
     failed = yard.run(code, settings={"secret": SECRET}, secrets=(SECRET,), attempt=2)
     assert "hu" not in failed.message + failed.detail.partition("ValueError: ")[2]

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobyard.model.status import ACTIVE, Status
-from jobyard.model.work import Ended
-from jobyard.workers.masking import Masker
-from jobyard.workers.reports import MALFORMED, fill_in
-from tests.workers.yard import job
+from jobyard.model.run_status import ACTIVE, Status
+from jobyard.model.worker_events import RunResult
+from jobyard.workers.output.secret_masking import Masker
+from jobyard.workers.output.validation import MALFORMED, fill_in
+from tests.workers.harness import job
 
 MISBEHAVE = job("""
     frame = sys._getframe()
@@ -103,7 +103,7 @@ def test_whatever_workers_say_each_run_ends_once_and_the_fleet_goes_on(yard, cap
 def test_an_outcome_is_refused_or_fit_to_store(index, junk):
     outcome = ["ok", "m", "d", 1, "1", '{"n": 1}', "{}", ["a.B"]]
     outcome[index] = junk
-    ended = Ended(1, Status.OK, 1)
+    ended = RunResult(1, Status.OK, 1)
     try:
         fill_in(ended, outcome, Masker(), 100)
     except MALFORMED:

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from jobyard.model.instants import wall_clock
-from jobyard.model.work import Progress, Started
+from jobyard.model.timestamps import wall_clock
+from jobyard.model.worker_events import RunProgress, RunStarted
 from tests.support.waiting import wait_for
-from tests.workers.yard import job
+from tests.workers.harness import job
 
 EVALUATE = "import ctypes, datetime, decimal\n" + job("return eval(ctx.settings['code'])")
 
@@ -183,10 +183,10 @@ def test_a_long_run_is_announced_and_its_latest_progress_arrives_while_it_runs(y
         job("for n in range(1, 5001):\n    ctx.progress(n / 10_000, f'row {n}')\nctx.sleep(600)")
     )
     run_id = yard.submit(code)
-    wait_for(lambda: Progress(run_id, 0.5, "row 5000") in yard.seen(run_id, Progress))
-    assert len(yard.seen(run_id, Progress)) < 500
+    wait_for(lambda: RunProgress(run_id, 0.5, "row 5000") in yard.seen(run_id, RunProgress))
+    assert len(yard.seen(run_id, RunProgress)) < 500
     yard.fleet.cancel(run_id, "enough")
-    assert yard.events[run_id][0] == Started(run_id, yard.ended(run_id).started_at)
+    assert yard.events[run_id][0] == RunStarted(run_id, yard.ended(run_id).started_at)
 
 
 def test_cpu_and_memory_are_those_of_the_run_with_its_children(yard):

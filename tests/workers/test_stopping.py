@@ -4,7 +4,7 @@ import pytest
 
 from jobyard.model.errors import Refused
 from tests.support.waiting import wait_for
-from tests.workers.yard import is_alive, job, printed_pids, sleeper
+from tests.workers.harness import is_alive, job, printed_pids, sleeper
 
 TREE = """
     class Job(BaseJob):

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from jobyard.model.accounts import Role
 from jobyard.model.errors import Forbidden, NotFound, Refused
 from jobyard.model.names import DEFAULT_GROUP
-from jobyard.model.people import Role
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,6 @@ def no_such_group(name: str) -> NotFound:
     return NotFound(f'there is no group "{name}" that you can see; list them with: jobyard group list')
 
 
-def the_host(door: str) -> Caller:
+def system_caller(door: str) -> Caller:
     """The host itself, acting for whoever can write to its home."""
     return Caller(f"({door})", admin=True)

@@ -11,9 +11,9 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 
 from jobyard.access.caller import Caller
+from jobyard.model.accounts import Role, Token, TokenKind, User
 from jobyard.model.errors import Refused, Throttled, Unauthenticated
-from jobyard.model.instants import Micros
-from jobyard.model.people import Role, Token, TokenKind, User
+from jobyard.model.timestamps import Micros
 from jobyard.store import Tx
 
 SHORTEST_PASSWORD = 8
@@ -69,7 +69,7 @@ def issue_token(
     """The stored record, and the token itself, which is never seen again."""
     value = "jy_" + secrets.token_urlsafe(32)
     token = Token(secrets.token_hex(6), digest_of(value), kind, user, name, tx.now, expires_at)
-    tx.people.put_token(token)
+    tx.accounts.put_token(token)
     return token, value
 
 
@@ -79,14 +79,14 @@ def authenticate(tx: Tx, value: str, kind: TokenKind) -> Caller:
     origin: str | None = token.digest
     if kind != TokenKind.API:  # in place of a name, a link and its session hold their origin
         origin = valid_token(tx, token.name, TokenKind.API).digest if token.name else None
-    user = tx.people.user(token.user)
+    user = tx.accounts.user(token.user)
     assert user  # a user's tokens are deleted with them
     roles = {group: Role(role) for group, role in user.roles.items()}
     return Caller(user.name, user.admin, roles, token.id, origin)
 
 
 def valid_token(tx: Tx, digest: str, kind: TokenKind) -> Token:
-    token = tx.people.token(digest)
+    token = tx.accounts.token(digest)
     if token is None or token.kind != kind:
         raise Unauthenticated("this token is wrong or has been revoked; ask an admin for a new one")
     if token.expires_at is not None and token.expires_at <= tx.now:

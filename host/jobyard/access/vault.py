@@ -50,7 +50,7 @@ class Vault:
         """The values of a group's secrets. Raises `Refused` for one that is missing or cannot be read."""
         if not names:
             return {}
-        found = {secret.name: secret.sealed for secret in tx.people.secrets(group, names)}
+        found = {secret.name: secret.sealed for secret in tx.accounts.secrets(group, names)}
         for name in sorted(set(names) - found.keys()):
             raise Refused(
                 f'the secret "{name}" is not set in group {group}; '

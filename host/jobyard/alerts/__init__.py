@@ -1,24 +1,24 @@
 """Rules that say who hears what, an outbox in the database, and the channels that deliver it."""
 
-from jobyard.alerts.alerter import Alerter
-from jobyard.alerts.expectations import check_expect
-from jobyard.alerts.kinds import check_notifier
-from jobyard.alerts.lateness import late_jobs
-from jobyard.alerts.notifiers import secret_users, set_file_notifiers, uncovered_jobs
-from jobyard.alerts.outcomes import close_standings, forget_jobs, record_outcomes
-from jobyard.alerts.problems import clear_problem, raise_problem, report_event
+from jobyard.alerts.delivery.sender import check_notifier
+from jobyard.alerts.routing.late_alerts import late_jobs
+from jobyard.alerts.routing.notifiers import secret_users, set_file_notifiers, uncovered_jobs
+from jobyard.alerts.routing.problem_alerts import clear_problem, raise_problem, report_event
+from jobyard.alerts.routing.run_alerts import forget_jobs, record_results, resolve_failures
+from jobyard.alerts.rules.expectations import check_expect
+from jobyard.alerts.service import AlertService
 
 __all__ = [
-    "Alerter",
+    "AlertService",
     "check_expect",
     "check_notifier",
     "clear_problem",
-    "close_standings",
     "forget_jobs",
     "late_jobs",
     "raise_problem",
-    "record_outcomes",
+    "record_results",
     "report_event",
+    "resolve_failures",
     "secret_users",
     "set_file_notifiers",
     "uncovered_jobs",

@@ -11,29 +11,29 @@ from dataclasses import dataclass, field
 
 from jobyard import hooks
 from jobyard.access.vault import WRONG_KEY, Vault, new_key
-from jobyard.alerts import Alerter
+from jobyard.alerts import AlertService
+from jobyard.app.backup.database_move import pause_if_left_behind
 from jobyard.app.home import Home, read_if_there, write_private
-from jobyard.app.lock import exclusive
-from jobyard.app.logs import set_levels
-from jobyard.app.moving import pause_if_left_behind
+from jobyard.app.home_lock import exclusive
+from jobyard.app.host_log import set_levels
 from jobyard.engine import Engine, Loader
-from jobyard.engine.lifecycle import Lifecycle
-from jobyard.engine.membership import Identity
+from jobyard.engine.cluster.membership import Identity
+from jobyard.engine.lifecycle_hooks import LifecycleHooks
 from jobyard.engine.pruner import Pruner
-from jobyard.engine.shelf import Shelf
 from jobyard.model.config import Config, LocalConfig
 from jobyard.model.errors import Refused, Unavailable
 from jobyard.model.names import normalise_name
-from jobyard.operations.bundled import load_examples, upgrade_bundled
-from jobyard.operations.config import last_good_text
-from jobyard.operations.config_reading import read_config
-from jobyard.operations.releases import roll_back_by_itself
+from jobyard.operations.accounts.tokens import ensure_admin_token
+from jobyard.operations.cluster.config import last_good_text
+from jobyard.operations.cluster.config_reading import read_config
+from jobyard.operations.plugins.bundled import load_examples, upgrade_bundled
+from jobyard.operations.plugins.releases import roll_back_by_itself
 from jobyard.operations.services import Services
-from jobyard.operations.tokens import ensure_admin_token
-from jobyard.packages import PluginStore
+from jobyard.releases import ReleaseCache
+from jobyard.releases.repository import ReleaseRepository
 from jobyard.schedules import local_zone_name
+from jobyard.sources import ConfigWatcher, DropFolder, read_config_file
 from jobyard.store import Store
-from jobyard.watch import ConfigWatcher, DropFolder, read_config_file
 from jobyard.web import Server
 from jobyard.workers import Fleet
 
@@ -58,6 +58,7 @@ class Options:
 @dataclass(frozen=True)
 class RunningHost:
     services: Services
+    engine: Engine
     url: str
     token: str
 
@@ -83,11 +84,11 @@ def running(options: Options) -> Iterator[RunningHost]:
         config.listeners.append(lambda: set_levels(config.host.log))
         set_levels(config.host.log)
         server.secure(config.host, home.root)
-        lifecycle = Lifecycle(hooks.manager())
+        lifecycle = LifecycleHooks(hooks.manager())
         stack.callback(lifecycle.finish, 2)
-        services = start_engine(stack, options, name, store, vault, config, lifecycle)
-        services.engine.url = server.url
-        _start_background(stack, services, home, server.url)
+        services, engine = start_engine(stack, options, name, store, vault, config, lifecycle)
+        engine.url = server.url
+        _start_background(stack, services, engine, home, server.url)
         if options.demo:
             load_examples(services)
         token = ensure_admin_token(store, name, known := read_if_there(home.admin_token))
@@ -98,7 +99,7 @@ def running(options: Options) -> Iterator[RunningHost]:
                 write_private(home.admin_token, token)
             home.publish(server.url, **server.client_hints)
         lifecycle.emit("host_started", host=name)
-        yield RunningHost(services, server.url, token)
+        yield RunningHost(services, engine, server.url, token)
 
 
 def start_engine(
@@ -108,32 +109,34 @@ def start_engine(
     store: Store,
     vault: Vault,
     config: LocalConfig,
-    lifecycle: Lifecycle,
-) -> Services:
+    lifecycle: LifecycleHooks,
+) -> tuple[Services, Engine]:
     home, wake = options.home, threading.Event()
     fleet = Fleet(config.host, home=home.root, wake=wake.set, pass_env=config.host.pass_env)
     stack.callback(fleet.close)
     fleet.clear_leftovers()
     fleet.start()
-    cache = PluginStore(home.plugin_store, lambda: config.host)
+    cache = ReleaseCache(home.plugin_store, lambda: config.host)
     cache.clear_leftovers()
-    shelf = Shelf(store, cache, password_is_public=options.database_is_public)
-    loader = Loader(fleet, shelf, config, lifecycle, home.data, name)
+    releases = ReleaseRepository(store, cache, password_is_public=options.database_is_public)
+    loader = Loader(fleet, releases, config, lifecycle, home.data, name)
     labels = tuple(sorted({normalise_name(label) for label in options.labels}))
     identity = Identity(name, home.fingerprint(), labels, vault.key_id, fleet.confinement)
-    engine = Engine(store, vault, config, loader, lifecycle, identity, wake)
-    services = Services(store, vault, config, loader, engine)
+    engine = Engine(store, vault, config, fleet, loader, lifecycle, identity, wake)
+    services = Services(
+        name, store, vault, config, cache, releases, fleet, loader, engine.health, engine.totals
+    )
     engine.on_bad_release = lambda bad: _in_background(lambda: roll_back_by_itself(services, bad))
     engine.start()
     with store.read() as tx:
         if tx.cluster.get().key_id not in (None, vault.key_id):
             log.error("%s", WRONG_KEY)
-    return services
+    return services, engine
 
 
-def _start_background(stack: ExitStack, services: Services, home: Home, url: str) -> None:
-    store, config, engine = services.store, services.config, services.engine
-    alerter = Alerter(
+def _start_background(stack: ExitStack, services: Services, engine: Engine, home: Home, url: str) -> None:
+    store, config = services.store, services.config
+    alerter = AlertService(
         store,
         services.vault,
         config,

@@ -34,7 +34,7 @@ def serve(options: Options, on_ready: Callable[[RunningHost], None]) -> None:
         # A full collection of all that was imported would hold up a tick.
         gc.freeze()
         gc.set_threshold(20_000)
-        host.services.engine.on_displaced = stops.put
+        host.engine.on_displaced = stops.put
         on_ready(host)
         _tell_systemd("READY=1")
         fatal = _wait_for_stop(host, stops)
@@ -50,12 +50,12 @@ def _wait_for_stop(host: RunningHost, stops: queue.SimpleQueue[JobyardError | No
             return stops.get(timeout=_TICK)
         except queue.Empty:
             # A restart cures a stuck engine, but not a database that is away.
-            if host.services.engine.is_turning():
+            if host.engine.is_turning():
                 _tell_systemd("WATCHDOG=1")
 
 
 def _drain(host: RunningHost, stops: queue.SimpleQueue[JobyardError | None]) -> None:
-    engine, grace = host.services.engine, host.services.config.host.shutdown_grace
+    engine, grace = host.engine, host.services.config.host.shutdown_grace
     deadline = time.monotonic() + grace
     engine.drain()
     if engine.wait_until_idle(0.2):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jobyard.cli.client import Json
+from jobyard.cli.client.api import Json
 from jobyard.cli.options import WrongUsage
 from jobyard.cli.values import TEXT, TEXTS, put, read_settings, read_value
 

@@ -10,58 +10,60 @@ from jobyard.cli.options import HomeOption, TokenOption, UrlOption
 from jobyard.cli.output import say
 
 
-class Entry(NamedTuple):
+class CommandEntry(NamedTuple):
     target: str  # "module:attribute" under jobyard.cli: a command's function, or a typer.Typer
     summary: str
 
 
 SECTIONS = {
     "Look": {
-        "status": Entry("status:status", "What needs attention, then every job and host."),
-        "runs": Entry("history:runs", "The latest runs, and how they ended."),
-        "logs": Entry("logs:logs", "The log of a run, or of a job's latest."),
-        "stats": Entry("history:stats", "Success rates, durations and memory."),
-        "plugins": Entry("plugins:plugins", "The plugins and their versions."),
-        "releases": Entry("plugins:releases", "The releases of a plugin."),
-        "hosts": Entry("cluster:hosts", "The hosts, and what each enforces."),
-        "console": Entry("cluster:console", "A link that signs you in to the web console."),
+        "status": CommandEntry("commands.status:status", "What needs attention, then every job and host."),
+        "runs": CommandEntry("commands.history:runs", "The latest runs, and how they ended."),
+        "logs": CommandEntry("commands.logs:logs", "The log of a run, or of a job's latest."),
+        "stats": CommandEntry("commands.history:stats", "Success rates, durations and memory."),
+        "plugins": CommandEntry("commands.plugins:plugins", "The plugins and their versions."),
+        "releases": CommandEntry("commands.plugins:releases", "The releases of a plugin."),
+        "hosts": CommandEntry("commands.cluster:hosts", "The hosts, and what each enforces."),
+        "console": CommandEntry("commands.cluster:console", "A link that signs you in to the web console."),
     },
     "Operate": {
-        "upload": Entry("upload:upload", "Make a folder, zip, rar or .py file live."),
-        "run": Entry("running:run", "Run a job now."),
-        "cancel": Entry("running:cancel", "Cancel a run."),
-        "start": Entry("plugins:start", "Schedule jobs from now on."),
-        "stop": Entry("plugins:stop", "Schedule no more runs of jobs."),
-        "restart": Entry("plugins:restart", "Give plugins fresh workers."),
-        "unload": Entry("plugins:unload", "Stop plugins, and end their processes."),
-        "rollback": Entry("plugins:rollback", "Go back to an earlier release."),
-        "remove": Entry("plugins:remove", "Remove plugins, but keep their history and data."),
-        "pause": Entry("cluster:pause", "Hold all scheduling."),
-        "resume": Entry("cluster:resume", "End the pause."),
-        "job": Entry("jobs:app", "Add, change, show and delete jobs."),
+        "upload": CommandEntry("commands.upload:upload", "Make a folder, zip, rar or .py file live."),
+        "run": CommandEntry("commands.run_and_cancel:run", "Run a job now."),
+        "cancel": CommandEntry("commands.run_and_cancel:cancel", "Cancel a run."),
+        "start": CommandEntry("commands.plugins:start", "Schedule jobs from now on."),
+        "stop": CommandEntry("commands.plugins:stop", "Schedule no more runs of jobs."),
+        "restart": CommandEntry("commands.plugins:restart", "Give plugins fresh workers."),
+        "unload": CommandEntry("commands.plugins:unload", "Stop plugins, and end their processes."),
+        "rollback": CommandEntry("commands.plugins:rollback", "Go back to an earlier release."),
+        "remove": CommandEntry("commands.plugins:remove", "Remove plugins, but keep their history and data."),
+        "pause": CommandEntry("commands.cluster:pause", "Hold all scheduling."),
+        "resume": CommandEntry("commands.cluster:resume", "End the pause."),
+        "job": CommandEntry("commands.jobs:app", "Add, change, show and delete jobs."),
     },
     "Write plugins and schedules": {
-        "new": Entry("kit.new:command", "Begin a plugin, with a job and a test."),
-        "dev": Entry("kit.dev:command", "Run a plugin here, and reload it on each save."),
-        "check": Entry("kit.check:command", "Check a plugin or a jobyard.toml."),
-        "pack": Entry("kit.pack:command", "Zip a plugin's folder."),
-        "next": Entry("kit.next_times:command", "A schedule in words, and its next times."),
-        "import": Entry("kit.importing:command", "Turn a crontab or a task list into TOML."),
+        "new": CommandEntry("dev.new:command", "Begin a plugin, with a job and a test."),
+        "dev": CommandEntry("dev.dev:command", "Run a plugin here, and reload it on each save."),
+        "check": CommandEntry("dev.check:command", "Check a plugin or a jobyard.toml."),
+        "pack": CommandEntry("dev.pack:command", "Zip a plugin's folder."),
+        "next": CommandEntry("dev.next_times:command", "A schedule in words, and its next times."),
+        "import": CommandEntry(
+            "importers.import_command:command", "Turn a crontab or a task list into TOML."
+        ),
     },
     "Teams": {
-        "user": Entry("users:app", "People and their roles."),
-        "group": Entry("groups:app", "Teams."),
-        "token": Entry("tokens:app", "API tokens."),
-        "secret": Entry("secrets:app", "Credentials for jobs and notifiers."),
-        "notifier": Entry("notifiers:app", "Where alerts go."),
-        "audit": Entry("history:audit", "Who did what, and when."),
+        "user": CommandEntry("commands.users:app", "People and their roles."),
+        "group": CommandEntry("commands.groups:app", "Teams."),
+        "token": CommandEntry("commands.tokens:app", "API tokens."),
+        "secret": CommandEntry("commands.secrets:app", "Credentials for jobs and notifiers."),
+        "notifier": CommandEntry("commands.notifiers:app", "Where alerts go."),
+        "audit": CommandEntry("commands.history:audit", "Who did what, and when."),
     },
     "Keep a host": {
-        "serve": Entry("serve:serve", "Run the host."),
-        "service": Entry("upkeep.service:app", "Have the system keep the host running."),
-        "backup": Entry("upkeep.backup:command", "Save a host to one file."),
-        "restore": Entry("upkeep.restore:command", "Fill an empty home from a backup."),
-        "copy-database": Entry("upkeep.copy_database:command", "Move from SQLite to PostgreSQL."),
+        "serve": CommandEntry("admin.serve:serve", "Run the host."),
+        "service": CommandEntry("admin.service:app", "Have the system keep the host running."),
+        "backup": CommandEntry("admin.backup:command", "Save a host to one file."),
+        "restore": CommandEntry("admin.restore:command", "Fill an empty home from a backup."),
+        "copy-database": CommandEntry("admin.copy_database:command", "Move from SQLite to PostgreSQL."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import date, time
 from typing import Any
 
-from jobyard.cli.client import Json
+from jobyard.cli.client.api import Json
 from jobyard.cli.options import WrongUsage
 
 TEXT: Json = {"type": "string"}

@@ -4,10 +4,12 @@ import json
 import logging
 from dataclasses import dataclass
 
+from jobyard.model.accounts import Group
+from jobyard.model.cluster import Cluster
 from jobyard.model.errors import Refused
-from jobyard.model.job import Ignore, JobSpec, read_spec
-from jobyard.model.people import Group
-from jobyard.model.records import Cluster, Job, Plugin, Wanted
+from jobyard.model.job import DesiredState, Job
+from jobyard.model.job_spec import Ignore, JobSpec, read_spec
+from jobyard.model.plugin import Plugin
 from jobyard.schedules import Timetable, parse_timetable
 from jobyard.store import Tx
 
@@ -15,7 +17,7 @@ log = logging.getLogger("jobyard.schedules")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CatalogJob:
     id: str
     plugin: str
     group: str
@@ -27,7 +29,7 @@ class Entry:
     secrets: frozenset[str]
 
 
-def entry_of(job: Job) -> Entry:
+def entry_of(job: Job) -> CatalogJob:
     assert job.plugin and job.group and job.spec
     spec = read_spec(job.spec)
     assert spec.timezone
@@ -36,8 +38,8 @@ def entry_of(job: Job) -> Entry:
     except Refused as error:
         log.error("%s cannot be scheduled by this host: %s", job.id, error)
         timetable = None
-    started = job.wanted == Wanted.STARTED
-    return Entry(
+    started = job.desired_state == DesiredState.STARTED
+    return CatalogJob(
         job.id, job.plugin, job.group, spec, spec.timezone, timetable, job.anchors, started, spec.secrets
     )
 
@@ -45,11 +47,11 @@ def entry_of(job: Job) -> Entry:
 class Catalog:
     def __init__(self) -> None:
         self.generation = 0
-        self.jobs: dict[str, Entry] = {}
+        self.jobs: dict[str, CatalogJob] = {}
         self.plugins: dict[str, Plugin] = {}
         self.groups: dict[str, Group] = {}
         self.ignore: tuple[Ignore, ...] = ()
-        self.followers: dict[str, list[Entry]] = {}
+        self.followers: dict[str, list[CatalogJob]] = {}
 
     def refresh(self, tx: Tx, cluster: Cluster) -> bool:
         """Returns whether anything changed."""
@@ -65,7 +67,7 @@ class Catalog:
         self.plugins |= {plugin.name: plugin for plugin in tx.plugins.changed_since(self.generation)}
         if len(self.plugins) != tx.plugins.count():
             self.plugins = {plugin.name: plugin for plugin in tx.plugins.all()}
-        self.groups = tx.people.groups()
+        self.groups = tx.accounts.groups()
         self.ignore = tuple(Ignore.parse(rule) for rule in cluster.ignore)
         self.followers = {}
         for job_id, upstream in tx.jobs.links():

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from jobyard.engine.lifecycle import Lifecycle
-from jobyard.engine.shelf import Shelf
+from jobyard.engine.lifecycle_hooks import LifecycleHooks
+from jobyard.model.accounts import Group
 from jobyard.model.config import LocalConfig
 from jobyard.model.errors import JobyardError, Refused, Unavailable
-from jobyard.model.events import PluginEvent
-from jobyard.model.people import Group
-from jobyard.model.records import Plugin
-from jobyard.model.release import JobClass, Manifest
-from jobyard.model.work import Code
+from jobyard.model.hook_events import PluginEvent
+from jobyard.model.manifest import JobClass, Manifest
+from jobyard.model.plugin import Plugin
+from jobyard.model.run_request import PoolSpec
+from jobyard.releases.repository import ReleaseRepository
 from jobyard.workers import Fleet
 
 log = logging.getLogger("jobyard.engine")
@@ -55,10 +55,16 @@ class _Failure:
 
 class Loader:
     def __init__(
-        self, fleet: Fleet, shelf: Shelf, config: LocalConfig, lifecycle: Lifecycle, data: Path, host: str
+        self,
+        fleet: Fleet,
+        releases: ReleaseRepository,
+        config: LocalConfig,
+        lifecycle: LifecycleHooks,
+        data: Path,
+        host: str,
     ) -> None:
-        self.fleet = fleet
-        self.shelf = shelf
+        self._fleet = fleet
+        self._releases = releases
         self.on_change: Callable[[], None] = lambda: None
         self._config = config
         self._lifecycle = lifecycle
@@ -69,7 +75,7 @@ class Loader:
         self._wanted: frozenset[PoolKey] = frozenset()
         self._held: Counter[PoolKey] = Counter()
         self._loading: set[PoolKey] = set()
-        self._pools: dict[PoolKey, Code] = {}
+        self._pools: dict[PoolKey, PoolSpec] = {}
         self._damaged: set[PoolKey] = set()  # pools whose files have been deleted
         self._announced: set[PoolKey] = set()
         self._failures: dict[PoolKey, _Failure] = {}
@@ -89,7 +95,7 @@ class Loader:
             self._failures = {key: failure for key, failure in self._failures.items() if key in self._wanted}
             self._reconcile()
 
-    def usable(self, key: PoolKey) -> Code | None:
+    def usable(self, key: PoolKey) -> PoolSpec | None:
         """The pool, if it can take a run now."""
         code = self._pools.get(key)
         if code is None or key in self._damaged:
@@ -119,7 +125,7 @@ class Loader:
         with self._lock:
             self._held[key] += 1
         try:
-            with self.shelf.keeping(key.release):
+            with self._releases.keeping(key.release):
                 yield
         finally:
             with self._lock:
@@ -128,25 +134,25 @@ class Loader:
 
     def start_pool(
         self, key: PoolKey, root: Path, site_packages: Path | None, manifest: Manifest
-    ) -> tuple[Code, list[JobClass]]:
+    ) -> tuple[PoolSpec, list[JobClass]]:
         """Blocks until a worker has imported the code. Call it while `holding` the key."""
         if key.confined:
-            self.shelf.require_closed_database()
+            self._releases.require_closed_database()
         paths = tuple(root / path for path in manifest.import_paths)
         data_dir = self._data / key.group / key.plugin
-        code = Code(*key[:4], root, paths, site_packages, data_dir, key.confined, key.read, key.write)
-        classes = self.fleet.load(code, manifest.classes, manifest.search)
+        code = PoolSpec(*key[:4], root, paths, site_packages, data_dir, key.confined, key.read, key.write)
+        classes = self._fleet.load(code, manifest.classes, manifest.search)
         with self._lock:
             self._pools[key] = code
             self._damaged.discard(key)
             self._failures.pop(key, None)
         return code, classes
 
-    def load_stored(self, key: PoolKey, turn: AbstractContextManager[object] | None = None) -> Code:
+    def load_stored(self, key: PoolKey, turn: AbstractContextManager[object] | None = None) -> PoolSpec:
         """Starts a pool from a release in the database. Call it while `holding` the key."""
         if code := self.usable(key):
             return code
-        root, site_packages, manifest = self.shelf.fetch(key.plugin, key.release, confined=key.confined)
+        root, site_packages, manifest = self._releases.fetch(key.plugin, key.release, confined=key.confined)
         with turn or nullcontext():
             return self.start_pool(key, root, site_packages, manifest)[0]
 
@@ -174,12 +180,12 @@ class Loader:
             self._lock.wait_for(
                 lambda: all(key.release != release for key in self._ending.values()), _TRIAL_ENDS_IN
             )
-        self.shelf.tidy()
+        self._releases.tidy()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        self.fleet.close()
+        self._fleet.close()
 
     def _reconcile(self) -> None:
         if self._closed:
@@ -196,7 +202,7 @@ class Loader:
             self._announced.add(key)
             self._lifecycle.emit("plugin_loaded", event=self._event(key))
         in_use = {*self._wanted, *self._pools, *self._ending.values()}
-        self.shelf.keep_only({key.release for key in in_use}, settled=not self._loading)
+        self._releases.keep_only({key.release for key in in_use}, settled=not self._loading)
 
     def _load(self, key: PoolKey) -> None:
         with self.holding(key):
@@ -224,7 +230,7 @@ class Loader:
     def _retire(self, key: PoolKey) -> None:
         self._damaged.discard(key)
         self._teardowns.pop(f"{key.plugin}/{key.group}", None)
-        ended = self.fleet.retire(self._pools.pop(key))
+        ended = self._fleet.retire(self._pools.pop(key))
         self._ending[ended] = key
         ended.add_done_callback(self._retired)
 

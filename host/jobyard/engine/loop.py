@@ -9,21 +9,24 @@ from collections.abc import Callable, Sequence
 from jobyard.access.vault import Vault
 from jobyard.engine import planner
 from jobyard.engine.catalog import Catalog
-from jobyard.engine.dispatcher import Dispatch
-from jobyard.engine.ledger import Ledger
-from jobyard.engine.lifecycle import Lifecycle
+from jobyard.engine.claimer import Claimer
+from jobyard.engine.cluster.host_status import StatusReporter
+from jobyard.engine.cluster.membership import RENEWALS_PER_LEASE, Identity, Membership, lost_runs
+from jobyard.engine.in_flight_runs import InFlightRuns
+from jobyard.engine.lifecycle_hooks import LifecycleHooks
 from jobyard.engine.loader import Loader, PoolKey
-from jobyard.engine.membership import RENEWALS_PER_LEASE, Identity, Membership, lost_runs
-from jobyard.engine.orders import write_orders
-from jobyard.engine.reporter import Reporter
-from jobyard.engine.results import BadRelease, Results
+from jobyard.engine.results import BadRelease, ResultRecorder
+from jobyard.engine.run_requests import build_requests
+from jobyard.model.cluster import Cluster, Host, HostState
 from jobyard.model.config import LocalConfig
 from jobyard.model.errors import Conflict, Unavailable
-from jobyard.model.instants import SECOND, Micros
-from jobyard.model.records import Cluster, Host, HostState, Ticket
-from jobyard.model.status import FAILURES, Status
-from jobyard.model.work import Code, Ended
+from jobyard.model.run import QueuedRun
+from jobyard.model.run_request import PoolSpec
+from jobyard.model.run_status import FAILURES, Status
+from jobyard.model.timestamps import SECOND, Micros
+from jobyard.model.worker_events import RunResult
 from jobyard.store import Store, Topic, Tx
+from jobyard.workers import Fleet
 
 log = logging.getLogger("jobyard.engine")
 
@@ -48,8 +51,9 @@ class Engine:
         store: Store,
         vault: Vault,
         config: LocalConfig,
+        fleet: Fleet,
         loader: Loader,
-        lifecycle: Lifecycle,
+        lifecycle: LifecycleHooks,
         identity: Identity,
         wake: threading.Event,
     ) -> None:
@@ -62,13 +66,13 @@ class Engine:
         self._vault = vault
         self._config = config
         self._loader = loader
-        self._fleet = loader.fleet
+        self._fleet = fleet
         self._lifecycle = lifecycle
         self._wake = wake
         self._membership = Membership(identity, config, shared=store.shared)
-        self._reporter = Reporter(loader, config, shared=store.shared)
+        self._reporter = StatusReporter(loader, fleet, config, shared=store.shared)
         self._catalog = Catalog()
-        self._ledger = Ledger()
+        self._ledger = InFlightRuns()
         self._keys: dict[tuple[str, str], PoolKey] = {}
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._state = HostState.LIVE
@@ -143,7 +147,7 @@ class Engine:
             renewed = self._membership.renew(tx, me) or not self._joined
             if in_doubt:
                 self._ledger.settle(tx, me.id)
-            results = Results(tx, cluster, hosts, self._catalog)
+            results = ResultRecorder(tx, cluster, hosts, self._catalog)
             finished = self._ledger.write(tx) + lost_runs(tx, dead)
             results.record(finished)
             if self._last_now is None or tx.now < self._last_now - planner.NOTABLE_STEP:
@@ -154,7 +158,7 @@ class Engine:
             self._pass_on_cancels(tx, me)
             self._give_back_waiting(tx, everything=not working)
             dispatch = self._dispatch(tx, cluster, me, hosts, working=working)
-            orders, unstartable = write_orders(tx, self._vault, dispatch.claims, self._store.skew)
+            orders, unstartable = build_requests(tx, self._vault, dispatch.claims, self._store.skew)
             finishing = {self._ledger.claimed[run].release for run in self._ledger.running - self._cancelling}
             self._reporter.report(tx, me, state, self.url, self._catalog.generation, finishing)
             upcoming = [tx.jobs.next_due(tx.now), tx.queue.next_ready(tx.now), dispatch.look_again_at]
@@ -172,7 +176,7 @@ class Engine:
         return 0 if unstartable else self._sleep_until(min(filter(None, upcoming), default=None))
 
     def _run(self) -> None:
-        with self._store.bell.listening(self._wake.set, Topic.WORK):
+        with self._store.pubsub.subscribe(self._wake.set, Topic.WORK):
             while True:
                 self._wake.clear()
                 state = self._state
@@ -243,7 +247,7 @@ class Engine:
         self._fleet.withdraw()
         for run_id in self._ledger.claimed:
             self._fleet.cancel(run_id, "its host was given up")
-        self._ledger, self._joined = Ledger(), False
+        self._ledger, self._joined = InFlightRuns(), False
         self._membership.start_over()
 
     def _cancel_everything_if_asked(self) -> None:
@@ -271,9 +275,9 @@ class Engine:
 
     def _dispatch(
         self, tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], *, working: bool
-    ) -> Dispatch:
+    ) -> Claimer:
         peers = self._membership.responsive_peers(hosts, tx.now)
-        dispatch = Dispatch(tx, cluster, self._catalog, me, peers, self._code_for)
+        dispatch = Claimer(tx, cluster, self._catalog, me, peers, self._code_for)
         places, ledger = self._config.host.max_runs, self._ledger
         room = places - ledger.unfinished
         ahead = 0 if self._full else (places - len(ledger.running)) * (_CLAIMS_PER_PLACE - 1)
@@ -283,10 +287,10 @@ class Engine:
             self._full = False
         return dispatch
 
-    def _code_for(self, plugin: str, group: str) -> Code | None:
+    def _code_for(self, plugin: str, group: str) -> PoolSpec | None:
         return self._loader.usable(self._keys[plugin, group])
 
-    def _tell_of(self, finished: Sequence[tuple[Ticket, Ended]], results: Results) -> None:
+    def _tell_of(self, finished: Sequence[tuple[QueuedRun, RunResult]], results: ResultRecorder) -> None:
         for bad_release in results.bad_releases:
             self.on_bad_release(bad_release)
         for run, ended in finished:

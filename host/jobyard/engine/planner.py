@@ -4,11 +4,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jobyard.engine import policies
-from jobyard.engine.admissions import Admissions
 from jobyard.engine.catalog import Catalog
-from jobyard.model.instants import SECOND, Micros, rfc3339
-from jobyard.model.records import Clock, Cluster, Host, Trigger
+from jobyard.model.cluster import Cluster, Host
+from jobyard.model.job import ScheduleCursor
+from jobyard.model.run import Trigger
+from jobyard.model.timestamps import SECOND, Micros, rfc3339
+from jobyard.queue import policies
+from jobyard.queue.enqueue import Enqueuer
 from jobyard.store import Tx
 
 log = logging.getLogger("jobyard.schedules")
@@ -24,7 +26,7 @@ def plan_due(tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], catalog:
     up_since = max(
         cluster.paused_until, min(host.started_at for host in hosts if host is me or host.is_up(tx.now))
     )
-    admissions = Admissions(tx, cluster, hosts, {entry.id: entry.spec for _, entry in due})
+    admissions = Enqueuer(tx, cluster, hosts, {entry.id: entry.spec for _, entry in due})
     next_due: dict[str, Micros | None] = {}
     verbose = log.isEnabledFor(logging.DEBUG)
     for clock, entry in due:
@@ -39,7 +41,7 @@ def plan_due(tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], catalog:
             following = rfc3339(plan.next_due) if plan.next_due else "never"
             log.debug("%s is due at %s; next: %s", entry.id, rfc3339(clock.next_due), following)
     admissions.store()
-    tx.jobs.advance_clocks(next_due, tx.now)
+    tx.jobs.advance_cursors(next_due, tx.now)
 
 
 def follow_clock_back(
@@ -55,12 +57,12 @@ def follow_clock_back(
         entry = catalog.jobs[job.id]
         if entry.started and entry.timetable:
             anchors = policies.rewind(entry.timetable, job.anchors, was or clocks[job.id].planned_at, tx.now)
-            jobs.append(replace(job, anchors=anchors, revision=tx.revise()))
-            rewound.append(Clock(job.id, entry.timetable.next_after(tx.now, anchors), tx.now))
+            jobs.append(replace(job, anchors=anchors, revision=tx.new_generation()))
+            rewound.append(ScheduleCursor(job.id, entry.timetable.next_after(tx.now, anchors), tx.now))
     if jobs:
         log.warning("the clock went back; %d jobs were planned again", len(jobs))
         tx.jobs.put(jobs)
-        tx.jobs.put_clocks(rewound)
+        tx.jobs.put_cursors(rewound)
     tx.queue.bring_forward(tx.now, by=was - tx.now if was else 0)
     # What lay in the past must still do so.
     for host in hosts:

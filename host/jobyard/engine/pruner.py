@@ -5,7 +5,7 @@ import threading
 
 from jobyard.model.config import LocalConfig
 from jobyard.model.errors import Unavailable
-from jobyard.model.instants import SECOND, micros
+from jobyard.model.timestamps import SECOND, micros
 from jobyard.store import Store
 
 log = logging.getLogger("jobyard.store")

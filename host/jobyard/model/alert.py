@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from jobyard.model.instants import Micros, rfc3339
+from jobyard.model.timestamps import Micros, rfc3339
 
 _LONGEST_SUBJECT = 120
 

@@ -15,7 +15,7 @@ class Undeliverable(JobyardError):
         self.retry = retry
 
 
-class Line(Protocol):
+class Transport(Protocol):
     """The network, for one attempt."""
 
     timeout: float  # seconds for the whole attempt
@@ -32,7 +32,7 @@ class Line(Protocol):
 class Channel(Protocol):
     """Teams may use a kind only if its channel also has the method of `TeamChannel`."""
 
-    def send(self, alert: Alert, line: Line) -> None:
+    def send(self, alert: Alert, line: Transport) -> None:
         """Sends once. Any exception is a failed attempt; the outbox tries again."""
 
 

@@ -5,27 +5,27 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from jobyard.access.caller import Caller
+from jobyard.model.accounts import AuditEntry
 from jobyard.model.errors import Forbidden, JobyardError, NotFound, Unauthenticated, Unavailable
-from jobyard.model.people import AuditEntry
 from jobyard.store import Store, Topic, Tx
 
 _LONGEST = 500
 
 
 @dataclass
-class Deed:
+class AuditScope:
     caller: Caller
     action: str
     target: str
     group: str | None = None  # whose members may read the entry; None: only admins
 
     def record(self, tx: Tx, detail: str = "", *, outcome: str = "ok") -> None:
-        """Call it in the transaction that does the deed. `detail` names keys, never their values."""
+        """Call it in the transaction that does the audit. `detail` names keys, never their values."""
         name, target = _printable(self.caller.name), _printable(self.target)
-        tx.people.add_audit(
+        tx.accounts.add_audit(
             AuditEntry(tx.now, name, self.action, target, self.group, outcome, _printable(detail))
         )
-        tx.announce(Topic.CHANGES)
+        tx.notify(Topic.CHANGES)
 
     def record_each(self, tx: Tx, targets: Iterable[tuple[str, str]], detail: str = "") -> None:
         """One entry for each group, naming its own targets only. `targets` are pairs of group and name."""
@@ -33,27 +33,27 @@ class Deed:
         for group, name in targets:
             by_group.setdefault(group, []).append(name)
         for group, names in by_group.items():
-            Deed(self.caller, self.action, ", ".join(names), group).record(tx, detail)
+            AuditScope(self.caller, self.action, ", ".join(names), group).record(tx, detail)
 
 
 @contextmanager
 def audited(
     store: Store, caller: Caller, action: str, target: str, group: str | None = None
-) -> Iterator[Deed]:
+) -> Iterator[AuditScope]:
     """Records a refusal by itself."""
-    deed = Deed(caller, action, target, group)
+    audit = AuditScope(caller, action, target, group)
     try:
-        yield deed
+        yield audit
     except Unavailable:
         raise
     except JobyardError as error:
-        if not caller.sees(deed.group):
-            deed.group = None
+        if not caller.sees(audit.group):
+            audit.group = None
         denied = isinstance(error, Forbidden | NotFound | Unauthenticated)
         # The message may quote what was typed, so only the place of the mistake is kept.
         detail = "at " + ".".join(map(str, error.path)) if error.path else ""
         with suppress(Unavailable), store.write() as tx:
-            deed.record(tx, detail, outcome="denied" if denied else "refused")
+            audit.record(tx, detail, outcome="denied" if denied else "refused")
         raise
 
 

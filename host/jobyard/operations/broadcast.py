@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Collection
 
+from jobyard.model.cluster import Host, HostState
 from jobyard.model.errors import Unavailable
-from jobyard.model.records import Host, HostState
 from jobyard.operations.services import Services
 from jobyard.operations.views import HostOutcome
 from jobyard.store import Topic
@@ -21,14 +21,14 @@ def outcomes(
     began, changed = time.monotonic(), threading.Event()
     plugins = {plugin for plugin, _ in pools}
     hosts: list[Host] = []
-    with services.store.bell.listening(changed.set, Topic.HOSTS):
+    with services.store.pubsub.subscribe(changed.set, Topic.HOSTS):
         while True:
             changed.clear()
             try:
                 with services.store.read() as tx:
                     hosts = [host for host in tx.hosts.all() if host.state == HostState.LIVE]
             except Unavailable as outage:
-                return [HostOutcome(name=services.engine.name, ok=False, error=f"it is stored, but {outage}")]
+                return [HostOutcome(name=services.host_name, ok=False, error=f"it is stored, but {outage}")]
             lagging = {host.name: _lag(host, generation, plugins, endings=endings) for host in hosts}
             waited = time.monotonic() - began
             if not any(lag and waited < lag[1] for lag in lagging.values()):

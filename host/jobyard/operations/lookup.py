@@ -1,14 +1,16 @@
 """Finding a thing for a caller. What they may not see gets the very answer of what does not exist."""
 
 from jobyard.access.caller import Caller, no_such_group
+from jobyard.model.accounts import Group, Role
 from jobyard.model.errors import NotFound, Refused, did_you_mean
+from jobyard.model.job import Job
 from jobyard.model.names import normalise_job_id, normalise_name
-from jobyard.model.people import Group, Role
-from jobyard.model.records import Job, Plugin, Run
+from jobyard.model.plugin import Plugin
+from jobyard.model.run import Run
 from jobyard.store import Tx
 
 
-def spelled(name: str) -> str:
+def canonical(name: str) -> str:
     """The plain spelling of a name or job id; text that cannot be one then matches nothing."""
     try:
         return normalise_job_id(name)
@@ -17,9 +19,9 @@ def spelled(name: str) -> str:
 
 
 def find_job(tx: Tx, caller: Caller, job_id: str, role: Role = Role.VIEWER) -> Job:
-    job = tx.jobs.get(spelled(job_id))
+    job = tx.jobs.get(canonical(job_id))
     if job is None or not job.live or not caller.sees(job.group):
-        raise NotFound(f'there is no job "{spelled(job_id)}"' + job_hint(tx, caller, job_id))
+        raise NotFound(f'there is no job "{canonical(job_id)}"' + job_hint(tx, caller, job_id))
     assert job.group
     caller.require(role, job.group)
     return job
@@ -34,11 +36,11 @@ def job_hint(tx: Tx, caller: Caller, job_id: str) -> str:
 
 
 def find_plugin(tx: Tx, caller: Caller, name: str) -> Plugin:
-    plugin = tx.plugins.get(spelled(name))
+    plugin = tx.plugins.get(canonical(name))
     if plugin is None or not caller.sees(plugin.group):
         known = [other.name for other in tx.plugins.all() if caller.sees(other.group)]
         hint = did_you_mean(name, known) or "; list them with: jobyard plugins"
-        raise NotFound(f'there is no plugin "{spelled(name)}"{hint}')
+        raise NotFound(f'there is no plugin "{canonical(name)}"{hint}')
     return plugin
 
 
@@ -51,7 +53,7 @@ def find_run(tx: Tx, caller: Caller, run_id: int, role: Role = Role.VIEWER) -> R
 
 
 def find_group(tx: Tx, caller: Caller, name: str, role: Role = Role.VIEWER) -> Group:
-    group = tx.people.groups().get(normalise_name(name))
+    group = tx.accounts.groups().get(normalise_name(name))
     if group is None:
         raise no_such_group(normalise_name(name))
     caller.require(role, group.name)

@@ -1,32 +1,42 @@
-"""The parts of a running host that operations work with."""
+"""The parts of a running host that operations use."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from jobyard.access.signin import Throttle
 from jobyard.access.vault import Vault
-from jobyard.engine import Engine, Loader
+from jobyard.engine import Loader
 from jobyard.model.config import LocalConfig
+from jobyard.model.run_status import Status
+from jobyard.releases import ReleaseCache
+from jobyard.releases.repository import ReleaseRepository
 from jobyard.store import Store
+from jobyard.workers import Fleet
 
 
 @dataclass
 class Services:
+    host_name: str
     store: Store
     vault: Vault
     config: LocalConfig
+    cache: ReleaseCache
+    releases: ReleaseRepository
+    fleet: Fleet
     loader: Loader
-    engine: Engine
+    health: Callable[[], str | None]  # what is wrong with the engine, if anything
+    run_totals: dict[tuple[str, str, Status], int]  # by job, group and status, since this host started
     throttle: Throttle = field(default_factory=Throttle)
-    _turns: WeakValueDictionary[str, threading.Lock] = field(default_factory=WeakValueDictionary)
-    _finding_turn: threading.Lock = field(default_factory=threading.Lock)
+    _plugin_locks: WeakValueDictionary[str, threading.Lock] = field(default_factory=WeakValueDictionary)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @contextmanager
-    def one_at_a_time(self, plugin: str) -> Iterator[None]:
-        with self._finding_turn:
-            turn = self._turns.setdefault(plugin, threading.Lock())
-        with turn:
+    def plugin_lock(self, plugin: str) -> Iterator[None]:
+        """Uploads and rollbacks of one plugin take turns."""
+        with self._lock:
+            lock = self._plugin_locks.setdefault(plugin, threading.Lock())
+        with lock:
             yield

@@ -9,17 +9,17 @@ from zoneinfo import ZoneInfo
 
 from jobyard.hooks import manager
 from jobyard.model.errors import Refused
-from jobyard.model.instants import Micros, from_datetime, to_datetime
-from jobyard.model.schedule_kind import Schedule
+from jobyard.model.schedule_protocol import Schedule
+from jobyard.model.timestamps import Micros, from_datetime, to_datetime
 from jobyard.schedules import forms
-from jobyard.schedules.kinds import Kind
+from jobyard.schedules.kinds import BuiltInSchedule
 from jobyard.schedules.values import plain, quoted
 
 log = logging.getLogger("jobyard.schedules")
 
 
 @dataclass(frozen=True)
-class Extension(Kind):
+class Extension(BuiltInSchedule):
     schedule: Schedule
 
     counts_from_anchor = True
@@ -37,11 +37,11 @@ class Extension(Kind):
         return instant
 
 
-def read_kind(spec: str | Mapping[str, Any], zone: ZoneInfo) -> Kind:
+def read_kind(spec: str | Mapping[str, Any], zone: ZoneInfo) -> BuiltInSchedule:
     """Asks each installed kind, and then the built-in ones."""
     try:
         schedule = manager(forms).hook.jobyard_schedule(spec=spec, zone=zone)
-        if isinstance(schedule, Kind):
+        if isinstance(schedule, BuiltInSchedule):
             return schedule
         if not callable(schedule.next_after):
             raise TypeError("next_after is not a method")

@@ -7,12 +7,12 @@ from zoneinfo import ZoneInfo
 
 from jobyard.hooks import hookimpl
 from jobyard.model.errors import Refused, did_you_mean
-from jobyard.model.instants import SECOND, Micros, from_datetime
+from jobyard.model.timestamps import SECOND, Micros, from_datetime
 from jobyard.model.units import format_duration
 from jobyard.schedules import values, words
 from jobyard.schedules.cron import parse_cron
 from jobyard.schedules.days import ALL_MONTHS, WEEKDAYS, Days, MonthDay, WeekDay, to_date, to_day
-from jobyard.schedules.kinds import DAWN, HORIZON, Interval, Kind, Once, OnTheClock
+from jobyard.schedules.kinds import DAWN, HORIZON, BuiltInSchedule, Interval, Once, OnTheClock
 from jobyard.schedules.zones import DAY, HOUR, Wall, first_instant, to_wall, wall_at
 
 T = TypeVar("T")
@@ -51,13 +51,13 @@ def _interval(length: Micros) -> Interval:
     return Interval(f"@every {format_duration(length / SECOND)}", words.every(length), length)
 
 
-def _cron(table: Spec, zone: ZoneInfo) -> Kind:
+def _cron(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     if not isinstance(table["cron"], str):
         raise Refused('cron must be text, like "0 6 * * *"')
     return _from_text(table["cron"], zone)
 
 
-def _every(table: Spec, zone: ZoneInfo) -> Kind:
+def _every(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     interval = _interval(read_key(table, "every", values.parse_interval))
     if len(table) == 1:
         return interval
@@ -79,7 +79,7 @@ def _every(table: Spec, zone: ZoneInfo) -> Kind:
     return OnTheClock(_with_days(text, days), words.on_days(phrase, days), zone, days, times, follows_clock)
 
 
-def _at(table: Spec, zone: ZoneInfo) -> Kind:
+def _at(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     times, days = read_key(table, "at", values.parse_times), _days(table)
     text = _with_days("at " + ",".join(map(words.clock, times)), days)
     return OnTheClock(text, words.on_days(words.at_times(times), days), zone, days, times, False)
@@ -102,7 +102,7 @@ def _repeat(value: object) -> str:
     return word
 
 
-def _start(table: Spec, zone: ZoneInfo) -> Kind:
+def _start(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     wall, instant = read_key(table, "start", lambda value: _first_time(value, zone))
     text = f"start {values.parse_moment(table['start']).isoformat()}"
     if "repeat" not in table:
@@ -124,7 +124,7 @@ def _start(table: Spec, zone: ZoneInfo) -> Kind:
 
 
 # The key that names each form, how the form is read, and the other keys that it takes.
-_FORMS: dict[str, tuple[Callable[[Spec, ZoneInfo], Kind], tuple[str, ...]]] = {
+_FORMS: dict[str, tuple[Callable[[Spec, ZoneInfo], BuiltInSchedule], tuple[str, ...]]] = {
     "cron": (_cron, ()),
     "every": (_every, ("between", *_DAY_KEYS)),
     "at": (_at, _DAY_KEYS),
@@ -132,13 +132,13 @@ _FORMS: dict[str, tuple[Callable[[Spec, ZoneInfo], Kind], tuple[str, ...]]] = {
 }
 
 
-def _from_text(text: str, zone: ZoneInfo) -> Kind:
+def _from_text(text: str, zone: ZoneInfo) -> BuiltInSchedule:
     if (text := values.plain(text)).startswith("@every"):
         return _interval(values.parse_interval(text.removeprefix("@every")))
     return parse_cron(text, zone)
 
 
-def _from_table(table: Spec, zone: ZoneInfo) -> Kind:
+def _from_table(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     known = [*_FORMS, "between", "repeat", *_DAY_KEYS, *COMMON_KEYS]
     for key in table:
         if key not in known:
@@ -158,6 +158,6 @@ def _from_table(table: Spec, zone: ZoneInfo) -> Kind:
 
 
 @hookimpl(trylast=True)
-def jobyard_schedule(spec: str | Spec, zone: ZoneInfo) -> Kind:
+def jobyard_schedule(spec: str | Spec, zone: ZoneInfo) -> BuiltInSchedule:
     """Asked last, so what it does not know, no kind knows."""
     return _from_text(spec, zone) if isinstance(spec, str) else _from_table(spec, zone)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import ClassVar
 from zoneinfo import ZoneInfo
 
-from jobyard.model.instants import SECOND, Micros, from_datetime, to_datetime
+from jobyard.model.timestamps import SECOND, Micros, from_datetime, to_datetime
 from jobyard.schedules.days import LAST_YEAR, Day, Days
 from jobyard.schedules.zones import DAY, Wall, clock_change, first_instant, readings, wall_at
 
@@ -17,7 +17,7 @@ HORIZON = from_datetime(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC))
 
 
 @dataclass(frozen=True)
-class Kind(ABC):
+class BuiltInSchedule(ABC):
     """A `Schedule` that works in whole microseconds. `text` is its canonical spelling."""
 
     text: str
@@ -37,7 +37,7 @@ class Kind(ABC):
 
 
 @dataclass(frozen=True)
-class Interval(Kind):
+class Interval(BuiltInSchedule):
     length: Micros
 
     counts_from_anchor = True
@@ -47,7 +47,7 @@ class Interval(Kind):
 
 
 @dataclass(frozen=True)
-class Once(Kind):
+class Once(BuiltInSchedule):
     instant: Micros
 
     def next_instant(self, after: Micros, anchor: Micros) -> Micros | None:
@@ -70,7 +70,7 @@ class EachMinute:
 
 
 @dataclass(frozen=True)
-class OnTheClock(Kind):
+class OnTheClock(BuiltInSchedule):
     """Times of day, on chosen days. Times past 24:00 belong to the day before they fall.
 
     When it `follows_clock`, it fires in both passes of a repeated time and not in a skipped one.

@@ -4,7 +4,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from jobyard.model.errors import Refused
-from jobyard.model.instants import Micros, from_datetime
+from jobyard.model.timestamps import Micros, from_datetime
 
 _YEARS = range(1970, 9000)
 

@@ -7,15 +7,15 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from jobyard.model.documents import DEEP_KEY, as_json
 from jobyard.model.errors import Refused
 from jobyard.model.tables import fold_keys
+from jobyard.model.toml_files import DEEP_KEY, as_json
 from jobyard.schedules import values, words
 from jobyard.schedules.days import to_date
 from jobyard.schedules.extensions import read_kind
 from jobyard.schedules.forms import COMMON_KEYS, read_key
 from jobyard.schedules.kinds import DAWN, Interval
-from jobyard.schedules.timetable import Entry, Timetable
+from jobyard.schedules.timetable import Timetable, TimetableEntry
 from jobyard.schedules.zones import find_zone
 
 MOST_SCHEDULES = 100
@@ -85,7 +85,7 @@ def _as_json_text(spec: object) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _entry(written: str, zone: ZoneInfo) -> Entry:
+def _entry(written: str, zone: ZoneInfo) -> TimetableEntry:
     try:
         spec = json.loads(written)
         if isinstance(spec, str):
@@ -107,7 +107,7 @@ def _text(text: str) -> str:
     return text
 
 
-def _bounded(spec: str | dict[str, Any], common: dict[str, Any], zone: ZoneInfo) -> Entry:
+def _bounded(spec: str | dict[str, Any], common: dict[str, Any], zone: ZoneInfo) -> TimetableEntry:
     if "timezone" in common:
         zone = read_key(common, "timezone", find_zone)
     excepted = read_key(common, "except", values.parse_days) if "except" in common else frozenset()
@@ -123,7 +123,7 @@ def _bounded(spec: str | dict[str, Any], common: dict[str, Any], zone: ZoneInfo)
     if key != kind.text or not isinstance(kind, Interval):
         key += f" in {zone.key}"
         phrase += f" ({zone.key})" if "timezone" in common else ""
-    entry = Entry(kind, zone, excepted, until, key, phrase)
+    entry = TimetableEntry(kind, zone, excepted, until, key, phrase)
     if not kind.counts_from_anchor and entry.next_after(DAWN, DAWN) is None:
         fix = "choose a day that those months have"
         if kind.next_instant(DAWN, DAWN) is not None:

@@ -5,19 +5,25 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from zoneinfo import ZoneInfo
 
-from jobyard.model.instants import SECOND, Micros
+from jobyard.model.timestamps import SECOND, Micros
 from jobyard.schedules.days import Day
-from jobyard.schedules.kinds import DAWN, HORIZON, Kind, OnTheClock
+from jobyard.schedules.kinds import DAWN, HORIZON, BuiltInSchedule, OnTheClock
 from jobyard.schedules.zones import DAY, first_instant, readings, wall_at
 
 _MOST_IN_A_WINDOW = 32
 
 
-class Entry:
+class TimetableEntry:
     """One schedule with its `except` and `until`. Jobs with equal schedules share it."""
 
     def __init__(
-        self, kind: Kind, zone: ZoneInfo, excepted: frozenset[Day], until: Day | None, key: str, words: str
+        self,
+        kind: BuiltInSchedule,
+        zone: ZoneInfo,
+        excepted: frozenset[Day],
+        until: Day | None,
+        key: str,
+        words: str,
     ) -> None:
         self.key = key
         self.words = words
@@ -68,7 +74,7 @@ class Timetable:
 
     zone: ZoneInfo
     keys: tuple[str, ...]
-    _entries: Sequence[Entry]
+    _entries: Sequence[TimetableEntry]
 
     def next_after(self, after: Micros, anchors: Mapping[str, Micros]) -> Micros | None:
         """The first fire time later than `after`. No schedule fires at or before its anchor."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import date, datetime
 
 from jobyard.model.errors import Refused, did_you_mean
-from jobyard.model.instants import SECOND, Micros, micros
+from jobyard.model.timestamps import SECOND, Micros, micros
 from jobyard.model.units import parse_duration
 from jobyard.schedules.days import MONTHS, WEEKDAYS, Day, MonthDay, WeekDay, to_day
 from jobyard.schedules.zones import DAY

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby, pairwise
 
-from jobyard.model.instants import SECOND, Micros
+from jobyard.model.timestamps import SECOND, Micros
 from jobyard.schedules.days import ALL_MONTHS, LAST, MONTHS, WEEKDAYS, Day, Days, MonthDay, WeekDay, to_date
 from jobyard.schedules.kinds import EachMinute
 from jobyard.schedules.zones import DAY, HOUR, MINUTE, Wall

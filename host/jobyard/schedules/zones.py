@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import tzlocal
 
 from jobyard.model.errors import Refused
-from jobyard.model.instants import SECOND, Micros, to_datetime
+from jobyard.model.timestamps import SECOND, Micros, to_datetime
 
 log = logging.getLogger("jobyard.schedules")
 

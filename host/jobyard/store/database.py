@@ -10,18 +10,18 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from jobyard.model.errors import Refused, Unavailable
-from jobyard.model.instants import SECOND, Micros, wall_clock
-from jobyard.store import schema
-from jobyard.store.alerts import AlertQueries
-from jobyard.store.backend import Backend
-from jobyard.store.bell import Bell, Topic
-from jobyard.store.cluster import ClusterQueries, HostQueries
-from jobyard.store.history import HistoryQueries
-from jobyard.store.jobs import JobQueries
-from jobyard.store.people import PeopleQueries
-from jobyard.store.plugins import PluginQueries
-from jobyard.store.queue import QueueQueries
-from jobyard.store.sqlite import Sqlite
+from jobyard.model.timestamps import SECOND, Micros, wall_clock
+from jobyard.store.backends.protocol import Backend
+from jobyard.store.backends.sqlite import Sqlite
+from jobyard.store.pubsub import PubSub, Topic
+from jobyard.store.queries.accounts import AccountQueries
+from jobyard.store.queries.alerts import AlertQueries
+from jobyard.store.queries.cluster import ClusterQueries, HostQueries
+from jobyard.store.queries.history import HistoryQueries
+from jobyard.store.queries.jobs import JobQueries
+from jobyard.store.queries.plugins import PluginQueries
+from jobyard.store.queries.queue import QueueQueries
+from jobyard.store.schema import upgrades
 
 _LONGEST_WAIT_TO_WRITE = 15
 # A smaller difference between two clocks is only the time that the question took.
@@ -42,17 +42,17 @@ class Tx:
         self.jobs = JobQueries(db)
         self.queue = QueueQueries(db)
         self.history = HistoryQueries(db)
-        self.people = PeopleQueries(db)
+        self.accounts = AccountQueries(db)
         self.alerts = AlertQueries(db)
 
-    def announce(self, *topics: Topic) -> None:
+    def notify(self, *topics: Topic) -> None:
         """Wakes whoever listens for these, on any host, once this is committed."""
         self.topics.update(topics)
 
-    def revise(self) -> int:
+    def new_generation(self) -> int:
         """Begins a new generation, once, and returns it: the mark of all that the engines must read again."""
         if self._generation is None:
-            self.announce(Topic.WORK, Topic.CHANGES)
+            self.notify(Topic.WORK, Topic.CHANGES)
             self._generation = self.cluster.next_generation()
         return self._generation
 
@@ -64,12 +64,12 @@ class Store:
         if isinstance(location, Path):
             self._backend = Sqlite(location)
         else:
-            from jobyard.store.postgres import Postgres  # its driver is slow to import
+            from jobyard.store.backends.postgres import Postgres  # its driver is slow to import
 
             self._backend = Postgres(location)
         self.shared = self._backend.shared
         self.label = self._backend.label
-        self.bell = Bell()
+        self.pubsub = PubSub()
         self.skew: Micros = 0  # how far the database's clock is ahead of this machine's
         self._clock = clock
         self._writer = threading.Lock()
@@ -80,11 +80,11 @@ class Store:
     def migrate(self, timezone: str) -> None:
         """Creates or upgrades the tables. `timezone` is the default of a new database."""
         with self.write(patient=True) as tx:
-            schema.upgrade(tx.db, tx.now if self.shared else None)
+            upgrades.upgrade(tx.db, tx.now if self.shared else None)
             tx.cluster.create(timezone)
 
     def listen(self) -> None:
-        self._backend.listen(self.bell)
+        self._backend.listen(self.pubsub)
 
     def is_open_to_local_code(self) -> bool:
         with self._translating_errors():
@@ -112,11 +112,11 @@ class Store:
                 tx = Tx(db, self._clock() if now is None else now)
                 yield tx
                 if tx.topics:
-                    self._backend.announce(db, tx.topics)
+                    self._backend.notify(db, tx.topics)
         finally:
             self._writer.release()
         if tx.topics:
-            self.bell.ring(tx.topics)
+            self.pubsub.publish(tx.topics)
 
     @contextmanager
     def _transaction(

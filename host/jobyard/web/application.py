@@ -13,7 +13,7 @@ from jobyard.operations.services import Services
 from jobyard.web import metrics
 from jobyard.web.api import add_api
 from jobyard.web.console import create_console
-from jobyard.web.gate import Gate
+from jobyard.web.middleware.tokens import TokenMiddleware
 
 # Uploads and commands wait in a thread, and must not use up those that reads need.
 _THREADS = 128
@@ -47,5 +47,5 @@ def create_app(services: Services, closing: threading.Event) -> FastAPI:
     add_api(app)
     app.include_router(metrics.router)
     app.add_middleware(_Fork, console=create_console(services, closing))
-    app.add_middleware(Gate, services=services, closing=closing)
+    app.add_middleware(TokenMiddleware, services=services, closing=closing)
     return app

@@ -7,11 +7,11 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from jobyard.model.instants import SECOND, Micros
-from jobyard.operations import metrics
-from jobyard.operations.census import Condition
-from jobyard.operations.metrics import Figures, JobFigures
-from jobyard.web.visit import Visitor
+from jobyard.model.timestamps import SECOND, Micros
+from jobyard.operations.reports import metrics
+from jobyard.operations.reports.job_summary import Condition
+from jobyard.operations.reports.metrics import Figures, JobFigures
+from jobyard.web.request_context import Visitor
 
 router = APIRouter(tags=["cluster"])
 

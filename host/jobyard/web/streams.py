@@ -9,17 +9,17 @@ from anyio import to_thread
 from starlette.responses import StreamingResponse
 
 from jobyard.model.errors import JobyardError
-from jobyard.operations.feed import Feed
-from jobyard.operations.run_reading import read_log
-from jobyard.operations.views import RunView
+from jobyard.operations.reports.feed import Feed
+from jobyard.operations.runs.run_reading import read_log
+from jobyard.operations.runs.views import RunView
 from jobyard.store import Topic
-from jobyard.web.visit import Visit
+from jobyard.web.request_context import RequestContext
 
 _PING_EVERY = 5.0
 UNBUFFERED = {"X-Accel-Buffering": "no"}
 
 
-async def event_stream(visit: Visit) -> StreamingResponse:
+async def event_stream(visit: RequestContext) -> StreamingResponse:
     """`run` when a run is queued, starts, reports progress or ends; `change` for each audit entry; `ping`."""
     feed = await to_thread.run_sync(Feed, visit.services)
 
@@ -41,7 +41,7 @@ async def event_stream(visit: Visit) -> StreamingResponse:
     return StreamingResponse(events(), media_type="text/event-stream", headers=UNBUFFERED)
 
 
-async def followed_log(visit: Visit, run_id: int, start: int) -> AsyncIterator[bytes]:
+async def followed_log(visit: RequestContext, run_id: int, start: int) -> AsyncIterator[bytes]:
     """Ends with the run, or early if the host stops or the caller may no longer read it."""
     with suppress(JobyardError):
         async with aclosing(visit.changes(Topic.RUNS, at_most_every=0.05)) as changes:

@@ -16,23 +16,24 @@ from typing import Any, TypeVar
 import psutil
 
 from jobyard.model.errors import Refused
-from jobyard.model.instants import wall_clock
 from jobyard.model.limits import Limits
-from jobyard.model.release import JobClass
-from jobyard.model.status import Status
-from jobyard.model.work import Code, Ended, Order, WorkerInfo, WorkEvent
-from jobyard.workers.channel import Channel
-from jobyard.workers.descriptors import raise_open_file_limit
-from jobyard.workers.dispatcher import Dispatcher
-from jobyard.workers.hello import plugin_of
-from jobyard.workers.launcher import Launcher
-from jobyard.workers.loop import Action, Alarm, Loop, guarded
-from jobyard.workers.masking import Masker
-from jobyard.workers.pool import Question
-from jobyard.workers.portable import PortableLauncher
-from jobyard.workers.run import Halt
-from jobyard.workers.services import Services
-from jobyard_runner.family import kill_marked
+from jobyard.model.manifest import JobClass
+from jobyard.model.run_request import PoolSpec, RunRequest
+from jobyard.model.run_status import Status
+from jobyard.model.timestamps import wall_clock
+from jobyard.model.worker_events import RunResult, WorkerEvent, WorkerInfo
+from jobyard.workers.event_loop import Action, Alarm, EventLoop, guarded
+from jobyard.workers.fleet_context import FleetContext
+from jobyard.workers.launchers.base import Launcher
+from jobyard.workers.launchers.portable import PortableLauncher
+from jobyard.workers.output.pipe_and_journal import raise_open_file_limit
+from jobyard.workers.output.secret_masking import Masker
+from jobyard.workers.pools.dispatcher import Dispatcher
+from jobyard.workers.pools.pool import Question
+from jobyard.workers.process.active_run import Halt
+from jobyard.workers.process.handshake import plugin_of
+from jobyard.workers.zmq_socket import WorkerSocket
+from jobyard_runner.process_tree import kill_marked
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, encode
 
 T = TypeVar("T")
@@ -48,11 +49,11 @@ def _tag_of(home: Path) -> str:
     return hashlib.sha256(os.fsencode(f"{home.absolute()} {inode}")).hexdigest()[:10]
 
 
-def _launcher(loop: Loop, tag: str, portable: bool | None) -> Launcher:
+def _launcher(loop: EventLoop, tag: str, portable: bool | None) -> Launcher:
     if portable is None:
         portable = os.environ.get("JOBYARD_PORTABLE", "").strip().lower() in ("1", "true", "yes", "on")
     if sys.platform == "linux" and not portable:
-        from jobyard.workers.linux import LinuxLauncher
+        from jobyard.workers.launchers.linux import LinuxLauncher
 
         return LinuxLauncher(loop, tag)
     return PortableLauncher(loop, tag)
@@ -75,16 +76,16 @@ class Fleet:
         pass_env: Sequence[str] = (),
         portable: bool | None = None,
     ) -> None:
-        self._loop = Loop()
+        self._loop = EventLoop()
         self._tag = _tag_of(home)
         self._launcher = _launcher(self._loop, self._tag, portable)
-        channel = Channel(self._loop, self._tag, over_tcp=isinstance(self._launcher, PortableLauncher))
-        self._services = Services(
+        channel = WorkerSocket(self._loop, self._tag, over_tcp=isinstance(self._launcher, PortableLauncher))
+        self._services = FleetContext(
             self._loop, channel, self._launcher, home.absolute(), limits, tuple(pass_env)
         )
         self._dispatcher = Dispatcher(self._services)
         self._wake = wake
-        self._published: deque[list[WorkEvent]] = deque()
+        self._published: deque[list[WorkerEvent]] = deque()
         self._thread = threading.Thread(target=self._serve, name="jobyard-fleet", daemon=True)
         self._door = threading.Lock()
         self._is_open = True
@@ -122,7 +123,7 @@ class Fleet:
 
         self._post(apply)
 
-    def load(self, code: Code, classes: Sequence[str], search: Sequence[str] = ()) -> list[JobClass]:
+    def load(self, code: PoolSpec, classes: Sequence[str], search: Sequence[str] = ()) -> list[JobClass]:
         """Starts the pool's first worker, and returns the job classes named or found. Raises `Refused`."""
         if code.confined and (obstacle := self._launcher.confinement_obstacle):
             raise Refused(
@@ -133,7 +134,7 @@ class Fleet:
         return list(self._call(lambda: self._dispatcher.open(code, plugin).loaded).result())
 
     def check_settings(
-        self, code: Code, items: Sequence[tuple[str, Mapping[str, Any]]]
+        self, code: PoolSpec, items: Sequence[tuple[str, Mapping[str, Any]]]
     ) -> list[Refused | None]:
         """Checks pairs of a class's path and settings, in which a secret's reference counts as valid."""
         question = Question(json.loads(encode([(path, dict(settings)) for path, settings in items])))
@@ -149,7 +150,7 @@ class Fleet:
         self._call(ask)
         return question.answer.result()
 
-    def retire(self, code: Code) -> Future[None]:
+    def retire(self, code: PoolSpec) -> Future[None]:
         """Done once the pool's orders and processes have ended. A failed teardown is `Refused`."""
         gone: Future[None] = Future()
         gone.set_running_or_notify_cancel()
@@ -157,11 +158,13 @@ class Fleet:
             gone.set_result(None)
         return gone
 
-    def submit(self, orders: Sequence[Order]) -> None:
-        """Each order gets exactly one `Ended`, unless it is withdrawn."""
+    def submit(self, orders: Sequence[RunRequest]) -> None:
+        """Each order gets exactly one `RunResult`, unless it is withdrawn."""
         if not self._post(partial(self._dispatcher.submit, list(orders), monotonic())):
             now = wall_clock()
-            self._published.append([Ended(o.run_id, Status.CANCELLED, now, message=_CLOSED) for o in orders])
+            self._published.append(
+                [RunResult(o.run_id, Status.CANCELLED, now, message=_CLOSED) for o in orders]
+            )
             self._wake()
 
     def withdraw(self, waited: float = 0.0) -> list[int]:
@@ -177,8 +180,8 @@ class Fleet:
 
         self._post(halt)
 
-    def take_events(self) -> list[WorkEvent]:
-        events: list[WorkEvent] = []
+    def take_events(self) -> list[WorkerEvent]:
+        events: list[WorkerEvent] = []
         with self._door:
             while self._published:
                 events += self._published.popleft()

@@ -8,25 +8,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jobyard.model.limits import Limits
-from jobyard.model.status import Status
-from jobyard.model.work import Ended, Order
-from jobyard.workers.environment import FOR_CHILD_PYTHONS, common_variables, passed_variables
-from jobyard.workers.hello import plugin_of
-from jobyard.workers.masking import Masker
-from jobyard.workers.reports import describe_exit, fill_in
-from jobyard.workers.run import Run
+from jobyard.model.run_request import RunRequest
+from jobyard.model.run_status import Status
+from jobyard.model.worker_events import RunResult
+from jobyard.workers.launchers.env_vars import FOR_CHILD_PYTHONS, common_variables, passed_variables
+from jobyard.workers.output.secret_masking import Masker
+from jobyard.workers.output.validation import describe_exit, fill_in
+from jobyard.workers.process.active_run import ActiveRun
+from jobyard.workers.process.handshake import plugin_of
 from jobyard_runner.protocol import encode, python_command
 
 _TERMINAL = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LINES")
 
 
-def run_in_foreground(order: Order, limits: Limits, pass_env: Sequence[str] = ()) -> Ended:
+def run_in_foreground(order: RunRequest, limits: Limits, pass_env: Sequence[str] = ()) -> RunResult:
     """Runs it in a child process that has this terminal, with a worker's imports, context and results.
 
     A debugger must not be cut short, so no timeout, memory limit or confinement applies.
     What it prints goes straight to the terminal, unmasked.
     """
-    run = Run(order, position=0, queued_at=0)
+    run = ActiveRun(order, position=0, queued_at=0)
     with tempfile.TemporaryDirectory() as folder:
         request, answer = Path(folder, "request"), Path(folder, "answer")
         plugin = plugin_of(order.code, [order.job_class])
@@ -41,6 +42,6 @@ def run_in_foreground(order: Order, limits: Limits, pass_env: Sequence[str] = ()
         started_at, finished_at, outcome = json.loads(answer.read_bytes())
     masker = Masker()
     masker.learn(order.secrets)
-    ended = Ended(order.run_id, Status.OK, finished_at, started_at)
+    ended = RunResult(order.run_id, Status.OK, finished_at, started_at)
     fill_in(ended, outcome, masker, limits.max_value)
     return ended

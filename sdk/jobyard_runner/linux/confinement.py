@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Callable
 
 from jobyard_runner.linux import landlock, libc, seccomp
-from jobyard_runner.linux.reach import Reach
-from jobyard_runner.protocol import Hello, Walls
+from jobyard_runner.linux.allowed_paths import AllowedPaths
+from jobyard_runner.protocol import Hello, SandboxPolicy
 
 if sys.platform != "linux":
     raise ImportError("this module needs Linux")
@@ -48,15 +48,15 @@ def describe() -> str:
     return f"{text}; this kernel is too old to guard {', '.join(open_to)}" if open_to else text
 
 
-def confine(hello: Hello, walls: Walls, to_deputy: int) -> Callable[[], bool]:
+def confine(hello: Hello, sandbox: SandboxPolicy, to_deputy: int) -> Callable[[], bool]:
     """Returns a test of whether the rules have gone stale: they hold on to folders, not to their names."""
-    os.mkdir(walls.temp, 0o700)
-    os.environ.update(TMPDIR=walls.temp, HOME=walls.temp)
+    os.mkdir(sandbox.temp, 0o700)
+    os.environ.update(TMPDIR=sandbox.temp, HOME=sandbox.temp)
     tempfile.tempdir = None
-    folders = [hello.plugin.data_dir, hello.plugin.root, walls.temp, *walls.read, *walls.write]
+    folders = [hello.plugin.data_dir, hello.plugin.root, sandbox.temp, *sandbox.read, *sandbox.write]
     folders += filter(None, [hello.plugin.site_packages])
     before = _fingerprint(folders)
-    reach = Reach(hello, walls)
+    reach = AllowedPaths(hello, sandbox)
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1)
     landlock.restrict(reach.rights)
     _drop_capabilities()

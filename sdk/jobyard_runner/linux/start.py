@@ -12,7 +12,7 @@ from array import array
 from pathlib import Path
 from typing import NoReturn
 
-from jobyard_runner.link import read_hello
+from jobyard_runner.host_connection import read_hello
 from jobyard_runner.linux import libc
 from jobyard_runner.linux.confinement import confine
 from jobyard_runner.linux.meter import LinuxMeter
@@ -78,6 +78,6 @@ def main() -> NoReturn:
         return count[0]
 
     platform = Platform(LinuxMeter(), adopts_orphans=True, unread_output=unread_output)
-    if hello.walls:
-        platform.is_stale = confine(hello, hello.walls, _TO_DEPUTY)
+    if hello.sandbox:
+        platform.is_stale = confine(hello, hello.sandbox, _TO_DEPUTY)
     Worker(hello, JOURNAL, platform).serve()

@@ -17,16 +17,16 @@ from typing import Any
 import multiprocess
 import psutil
 
-from jobyard_runner.keeper import Keeper, Ward
 from jobyard_runner.linux import libc, start
-from jobyard_runner.linux.deputy import Deputy
-from jobyard_runner.linux.guard import fork_under_guard, kill_children
+from jobyard_runner.linux.reaper import fork_under_guard, kill_children
+from jobyard_runner.linux.seccomp_broker import SeccompBroker
+from jobyard_runner.supervisor import SupervisedWorker, Supervisor
 
 if sys.platform != "linux":
     raise ImportError("this module needs Linux")
 
 
-class Template(Keeper):
+class Template(Supervisor):
     def __init__(self, lifeline: int) -> None:
         super().__init__(by_marker=False)
         self._requests = socket.socket(fileno=os.dup(0))
@@ -69,7 +69,9 @@ class Template(Keeper):
         try:
             output, journal = descriptors
             with contextlib.ExitStack() as stack:
-                to_deputy = stack.enter_context(Deputy.appoint(self._selector)).fileno() if confined else None
+                to_deputy = (
+                    stack.enter_context(SeccompBroker.appoint(self._selector)).fileno() if confined else None
+                )
                 begin = partial(start.after_fork, output, journal, to_deputy, bare)
                 process = multiprocess.get_context("fork").Process(target=begin, name="worker")
                 process.start()
@@ -79,7 +81,9 @@ class Template(Keeper):
             return
         multiprocess.process._children.discard(process)  # or each start would poll every other worker
         self._processes[name] = process
-        self.wards[name] = Ward(name, psutil.Process(process.pid), f"/proc/{process.pid}/fd/{start.JOURNAL}")
+        self.wards[name] = SupervisedWorker(
+            name, psutil.Process(process.pid), f"/proc/{process.pid}/fd/{start.JOURNAL}"
+        )
         self.report("spawned", name, process.pid)
 
     def on_signal(self, name: str, number: int) -> None:

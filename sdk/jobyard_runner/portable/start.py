@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import NoReturn
 
-from jobyard_runner.link import read_hello
+from jobyard_runner.host_connection import read_hello
 from jobyard_runner.portable.meter import PortableMeter
 from jobyard_runner.worker import Platform, Worker, prepare
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobyard.cli.importers import convert
-from jobyard.model.job import JobSpec
+from jobyard.model.job_spec import JobSpec
 from jobyard.model.names import normalise_name
 from jobyard.schedules import parse_timetable
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from jobyard.model.job import JobSpec
-from jobyard.web.bodies import DEEPEST
-from jobyard.web.receiving import FIELDS
+from jobyard.model.job_spec import JobSpec
+from jobyard.web.middleware.json_body import DEEPEST
+from jobyard.web.upload_receiver import FIELDS
 from tests.access.teams import assert_is_problem
 from tests.support.hosts import plugin_zip
 from tests.web.api.routes import API, ROUTES

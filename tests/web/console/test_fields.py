@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from jobyard.model.errors import Refused
-from jobyard.web.console.forms import Field, Kind, Typed
+from jobyard.web.console.forms import Field, FieldKind, Typed
 from jobyard.web.console.job_fields import changed_keys, job_sections
 
 VALUES = st.recursive(
@@ -41,7 +41,7 @@ def changes(typed, keys=None, sources=None, schema=SCHEMA):
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(VALUES)
 def test_what_a_field_shows_reads_back_the_same(value):
-    field, table = Field("x", "x", kind=Kind.VALUE), Field("x", "x", kind=Kind.TABLE)
+    field, table = Field("x", "x", kind=FieldKind.VALUE), Field("x", "x", kind=FieldKind.TABLE)
     assert field.read(field.write(value)) == value
     assert table.read(table.write({"a key": value})) == {"a key": value}
 

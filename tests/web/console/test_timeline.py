@@ -1,8 +1,8 @@
 import json
 
-from jobyard.model.instants import SECOND
-from jobyard.model.records import Job
-from jobyard.operations.timeline import SPANS, busy_stretches
+from jobyard.model.job import Job
+from jobyard.model.timestamps import SECOND
+from jobyard.operations.reports.timeline import SPANS, busy_stretches
 from jobyard.schedules import Timetable, parse_timetable
 
 MIDNIGHT = 1_798_761_600 * SECOND

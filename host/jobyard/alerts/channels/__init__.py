@@ -6,7 +6,7 @@ from typing import Any
 from jobyard.alerts.channels.apprise import Apprise
 from jobyard.alerts.channels.mail import Email
 from jobyard.alerts.channels.syslog import Syslog
-from jobyard.alerts.channels.web import Webhook
+from jobyard.alerts.channels.webhook import Webhook
 from jobyard.hooks import hookimpl
 from jobyard.model.channel import TeamChannel
 

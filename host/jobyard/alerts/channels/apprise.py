@@ -16,7 +16,7 @@ from urllib.parse import unquote
 from pydantic import BeforeValidator
 
 from jobyard.model.alert import Alert
-from jobyard.model.channel import Line, Undeliverable
+from jobyard.model.channel import Transport, Undeliverable
 from jobyard.model.errors import Refused
 from jobyard.model.tables import Table
 
@@ -67,7 +67,7 @@ class Apprise(Table):
         named = service.templates and all("{host}" in template for template in service.templates)
         return [str(options["host"])] if named and options.get("host") else []
 
-    def send(self, alert: Alert, line: Line) -> None:
+    def send(self, alert: Alert, line: Transport) -> None:
         order = {"url": self.url, "alert": vars(alert), "confined": line.confined, "allowed": line.allowed}
         environment = dict(os.environ)
         if line.confined:

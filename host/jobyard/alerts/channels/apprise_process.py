@@ -14,7 +14,7 @@ import apprise
 
 from jobyard.model.alert import Alert, Event
 from jobyard.model.errors import Refused
-from jobyard.model.reach import Reach, as_address, check_address
+from jobyard.model.network_policy import NetworkPolicy, as_address, check_address
 
 _TYPES: dict[str, apprise.NotifyType] = {
     **dict.fromkeys([Event.RECOVERY, Event.SUCCESS], apprise.NotifyType.SUCCESS),
@@ -28,7 +28,7 @@ _RUNS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn",
 class Guard:
     """An audit hook. It sees each file, program and host, whichever service or redirect asks for it."""
 
-    def __init__(self, reach: Reach, faults: list[str]) -> None:
+    def __init__(self, reach: NetworkPolicy, faults: list[str]) -> None:
         self._reach, self._faults = reach, faults
         library = [os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(apprise.__file__))]
         system = [os.devnull, "/etc/mime.types", *zoneinfo.TZPATH, ssl.get_default_verify_paths().cafile]
@@ -95,7 +95,7 @@ def send(order: dict[str, Any]) -> str | None:
     faults: list[str] = []
     logging.getLogger("apprise").addHandler(_Collector(faults))
     if order["confined"]:
-        guard = Guard(Reach(None if order["allowed"] is None else tuple(order["allowed"])), faults)
+        guard = Guard(NetworkPolicy(None if order["allowed"] is None else tuple(order["allowed"])), faults)
         guard.check_requests()
         sys.addaudithook(guard)
     alert, services = Alert(**order["alert"]), apprise.Apprise()

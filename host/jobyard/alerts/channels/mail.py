@@ -15,10 +15,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from jobyard.alerts.channels.network import Endpoint, parse_endpoint, unreachable
 from jobyard.alerts.channels.templates import check_template, render
 from jobyard.model.alert import Alert, one_line, shorten
-from jobyard.model.channel import Line, Undeliverable
-from jobyard.model.instants import to_datetime
-from jobyard.model.reach import is_loopback
+from jobyard.model.channel import Transport, Undeliverable
+from jobyard.model.network_policy import is_loopback
 from jobyard.model.tables import OneOrMany, Table
+from jobyard.model.timestamps import to_datetime
 
 _IMPLICIT_TLS_PORT = 465
 _LONGEST_SUBJECT, _LONGEST_BODY = 120, 200_000
@@ -48,7 +48,7 @@ Template = Annotated[str, AfterValidator(check_template)]
 
 
 class _Client(smtplib.SMTP):
-    def __init__(self, host: str, line: Line, implicit_tls: bool) -> None:
+    def __init__(self, host: str, line: Transport, implicit_tls: bool) -> None:
         super().__init__(local_hostname=socket.gethostname())
         self._host, self._line, self._implicit_tls = host, line, implicit_tls
 
@@ -89,7 +89,7 @@ class Email(Table):
     def check_for_team(self) -> list[str]:
         return [self.smtp.host]
 
-    def send(self, alert: Alert, line: Line) -> None:
+    def send(self, alert: Alert, line: Transport) -> None:
         host, message = self.smtp.host, self._message(alert)
         usual = self.smtp.scheme == "smtps" or self.smtp.port == _IMPLICIT_TLS_PORT
         implicit = self.tls == "implicit" or (usual and self.tls in (None, "required"))

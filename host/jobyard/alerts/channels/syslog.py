@@ -10,10 +10,10 @@ from pydantic import AfterValidator
 
 from jobyard.alerts.channels.network import Endpoint, parse_endpoint, unreachable
 from jobyard.model.alert import Alert, Event, one_line
-from jobyard.model.channel import Line, Undeliverable
+from jobyard.model.channel import Transport, Undeliverable
 from jobyard.model.errors import Refused, did_you_mean
-from jobyard.model.instants import rfc3339
 from jobyard.model.tables import AnyCase, Table
+from jobyard.model.timestamps import rfc3339
 
 _LONGEST = 1024  # bytes, which every receiver takes
 _SEVERITIES: dict[str, int] = {
@@ -56,7 +56,7 @@ class Syslog(Table):
             path=("address",),
         )
 
-    def send(self, alert: Alert, line: Line) -> None:
+    def send(self, alert: Alert, line: Transport) -> None:
         server = _server(self.address)
         try:
             if server is None:
@@ -70,7 +70,7 @@ class Syslog(Table):
         except OSError as error:
             raise unreachable(self.address, error) from None
 
-    def _send_locally(self, record: bytes, line: Line) -> None:
+    def _send_locally(self, record: bytes, line: Transport) -> None:
         if sys.platform == "win32":
             raise Undeliverable("Windows has no syslog socket; set address to a server's host and port")
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:

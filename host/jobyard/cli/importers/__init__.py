@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from jobyard.cli.importers.builder import ImportBuilder, Imported
 from jobyard.cli.importers.crontab import read_crontab
 from jobyard.cli.importers.dotnet import read_xml
-from jobyard.cli.importers.draft import Draft, Imported
-from jobyard.model.documents import decode_text
 from jobyard.model.errors import Refused, TooLarge
+from jobyard.model.toml_files import decode_text
 from jobyard.model.units import format_size
 
 __all__ = ["Imported", "convert"]
@@ -24,7 +24,7 @@ def convert(path: Path, *, system: bool | None = None) -> Imported:
         path.absolute().parent.name == "cron.d" or path.absolute() == Path("/etc/crontab")
     ):
         system = True
-    draft = Draft()
+    draft = ImportBuilder()
     try:
         if text.lstrip().startswith("<"):
             read_xml(text, draft)

@@ -4,10 +4,10 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
+from jobyard.cli.importers.builder import ImportBuilder
 from jobyard.cli.importers.credentials import hide_in_command, holds_credential, is_secret, is_secret_name
-from jobyard.cli.importers.draft import Draft
 from jobyard.model.errors import Refused
-from jobyard.model.job import Keys
+from jobyard.model.job_spec import Keys
 from jobyard.schedules import find_zone, parse_timetable
 
 _CRONS_OWN = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
@@ -32,7 +32,7 @@ _NOT_KEPT = {
 }
 
 
-def read_crontab(text: str, draft: Draft, *, system: bool | None) -> None:
+def read_crontab(text: str, draft: ImportBuilder, *, system: bool | None) -> None:
     lines = [_trim(line) for line in text.split("\n")]
     reader = _Reader(draft, _has_user_column(lines, draft) if system is None else system)
     comment, problems = "", []
@@ -58,7 +58,7 @@ def _trim(line: str) -> str:
     return line.lstrip()[: len(trimmed) + 1] if trimmed.endswith("\\") else trimmed
 
 
-def _has_user_column(lines: list[str], draft: Draft) -> bool:
+def _has_user_column(lines: list[str], draft: ImportBuilder) -> bool:
     columns = [_USER.fullmatch(entry[2]) for line in lines if (entry := _ENTRY.fullmatch(line))]
     users = {found[1] for found in columns if found}
     if users & _ONLY_USERS or any((found := _COLUMNS.match(line)) and found[1] for line in lines):
@@ -109,7 +109,7 @@ def _description(comment: str) -> str:
 class _Reader:
     """Variables apply to the entries below them, so lines are read in order."""
 
-    def __init__(self, draft: Draft, system: bool) -> None:
+    def __init__(self, draft: ImportBuilder, system: bool) -> None:
         self.jobs = 0
         self._draft = draft
         self._system = system

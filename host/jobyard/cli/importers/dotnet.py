@@ -6,12 +6,12 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from jobyard.cli.importers.builder import ImportBuilder
 from jobyard.cli.importers.connection_strings import parse_connection
 from jobyard.cli.importers.credentials import holds_credential, is_secret
-from jobyard.cli.importers.draft import Draft
 from jobyard.cli.importers.elements import Element, parse_xml
 from jobyard.model.errors import Refused
-from jobyard.model.job import Keys
+from jobyard.model.job_spec import Keys
 from jobyard.model.units import parse_duration
 from jobyard.schedules import parse_timetable
 
@@ -22,7 +22,7 @@ _REPEATS = {
 }
 
 
-def read_xml(text: str, draft: Draft) -> None:
+def read_xml(text: str, draft: ImportBuilder) -> None:
     root = parse_xml(text)
     readers = {"appschedule": _Task.read_listed, "scheduledtasks": _Task.read_configured}
     tasks = 0
@@ -81,7 +81,7 @@ def _typed_schedule(element: Element) -> object:
 
 
 class _Task:
-    def __init__(self, element: Element, draft: Draft) -> None:
+    def __init__(self, element: Element, draft: ImportBuilder) -> None:
         self._element = element
         self._draft = draft
         self._title = " ".join(element.take("name").split())

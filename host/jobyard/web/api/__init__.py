@@ -10,9 +10,9 @@ from starlette.exceptions import HTTPException
 from jobyard.model.errors import JobyardError
 from jobyard.model.tables import refusal
 from jobyard.web.api import cluster, jobs, notifiers, people, plugins, runs
-from jobyard.web.bodies import NOT_AN_OBJECT
-from jobyard.web.gate import API, needs_token
-from jobyard.web.problems import MEDIA_TYPE, Problem, problem_response, response_for
+from jobyard.web.error_responses import MEDIA_TYPE, Problem, problem_response, response_for
+from jobyard.web.middleware.json_body import NOT_AN_OBJECT
+from jobyard.web.middleware.tokens import API, needs_token
 
 
 def add_api(app: FastAPI) -> None:

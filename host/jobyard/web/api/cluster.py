@@ -8,12 +8,16 @@ from pydantic import Field
 
 from jobyard.model.errors import Unavailable
 from jobyard.model.tables import Table
-from jobyard.operations import cluster, config, feed
+from jobyard.operations.cluster import cluster_state, config
+from jobyard.operations.cluster.views import HostView, PauseView, StatusView
+from jobyard.operations.jobs.views import PreviewView
 from jobyard.operations.paging import DEFAULT_LIMIT, LARGEST_LIMIT, offset_page
-from jobyard.operations.views import AuditView, HostView, Page, PauseView, PreviewView, StatusView
+from jobyard.operations.reports import feed
+from jobyard.operations.reports.views import AuditView
+from jobyard.operations.views import Page
 from jobyard.web.api.common import Cursor, Limit
+from jobyard.web.request_context import Visitor
 from jobyard.web.streams import event_stream
-from jobyard.web.visit import Visitor
 
 router = APIRouter(tags=["cluster"])
 root_router = APIRouter(tags=["cluster"])
@@ -22,25 +26,25 @@ root_router = APIRouter(tags=["cluster"])
 @root_router.get("/healthz")
 async def health(request: Request) -> dict[str, str]:
     """200 while scheduling and the database work, else 503."""
-    if request.app.state.services.engine.health():
+    if request.app.state.services.health():
         raise Unavailable("this host cannot schedule; its log says why")  # anyone may ask, so no details
     return {"status": "ok"}
 
 
 @router.get("/status")
 async def status(visit: Visitor) -> StatusView:
-    return await visit.do(cluster.status)
+    return await visit.do(cluster_state.status)
 
 
 @router.get("/hosts")
 async def list_hosts(visit: Visitor, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[HostView]:
-    return offset_page(await visit.do(cluster.list_hosts), cursor, limit)
+    return offset_page(await visit.do(cluster_state.list_hosts), cursor, limit)
 
 
 @router.delete("/hosts/{name}", status_code=204)
 async def forget_host(visit: Visitor, name: str) -> None:
     """For a host that is gone for good. What only its jobyard.toml defined goes with it."""
-    await visit.do(cluster.forget_host, name)
+    await visit.do(cluster_state.forget_host, name)
 
 
 class PauseBody(Table):
@@ -51,12 +55,12 @@ class PauseBody(Table):
 
 @router.post("/pause")
 async def pause(visit: Visitor, body: PauseBody | None = None) -> PauseView:
-    return await visit.do(cluster.pause, body.duration if body else None)
+    return await visit.do(cluster_state.pause, body.duration if body else None)
 
 
 @router.post("/resume")
 async def resume(visit: Visitor) -> PauseView:
-    return await visit.do(cluster.resume)
+    return await visit.do(cluster_state.resume)
 
 
 class PreviewBody(Table):
@@ -68,7 +72,7 @@ class PreviewBody(Table):
 
 @router.post("/schedules/preview")
 async def preview(visit: Visitor, body: PreviewBody) -> PreviewView:
-    return await visit.do(cluster.preview, body.schedule, body.timezone, body.after, body.count)
+    return await visit.do(cluster_state.preview, body.schedule, body.timezone, body.after, body.count)
 
 
 class ConfigBody(Table):

@@ -8,13 +8,16 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from jobyard.model.errors import Refused
-from jobyard.model.job import JobSpec
+from jobyard.model.job_spec import JobSpec
 from jobyard.model.tables import Table, fold_keys
-from jobyard.operations import job_editing, job_reading, job_state, stats
+from jobyard.operations.jobs import job_editing, job_reading, job_state
+from jobyard.operations.jobs.views import JobDetail, JobView, StateView, TemplateView
 from jobyard.operations.paging import DEFAULT_LIMIT, offset_page
-from jobyard.operations.views import JobDetail, JobView, Page, StateView, StatsView, TemplateView
+from jobyard.operations.reports import stats
+from jobyard.operations.reports.views import StatsView
+from jobyard.operations.views import Page
 from jobyard.web.api.common import Cursor, Limit
-from jobyard.web.visit import Visitor
+from jobyard.web.request_context import Visitor
 
 router = APIRouter(tags=["jobs"])
 

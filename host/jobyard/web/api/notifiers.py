@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
 
-from jobyard.operations import notifiers
-from jobyard.operations.notifier_views import DeliveryView, NotifierTestView, NotifierView
+from jobyard.operations.notifiers import notifiers
+from jobyard.operations.notifiers.views import DeliveryView, NotifierTestView, NotifierView
 from jobyard.operations.paging import DEFAULT_LIMIT, numeric_cursor, offset_page, page_of
 from jobyard.operations.views import Page
 from jobyard.web.api.common import Cursor, Limit
-from jobyard.web.visit import Visitor
+from jobyard.web.request_context import Visitor
 
 router = APIRouter(tags=["notifiers"])
 

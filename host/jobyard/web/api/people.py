@@ -5,13 +5,14 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from jobyard.model.people import Role
+from jobyard.model.accounts import Role
 from jobyard.model.tables import AnyCase, Table
-from jobyard.operations import people, secrets, tokens
+from jobyard.operations.accounts import secrets, tokens, users_and_groups
+from jobyard.operations.accounts.views import GroupView, NewTokenView, SecretView, TokenView, UserView
 from jobyard.operations.paging import DEFAULT_LIMIT, offset_page
-from jobyard.operations.views import GroupView, NewTokenView, Page, SecretView, TokenView, UserView
+from jobyard.operations.views import Page
 from jobyard.web.api.common import Cursor, Limit
-from jobyard.web.visit import Visitor
+from jobyard.web.request_context import Visitor
 
 router = APIRouter(tags=["teams"])
 
@@ -53,42 +54,42 @@ class LinkView(BaseModel):
 
 @router.get("/me")
 async def who_am_i(visit: Visitor) -> UserView:
-    return people.who_am_i(visit.caller)
+    return users_and_groups.who_am_i(visit.caller)
 
 
 @router.get("/groups")
 async def list_groups(visit: Visitor, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[GroupView]:
-    return offset_page(await visit.do(people.list_groups), cursor, limit)
+    return offset_page(await visit.do(users_and_groups.list_groups), cursor, limit)
 
 
 @router.post("/groups", status_code=201)
 async def create_group(visit: Visitor, body: GroupBody) -> GroupView:
-    return await visit.do(people.create_group, body.name, trusted=body.trusted)
+    return await visit.do(users_and_groups.create_group, body.name, trusted=body.trusted)
 
 
 @router.delete("/groups/{group}", status_code=204)
 async def delete_group(visit: Visitor, group: str) -> None:
-    await visit.do(people.delete_group, group)
+    await visit.do(users_and_groups.delete_group, group)
 
 
 @router.get("/users")
 async def list_users(visit: Visitor, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[UserView]:
-    return offset_page(await visit.do(people.list_users), cursor, limit)
+    return offset_page(await visit.do(users_and_groups.list_users), cursor, limit)
 
 
 @router.post("/users", status_code=201)
 async def create_user(visit: Visitor, body: UserBody) -> UserView:
-    return await visit.do(people.create_user, **dict(body))
+    return await visit.do(users_and_groups.create_user, **dict(body))
 
 
 @router.patch("/users/{name}")
 async def edit_user(visit: Visitor, name: str, body: UserChanges) -> UserView:
-    return await visit.do(people.edit_user, name, **dict(body))
+    return await visit.do(users_and_groups.edit_user, name, **dict(body))
 
 
 @router.delete("/users/{name}", status_code=204)
 async def delete_user(visit: Visitor, name: str) -> None:
-    await visit.do(people.delete_user, name)
+    await visit.do(users_and_groups.delete_user, name)
 
 
 @router.get("/tokens")

@@ -12,15 +12,16 @@ from pydantic import Field
 
 from jobyard.model.errors import JobyardError
 from jobyard.model.tables import AnyCase, OneOrMany, Table
-from jobyard.operations import commands, plugins, releases, uploads
-from jobyard.operations.commands import Action, Command
 from jobyard.operations.paging import DEFAULT_LIMIT, LARGEST_LIMIT, offset_page
-from jobyard.operations.views import CommandView, Page, PluginView, ReleaseView, UploadView
+from jobyard.operations.plugins import commands, plugin_reading, releases, uploads
+from jobyard.operations.plugins.commands import Action, Command
+from jobyard.operations.plugins.views import CommandView, PluginView, ReleaseView, UploadView
+from jobyard.operations.views import Page
 from jobyard.web.api.common import Cursor, Limit
-from jobyard.web.problems import problem, status_of
-from jobyard.web.receiving import FIELDS, received_upload
+from jobyard.web.error_responses import problem, status_of
+from jobyard.web.request_context import RequestContext, Visitor
 from jobyard.web.streams import UNBUFFERED
-from jobyard.web.visit import Visit, Visitor
+from jobyard.web.upload_receiver import FIELDS, received_upload
 
 router = APIRouter(tags=["plugins"])
 
@@ -58,7 +59,9 @@ async def upload(request: Request, response: Response, visit: Visitor) -> Upload
 _under_way: set[asyncio.Task[None]] = set()
 
 
-def upload_with_progress(visit: Visit, received: uploads.Upload, cleanup: AsyncExitStack) -> Response:
+def upload_with_progress(
+    visit: RequestContext, received: uploads.Upload, cleanup: AsyncExitStack
+) -> Response:
     """The upload goes on to its end even if the client leaves."""
     loop = asyncio.get_running_loop()
     lines: asyncio.Queue[dict[str, object] | None] = asyncio.Queue()
@@ -89,12 +92,12 @@ def upload_with_progress(visit: Visit, received: uploads.Upload, cleanup: AsyncE
 async def list_plugins(
     visit: Visitor, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[PluginView]:
-    return await visit.do(plugins.list_plugins, cursor, limit)
+    return await visit.do(plugin_reading.list_plugins, cursor, limit)
 
 
 @router.get("/plugins/{name}")
 async def get_plugin(visit: Visitor, name: str) -> PluginView:
-    return await visit.do(plugins.get_plugin, name)
+    return await visit.do(plugin_reading.get_plugin, name)
 
 
 @router.get("/plugins/{name}/releases")

@@ -8,17 +8,18 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import Field
 
 from jobyard.model.errors import NotFound, Refused, Unavailable, did_you_mean
-from jobyard.model.instants import micros
-from jobyard.model.status import FAILURES, Status
+from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.tables import Table
+from jobyard.model.timestamps import micros
 from jobyard.model.units import parse_duration
-from jobyard.operations import run_reading, runs
 from jobyard.operations.paging import DEFAULT_LIMIT, offset_page
-from jobyard.operations.views import Page, RunView
+from jobyard.operations.runs import run_control, run_reading
+from jobyard.operations.runs.views import RunView
+from jobyard.operations.views import Page
 from jobyard.store import Topic
 from jobyard.web.api.common import Cursor, Limit
+from jobyard.web.request_context import RequestContext, Visitor
 from jobyard.web.streams import UNBUFFERED, followed_log
-from jobyard.web.visit import Visit, Visitor
 
 router = APIRouter(tags=["runs"])
 
@@ -33,11 +34,11 @@ class RunBody(Table):
 async def run_now(visit: Visitor, job_id: str, body: RunBody | None = None) -> RunView:
     """Of several shards or hosts, the answer is the first; with `wait`, the first that failed."""
     body = body or RunBody()
-    run = await visit.do(runs.run_now, job_id, body.settings, body.scheduled_for)
+    run = await visit.do(run_control.run_now, job_id, body.settings, body.scheduled_for)
     return await _ended(visit, run) if body.wait else run
 
 
-async def _ended(visit: Visit, run: RunView) -> RunView:
+async def _ended(visit: RequestContext, run: RunView) -> RunView:
     async with aclosing(
         visit.changes(Topic.RUNS, at_most_every=0.005 if run.shards == 1 else 0.1)
     ) as changes:
@@ -86,7 +87,7 @@ async def get_run(visit: Visitor, run_id: str) -> RunView:
 async def list_attempts(
     visit: Visitor, run_id: str, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[RunView]:
-    """Every attempt, shard and host of the same occasion, the oldest first."""
+    """Every attempt, shard and host of the same execution, the oldest first."""
     return offset_page(await visit.do(run_reading.list_attempts, _number(run_id)), cursor, limit)
 
 
@@ -111,7 +112,7 @@ async def get_log(
 @router.post("/runs/{run_id}/cancel")
 async def cancel_run(visit: Visitor, run_id: str) -> RunView:
     """A run that is under way has its job's `grace` in which to end."""
-    return await visit.do(runs.cancel_run, _number(run_id))
+    return await visit.do(run_control.cancel_run, _number(run_id))
 
 
 def _number(run_id: str) -> int:

@@ -12,10 +12,10 @@ from starlette.types import ASGIApp
 
 from jobyard.model.errors import JobyardError
 from jobyard.operations.services import Services
-from jobyard.web.console.door import STATIC, Door
 from jobyard.web.console.pages import ROUTERS
 from jobyard.web.console.rendering import problem_page
-from jobyard.web.problems import status_of
+from jobyard.web.error_responses import status_of
+from jobyard.web.middleware.sessions import STATIC, SessionMiddleware
 
 
 def create_console(services: Services, closing: threading.Event) -> ASGIApp:
@@ -28,7 +28,7 @@ def create_console(services: Services, closing: threading.Event) -> ASGIApp:
     app.mount(STATIC, StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (JobyardError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _as_page)
-    return Door(app, services, closing)
+    return SessionMiddleware(app, services, closing)
 
 
 def _as_page(request: Request, error: Exception) -> Response:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jobyard.model.instants import SECOND, Micros
-from jobyard.store.history import Sample
+from jobyard.model.timestamps import SECOND, Micros
+from jobyard.store.queries.history import Sample
 
 RUNS = 60
 _FEWEST_PLACES = 20

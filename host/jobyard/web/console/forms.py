@@ -18,7 +18,7 @@ from jobyard.web.console.notation import read_table, read_value, write_table, wr
 _MOST_FIELDS = 5000
 
 
-class Kind(StrEnum):
+class FieldKind(StrEnum):
     TEXT = "text"  # as typed, or a reference to a secret
     PROSE = "prose"  # the same, on several lines
     PASSWORD = "password"
@@ -36,7 +36,7 @@ class Field:
     name: str
     label: str
     help: str = ""
-    kind: Kind = Kind.TEXT
+    kind: FieldKind = FieldKind.TEXT
     value: Any = None
     choices: Sequence[Any] = ()  # None among them stands for "not set"
     placeholder: str = ""
@@ -52,9 +52,9 @@ class Field:
     def write(self, value: Any) -> str:
         if value is None:
             return ""
-        if self.kind == Kind.TABLE:
+        if self.kind == FieldKind.TABLE:
             return write_table(value)
-        if self.kind == Kind.SCHEDULE:
+        if self.kind == FieldKind.SCHEDULE:
             return "\n".join(map(_plainly, value if isinstance(value, list) else [value]))
         plain = ", ".join(map(str, value)) if isinstance(value, list) else value
         with suppress(Refused):
@@ -122,15 +122,15 @@ def _schedules(text: str) -> Any:
     return [parse_schedule_text(line) for line in lines]
 
 
-_READERS: dict[Kind, Callable[[str], Any]] = {
-    Kind.TEXT: _text,
-    Kind.PROSE: _text,
-    Kind.PASSWORD: _text,
-    Kind.SWITCH: bool,
-    Kind.VALUE: _value,
-    Kind.LIST: _list,
-    Kind.TABLE: read_table,
-    Kind.SCHEDULE: _schedules,
+_READERS: dict[FieldKind, Callable[[str], Any]] = {
+    FieldKind.TEXT: _text,
+    FieldKind.PROSE: _text,
+    FieldKind.PASSWORD: _text,
+    FieldKind.SWITCH: bool,
+    FieldKind.VALUE: _value,
+    FieldKind.LIST: _list,
+    FieldKind.TABLE: read_table,
+    FieldKind.SCHEDULE: _schedules,
 }
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from jobyard.model.errors import Refused
-from jobyard.model.job import Keys
-from jobyard.web.console.forms import Field, Kind, Section, Typed
+from jobyard.model.job_spec import Keys
+from jobyard.web.console.forms import Field, FieldKind, Section, Typed
 
 _SETTING = "settings."
 _INHERITED = ("manifest", "defaults")
@@ -16,18 +16,18 @@ _NONE_AT_ALL: Keys = {"description": "", "retry": {"times": 0}} | {
     key: [] for key in ("schedule", "after", "after_any", "ignore", "expect", "labels")
 }
 
-_DESCRIPTION = Field("description", "Description", kind=Kind.PROSE)
+_DESCRIPTION = Field("description", "Description", kind=FieldKind.PROSE)
 _WHEN = [
     Field(
         "schedule",
         "Schedule",
         "One on each line. With none, it runs on demand only.",
-        Kind.SCHEDULE,
+        FieldKind.SCHEDULE,
         placeholder="0 6 * * mon-fri",
     ),
     Field("timezone", "Time zone", "An IANA name.", placeholder="The host's"),
-    Field("after", "After all of", "Jobs that must each succeed first.", Kind.LIST),
-    Field("after_any", "After any of", "Jobs, any of which sets it off.", Kind.LIST),
+    Field("after", "After all of", "Jobs that must each succeed first.", FieldKind.LIST),
+    Field("after_any", "After any of", "Jobs, any of which sets it off.", FieldKind.LIST),
 ]
 _LIMITS = [
     Field("timeout", "Timeout", "Like 90s or 1h30m.", placeholder="None"),
@@ -43,17 +43,17 @@ _POLICIES = [
     ),
     Field("missed", "Times missed in downtime", choices=[None, "once", "skip", "all"], placeholder="once"),
     Field("missed_within", "Catch up only within", "Like 2h."),
-    Field("retry", "Retry", 'Like { times = 3, delay = "30s", backoff = 2 }', Kind.VALUE),
-    Field("ignore", "Ignore", 'Like { exception = "ConnectionError", times = 3 }', Kind.VALUE),
-    Field("expect", "Expect", 'Like { success_by = "07:00" } or { success_every = "26h" }', Kind.VALUE),
+    Field("retry", "Retry", 'Like { times = 3, delay = "30s", backoff = 2 }', FieldKind.VALUE),
+    Field("ignore", "Ignore", 'Like { exception = "ConnectionError", times = 3 }', FieldKind.VALUE),
+    Field("expect", "Expect", 'Like { success_by = "07:00" } or { success_every = "26h" }', FieldKind.VALUE),
 ]
 _PLACEMENT = [
     Field(
         "hosts", "Hosts", "Any one host, or each of them.", choices=[None, "any", "all"], placeholder="any"
     ),
-    Field("labels", "Labels", "Only hosts that have these.", Kind.LIST),
-    Field("shards", "Shards", "Split each run into this many.", Kind.VALUE),
-    Field("env", "Environment", f'Lines like NAME = "value". {_SECRETS}', Kind.TABLE),
+    Field("labels", "Labels", "Only hosts that have these.", FieldKind.LIST),
+    Field("shards", "Shards", "Split each run into this many.", FieldKind.VALUE),
+    Field("env", "Environment", f'Lines like NAME = "value". {_SECRETS}', FieldKind.TABLE),
 ]
 
 
@@ -72,14 +72,14 @@ def job_sections(keys: Keys, sources: Mapping[str, str], schema: dict[str, Any] 
 
 
 def _filled(field: Field, value: Any, sources: Mapping[str, str]) -> Field:
-    entries = value or () if field.kind == Kind.TABLE else ()
+    entries = value or () if field.kind == FieldKind.TABLE else ()
     inherited = [name for name in entries if sources.get(f"{field.name}.{name}") in _INHERITED]
     return replace(field, value=value, source=sources.get(field.name, ""), inherited=inherited)
 
 
 def settings_section(settings: Keys, sources: Mapping[str, str], schema: dict[str, Any] | None) -> Section:
     if schema is None:
-        table = Field("settings", "Settings", 'Lines like region = "emea".', Kind.TABLE)
+        table = Field("settings", "Settings", 'Lines like region = "emea".', FieldKind.TABLE)
         return Section("Settings", [_filled(table, settings, sources)], _SECRETS)
     properties = _resolved(schema, schema).get("properties", {})
     fields = [
@@ -106,11 +106,11 @@ def _resolved(node: Any, root: dict[str, Any]) -> dict[str, Any]:
 
 
 def _setting(name: str, node: dict[str, Any], value: Any) -> Field:
-    kind, choices = Kind.VALUE, node.get("enum", [True, False] if node.get("type") == "boolean" else [])
+    kind, choices = FieldKind.VALUE, node.get("enum", [True, False] if node.get("type") == "boolean" else [])
     if node.get("type") == "string":
-        kind = Kind.PROSE if "\n" in f"{value}{node.get('default')}" else Kind.TEXT
+        kind = FieldKind.PROSE if "\n" in f"{value}{node.get('default')}" else FieldKind.TEXT
     elif node.get("type") == "array" and _resolved(node.get("items"), {}).get("type") == "string":
-        kind = Kind.LIST
+        kind = FieldKind.LIST
     if choices:
         choices = [None, *choices, *([] if value is None or value in choices else [value])]
     field = Field(_SETTING + name, name, str(node.get("description", "")), kind, value, choices)
@@ -125,7 +125,7 @@ def changed_keys(sections: Iterable[Section], typed: Typed) -> Keys:
             value = None
         elif not typed.has_changed(field):
             continue
-        elif field.kind == Kind.TABLE:
+        elif field.kind == FieldKind.TABLE:
             value = _changed_entries(field, typed)
         elif (value := typed.value(field)) is None:
             value = _when_cleared(field)
@@ -152,8 +152,8 @@ def _when_cleared(field: Field) -> Any:
         return _NONE_AT_ALL[field.name]
     if field.source not in _INHERITED:
         return None
-    if field.name.startswith(_SETTING) and not field.choices and field.kind != Kind.VALUE:
-        return [] if field.kind == Kind.LIST else ""
+    if field.name.startswith(_SETTING) and not field.choices and field.kind != FieldKind.VALUE:
+        return [] if field.kind == FieldKind.LIST else ""
     raise Refused(
         f"{field.label} is set in the {field.source}, so it cannot be blank here; give it another value",
         path=(field.name,),

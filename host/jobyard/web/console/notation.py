@@ -6,8 +6,8 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from jobyard.model.documents import TomlFile
 from jobyard.model.errors import Refused
+from jobyard.model.toml_files import TomlFile
 
 
 def write_value(value: Any) -> str:

@@ -11,14 +11,14 @@ from fastapi import Depends, Request
 from starlette.responses import HTMLResponse, Response
 
 from jobyard.access.caller import Caller
+from jobyard.model.accounts import Role
 from jobyard.model.errors import KeyPath
-from jobyard.model.instants import wall_clock
-from jobyard.model.people import Role
-from jobyard.operations.overview import current_pause
+from jobyard.model.timestamps import wall_clock
+from jobyard.operations.reports.overview import current_pause
 from jobyard.operations.services import Services
 from jobyard.operations.views import HostOutcome
-from jobyard.web.console.wording import FILTERS
-from jobyard.web.visit import Visit, Visitor
+from jobyard.web.console.template_filters import FILTERS
+from jobyard.web.request_context import RequestContext, Visitor
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,7 +42,7 @@ def render(template: str, status: int = 200, /, **context: Any) -> Response:
 
 def problem_page(request: Request, status: int, message: str, path: KeyPath = ()) -> Response:
     """The script that sends forms takes the message and the field at fault from this page."""
-    visit: Visit | None = getattr(request.state, "visit", None)
+    visit: RequestContext | None = getattr(request.state, "visit", None)
     return render(
         "problem.html",
         status,
@@ -65,11 +65,11 @@ def _frame(request: Request, caller: Caller | None, now: int, pause: object) -> 
 
 
 @dataclass
-class Desk:
+class PageContext:
     """What a page works with. Routes are plain functions, so that they run, and render, off the event loop."""
 
     request: Request
-    visit: Visit
+    visit: RequestContext
 
     @property
     def caller(self) -> Caller:
@@ -91,8 +91,8 @@ class Desk:
         return self.page("done.html", message=message, then=then, hosts=hosts, token=token)
 
 
-async def _desk(request: Request, visit: Visitor) -> Desk:
-    return Desk(request, visit)
+async def _desk(request: Request, visit: Visitor) -> PageContext:
+    return PageContext(request, visit)
 
 
-AtDesk = Annotated[Desk, Depends(_desk)]
+AtDesk = Annotated[PageContext, Depends(_desk)]

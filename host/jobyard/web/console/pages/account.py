@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from jobyard.model.errors import Refused, Throttled, Unauthenticated
-from jobyard.operations import people, tokens
-from jobyard.web.console.door import SIGN_IN, keep_session
-from jobyard.web.console.forms import Field, Form, Kind, Section, Sent, blaming
+from jobyard.operations.accounts import tokens, users_and_groups
+from jobyard.web.console.forms import Field, FieldKind, Form, Section, Sent, blaming
 from jobyard.web.console.rendering import AtDesk, render
-from jobyard.web.problems import status_of
+from jobyard.web.error_responses import status_of
+from jobyard.web.middleware.sessions import SIGN_IN, keep_session
 
 router = APIRouter()
 
@@ -58,12 +58,16 @@ def sign_out(desk: AtDesk) -> Response:
 @router.get("/account")
 def account(desk: AtDesk) -> Response:
     fields = [
-        Field("password", "New password", kind=Kind.PASSWORD, required=True, autocomplete="new-password"),
-        Field("again", "New password again", kind=Kind.PASSWORD, required=True, autocomplete="new-password"),
+        Field(
+            "password", "New password", kind=FieldKind.PASSWORD, required=True, autocomplete="new-password"
+        ),
+        Field(
+            "again", "New password again", kind=FieldKind.PASSWORD, required=True, autocomplete="new-password"
+        ),
     ]
     if not desk.caller.admin:
         current = Field(
-            "current_password", "Current password", kind=Kind.PASSWORD, autocomplete="current-password"
+            "current_password", "Current password", kind=FieldKind.PASSWORD, autocomplete="current-password"
         )
         fields.insert(0, current)
     section = Section("Password", fields, "Changing it signs you out everywhere else.")
@@ -76,7 +80,9 @@ def change_password(desk: AtDesk, typed: Sent) -> Response:
     name, password = desk.caller.name, typed.text("password")
     if password != typed.text("again"):
         raise Refused("the two passwords differ; type the new one again", path=("again",))
-    desk.do(people.edit_user, name, password=password, current_password=typed.text("current_password"))
+    desk.do(
+        users_and_groups.edit_user, name, password=password, current_password=typed.text("current_password")
+    )
     token = tokens.sign_in(desk.visit.services, name, password)
     return keep_session(desk.request, desk.done("Your password is changed.", "/account"), token)
 
@@ -88,7 +94,7 @@ def list_tokens(desk: AtDesk) -> Response:
         Field("expires_in", "Expires in", "Like 90d.", placeholder="Never"),
     ]
     if desk.caller.admin:
-        users = [user.name for user in desk.do(people.list_users)]
+        users = [user.name for user in desk.do(users_and_groups.list_users)]
         fields.append(Field("user", "User", "It has their rights.", value=desk.caller.name, choices=users))
     form = Form("", "/tokens", "Create token", [Section("New token", fields)])
     return desk.page("tokens.html", tokens=desk.do(tokens.list_tokens), form=form)

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 from fastapi import APIRouter, Response
 
+from jobyard.model.accounts import Role
 from jobyard.model.errors import Refused
-from jobyard.model.job import Keys
-from jobyard.model.people import Role
-from jobyard.operations import cluster, job_editing, job_reading, runs
+from jobyard.model.job_spec import Keys
+from jobyard.operations.cluster import cluster_state
+from jobyard.operations.jobs import job_editing, job_reading
+from jobyard.operations.jobs.views import JobDetail, TemplateView
 from jobyard.operations.paging import offset_page
-from jobyard.operations.views import JobDetail, TemplateView
-from jobyard.web.console.forms import Field, Form, Kind, Section, Sent
+from jobyard.operations.runs import run_control
+from jobyard.web.console.forms import Field, FieldKind, Form, Section, Sent
 from jobyard.web.console.job_fields import changed_keys, job_sections, settings_section
 from jobyard.web.console.pages.people import group_field
 from jobyard.web.console.rendering import AtDesk, render
@@ -44,7 +46,7 @@ def run_form(desk: AtDesk, job_id: str) -> Response:
 def run_now(desk: AtDesk, job_id: str, typed: Sent) -> Response:
     job = desk.do(job_reading.get_job, job_id)
     settings = changed_keys([_overrides(job)], typed).get("settings")
-    run = desk.do(runs.run_now, job.id, settings, typed.text("scheduled_for").strip() or None)
+    run = desk.do(run_control.run_now, job.id, settings, typed.text("scheduled_for").strip() or None)
     return desk.done("", f"/runs/{run.id}")
 
 
@@ -74,9 +76,9 @@ def edit_job(desk: AtDesk, job_id: str, typed: Sent) -> Response:
 def preview(desk: AtDesk, typed: Sent) -> Response:
     """A schedule that is half typed is no error of the request."""
     try:
-        schedule = typed.value(Field("schedule", "Schedule", kind=Kind.SCHEDULE))
+        schedule = typed.value(Field("schedule", "Schedule", kind=FieldKind.SCHEDULE))
         zone = typed.text("timezone").strip() or None
-        view = desk.do(cluster.preview, schedule, zone, None, _PREVIEWED) if schedule else None
+        view = desk.do(cluster_state.preview, schedule, zone, None, _PREVIEWED) if schedule else None
     except Refused as error:
         return render("preview.html", view=None, error=str(error))
     return render("preview.html", view=view, error="")

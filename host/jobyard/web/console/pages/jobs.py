@@ -3,14 +3,17 @@
 from fastapi import APIRouter, Response
 
 from jobyard.model.errors import Refused
-from jobyard.operations import commands, job_board, job_editing, job_reading, run_reading, stats
-from jobyard.operations.census import Condition
-from jobyard.operations.commands import Action, Command
-from jobyard.operations.job_board import ROWS, Search
+from jobyard.operations.jobs import job_editing, job_reading, job_search
+from jobyard.operations.jobs.job_search import ROWS, Search
+from jobyard.operations.plugins import commands
+from jobyard.operations.plugins.commands import Action, Command
+from jobyard.operations.reports import stats
+from jobyard.operations.reports.job_summary import Condition
+from jobyard.operations.runs import run_reading
 from jobyard.web.console import charts
 from jobyard.web.console.forms import Sent
 from jobyard.web.console.rendering import AtDesk
-from jobyard.web.console.wording import count
+from jobyard.web.console.template_filters import count
 
 router = APIRouter()
 
@@ -37,7 +40,7 @@ def list_jobs(
 ) -> Response:
     condition = next((condition for condition in Condition if condition == status), None)
     search = Search(q[:200], group, plugin, condition, sort == "next", page)
-    board = desk.do(job_board.search_jobs, search)
+    board = desk.do(job_search.search_jobs, search)
     return desk.page("jobs.html", board=board, search=search, conditions=list(Condition), rows=ROWS)
 
 
@@ -52,7 +55,7 @@ def show_job(desk: AtDesk, job_id: str) -> Response:
         durations=charts.duration_chart(samples),
         metrics=charts.metric_charts(samples),
         runs=desk.do(run_reading.list_runs, job=job.id, limit=_LATEST_RUNS, brief=True),
-        around=desk.do(job_board.surroundings, job.id),
+        around=desk.do(job_search.job_relations, job.id),
     )
 
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from fastapi import APIRouter, Response
 
-from jobyard.alerts.masking import HIDDEN
+from jobyard.alerts.delivery.credential_masking import HIDDEN
+from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, NotFound
-from jobyard.model.job import Keys
+from jobyard.model.job_spec import Keys
 from jobyard.model.names import normalise_name
-from jobyard.model.people import Role
-from jobyard.operations import notifiers
-from jobyard.operations.lookup import spelled
+from jobyard.operations.lookup import canonical
+from jobyard.operations.notifiers import notifiers
 from jobyard.operations.paging import numeric_cursor, page_of
-from jobyard.web.console.forms import Field, Form, Kind, Section, Sent, blaming
+from jobyard.web.console.forms import Field, FieldKind, Form, Section, Sent, blaming
 from jobyard.web.console.pages.people import group_field
 from jobyard.web.console.rendering import AtDesk
 
@@ -22,7 +22,7 @@ _DELIVERIES = 25
 _CHANNELS = {
     "email": [
         Field("smtp", "Mail server", "Like mail.example.com:587.", required=True),
-        Field("to", "To", "Addresses, with commas between them.", Kind.LIST, required=True),
+        Field("to", "To", "Addresses, with commas between them.", FieldKind.LIST, required=True),
         Field("from", "From"),
         Field("tls", "TLS", choices=[None, "required", "starttls", "implicit", "none"]),
         Field("user", "User"),
@@ -36,14 +36,20 @@ _CHANNELS = {
     ],
 }
 _ROUTE = [
-    Field("jobs", "Jobs", "Ids or globs, like reports.*", Kind.LIST, placeholder="All of its group"),
+    Field("jobs", "Jobs", "Ids or globs, like reports.*", FieldKind.LIST, placeholder="All of its group"),
     Field(
-        "on", "Events", "Also success, late, or a status.", Kind.LIST, None, (), "failure, warning, recovery"
+        "on",
+        "Events",
+        "Also success, late, or a status.",
+        FieldKind.LIST,
+        None,
+        (),
+        "failure, warning, recovery",
     ),
     Field("remind", "Remind every", "While it stays bad.", placeholder="24h"),
-    Field("limit", "Limit", 'Past it, one digest. Like { count = 10, per = "1h" }', Kind.VALUE),
+    Field("limit", "Limit", 'Past it, one digest. Like { count = 10, per = "1h" }', FieldKind.VALUE),
 ]
-_OTHER = Field("other", "Other keys", "Lines of key = value, as in jobyard.toml.", Kind.TABLE)
+_OTHER = Field("other", "Other keys", "Lines of key = value, as in jobyard.toml.", FieldKind.TABLE)
 
 
 def _fields(kind: str) -> list[Field]:
@@ -90,7 +96,7 @@ def new_form(desk: AtDesk, kind: str = "webhook") -> Response:
 def edit_form(desk: AtDesk, group: str, name: str) -> Response:
     found = next((each for each in desk.do(notifiers.list_notifiers, group) if each.name == name), None)
     if found is None:
-        raise NotFound(f'there is no notifier "{spelled(name)}" that you can see')
+        raise NotFound(f'there is no notifier "{canonical(name)}" that you can see')
     desk.caller.require(Role.MAINTAINER, found.group)
     hidden = {"kind": found.kind, "group": found.group, "name": found.name}
     sections = _sections(found.kind, found.keys)

@@ -8,16 +8,17 @@ from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
 from jobyard.model.errors import JobyardError
-from jobyard.operations import cluster, feed
-from jobyard.operations.job_board import ROWS
-from jobyard.operations.overview import overview
-from jobyard.operations.pulse import Pulse
-from jobyard.operations.timeline import SPANS
+from jobyard.operations.cluster import cluster_state
+from jobyard.operations.jobs.job_search import ROWS
+from jobyard.operations.reports import feed
+from jobyard.operations.reports.change_feed import ChangeFeed
+from jobyard.operations.reports.overview import overview
+from jobyard.operations.reports.timeline import SPANS
 from jobyard.store import Topic
 from jobyard.web.console.forms import Field, Form, Section, Sent, blaming
 from jobyard.web.console.rendering import AtDesk
+from jobyard.web.request_context import Visitor
 from jobyard.web.streams import UNBUFFERED
-from jobyard.web.visit import Visitor
 
 router = APIRouter()
 
@@ -33,7 +34,7 @@ async def pulse(visit: Visitor) -> Response:
     """A beat at least every other second, so that silence means a lost connection."""
 
     async def beats() -> AsyncIterator[str]:
-        taker = Pulse()
+        taker = ChangeFeed()
         with suppress(JobyardError):
             async with aclosing(visit.changes(Topic.RUNS, at_most_every=0.5)) as changes:
                 async for _ in changes:
@@ -57,19 +58,19 @@ def pause_form(desk: AtDesk) -> Response:
 @router.post("/pause")
 def pause(desk: AtDesk, typed: Sent) -> Response:
     with blaming("for"):
-        desk.do(cluster.pause, typed.text("for").strip() or None)
+        desk.do(cluster_state.pause, typed.text("for").strip() or None)
     return desk.done("", "/")
 
 
 @router.post("/resume")
 def resume(desk: AtDesk) -> Response:
-    desk.do(cluster.resume)
+    desk.do(cluster_state.resume)
     return desk.done("Scheduling has resumed.")
 
 
 @router.post("/hosts/{name}/forget")
 def forget_host(desk: AtDesk, name: str) -> Response:
-    desk.do(cluster.forget_host, name)
+    desk.do(cluster_state.forget_host, name)
     return desk.done(f"Forgot {name}.")
 
 

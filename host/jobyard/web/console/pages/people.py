@@ -2,25 +2,25 @@
 
 from fastapi import APIRouter, Response
 
+from jobyard.model.accounts import Role
 from jobyard.model.errors import Forbidden, NotFound
 from jobyard.model.names import DEFAULT_GROUP
-from jobyard.model.people import Role
-from jobyard.operations import people
-from jobyard.operations.views import UserView
-from jobyard.web.console.forms import Field, Form, Kind, Section, Sent, Typed, blaming
-from jobyard.web.console.rendering import AtDesk, Desk
+from jobyard.operations.accounts import users_and_groups
+from jobyard.operations.accounts.views import UserView
+from jobyard.web.console.forms import Field, FieldKind, Form, Section, Sent, Typed, blaming
+from jobyard.web.console.rendering import AtDesk, PageContext
 
 router = APIRouter()
 
 _ROLES = "roles."
 
 
-def maintained_groups(desk: Desk) -> list[str]:
-    groups = desk.do(people.list_groups)
+def maintained_groups(desk: PageContext) -> list[str]:
+    groups = desk.do(users_and_groups.list_groups)
     return [group.name for group in groups if desk.caller.may(Role.MAINTAINER, group.name)]
 
 
-def group_field(desk: Desk) -> Field:
+def group_field(desk: PageContext) -> Field:
     """Where a new thing goes."""
     if not (groups := maintained_groups(desk)):
         raise Forbidden("this takes the maintainer role in a group; ask an admin")
@@ -29,15 +29,25 @@ def group_field(desk: Desk) -> Field:
 
 @router.get("/people")
 def list_people(desk: AtDesk) -> Response:
-    return desk.page("people.html", users=desk.do(people.list_users), groups=desk.do(people.list_groups))
+    return desk.page(
+        "people.html",
+        users=desk.do(users_and_groups.list_users),
+        groups=desk.do(users_and_groups.list_groups),
+    )
 
 
-def _user_sections(desk: Desk, user: UserView | None) -> list[Section]:
+def _user_sections(desk: PageContext, user: UserView | None) -> list[Section]:
     hint = "Leave it blank to keep it." if user else "Without one, they can only use tokens."
     basics = [
         *([] if user else [Field("name", "Name", required=True)]),
-        Field("password", "Password", hint, Kind.PASSWORD, autocomplete="new-password"),
-        Field("admin", "Admin", "May do everything, in every group.", Kind.SWITCH, bool(user and user.admin)),
+        Field("password", "Password", hint, FieldKind.PASSWORD, autocomplete="new-password"),
+        Field(
+            "admin",
+            "Admin",
+            "May do everything, in every group.",
+            FieldKind.SWITCH,
+            bool(user and user.admin),
+        ),
     ]
     roles = [
         Field(
@@ -47,7 +57,7 @@ def _user_sections(desk: Desk, user: UserView | None) -> list[Section]:
             choices=[None, *(role for role in Role if not (group.trusted and role == Role.MAINTAINER))],
             placeholder="no access",
         )
-        for group in desk.do(people.list_groups)
+        for group in desk.do(users_and_groups.list_groups)
     ]
     meaning = "A viewer reads. An operator also starts, stops and runs. A maintainer also uploads and edits."
     return [Section("", basics), Section("Roles", roles, meaning)]
@@ -69,13 +79,15 @@ def new_user_form(desk: AtDesk) -> Response:
 def create_user(desk: AtDesk, typed: Sent) -> Response:
     roles = {group: role for group, role in _roles(typed).items() if role}
     password = typed.text("password") or None
-    user = desk.do(people.create_user, typed.text("name"), password, admin="admin" in typed, roles=roles)
+    user = desk.do(
+        users_and_groups.create_user, typed.text("name"), password, admin="admin" in typed, roles=roles
+    )
     return desk.done(f"Added {user.name}.", "/people")
 
 
 @router.get("/users/{name}")
 def user_form(desk: AtDesk, name: str) -> Response:
-    user = next((user for user in desk.do(people.list_users) if user.name == name), None)
+    user = next((user for user in desk.do(users_and_groups.list_users) if user.name == name), None)
     if user is None:
         raise NotFound("there is no such user")
     sections = _user_sections(desk, user)
@@ -86,13 +98,15 @@ def user_form(desk: AtDesk, name: str) -> Response:
 @router.post("/users/{name}")
 def edit_user(desk: AtDesk, name: str, typed: Sent) -> Response:
     password = typed.text("password") or None
-    user = desk.do(people.edit_user, name, password=password, admin="admin" in typed, roles=_roles(typed))
+    user = desk.do(
+        users_and_groups.edit_user, name, password=password, admin="admin" in typed, roles=_roles(typed)
+    )
     return desk.done(f"Saved {user.name}.", "/people")
 
 
 @router.post("/users/{name}/delete")
 def delete_user(desk: AtDesk, name: str) -> Response:
-    desk.do(people.delete_user, name)
+    desk.do(users_and_groups.delete_user, name)
     return desk.done(f"Deleted {name}.")
 
 
@@ -100,7 +114,7 @@ def delete_user(desk: AtDesk, name: str) -> Response:
 def new_group_form(desk: AtDesk) -> Response:
     desk.caller.require_admin("add a group")
     trust = "Its code runs unconfined, with the host's own rights, so only admins maintain it."
-    fields = [Field("name", "Name", required=True), Field("trusted", "Trusted", trust, Kind.SWITCH)]
+    fields = [Field("name", "Name", required=True), Field("trusted", "Trusted", trust, FieldKind.SWITCH)]
     form = Form("New group", "/groups", "Add group", [Section("", fields)], "/people")
     return desk.page("form.html", form=form)
 
@@ -108,11 +122,11 @@ def new_group_form(desk: AtDesk) -> Response:
 @router.post("/groups")
 def create_group(desk: AtDesk, typed: Sent) -> Response:
     with blaming("name"):
-        group = desk.do(people.create_group, typed.text("name"), trusted="trusted" in typed)
+        group = desk.do(users_and_groups.create_group, typed.text("name"), trusted="trusted" in typed)
     return desk.done(f"Added {group.name}.", "/people")
 
 
 @router.post("/groups/{name}/delete")
 def delete_group(desk: AtDesk, name: str) -> Response:
-    desk.do(people.delete_group, name)
+    desk.do(users_and_groups.delete_group, name)
     return desk.done(f"Deleted {name}.")

@@ -5,12 +5,12 @@ from contextlib import AsyncExitStack
 from anyio import to_thread
 from fastapi import APIRouter, Response
 
-from jobyard.operations import plugins, releases, uploads
-from jobyard.operations.job_board import ROWS
+from jobyard.operations.jobs.job_search import ROWS
+from jobyard.operations.plugins import plugin_reading, releases, uploads
 from jobyard.web.api.plugins import upload_with_progress
 from jobyard.web.console.pages.people import maintained_groups
 from jobyard.web.console.rendering import AtDesk
-from jobyard.web.receiving import received_upload
+from jobyard.web.upload_receiver import received_upload
 
 router = APIRouter()
 
@@ -19,7 +19,7 @@ router = APIRouter()
 def list_plugins(desk: AtDesk, cursor: str = "") -> Response:
     return desk.page(
         "plugins.html",
-        plugins=desk.do(plugins.list_plugins, cursor, ROWS),
+        plugins=desk.do(plugin_reading.list_plugins, cursor, ROWS),
         cursor=cursor,
         groups=maintained_groups(desk),
         largest=desk.visit.services.config.host.max_archive,
@@ -39,5 +39,5 @@ async def upload(desk: AtDesk) -> Response:
 
 @router.get("/plugins/{name}")
 def show_plugin(desk: AtDesk, name: str) -> Response:
-    plugin = desk.do(plugins.get_plugin, name)
+    plugin = desk.do(plugin_reading.get_plugin, name)
     return desk.page("plugin.html", plugin=plugin, releases=desk.do(releases.list_releases, plugin.name))

@@ -5,9 +5,10 @@ import json
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
-from jobyard.model.instants import rfc3339
-from jobyard.model.status import ACTIVE, FAILURES
-from jobyard.operations import job_board, run_reading, runs
+from jobyard.model.run_status import ACTIVE, FAILURES
+from jobyard.model.timestamps import rfc3339
+from jobyard.operations.jobs import job_search
+from jobyard.operations.runs import run_control, run_reading
 from jobyard.web.console.rendering import AtDesk
 
 router = APIRouter()
@@ -22,7 +23,7 @@ def _download(name: str) -> dict[str, str]:
 
 @router.get("/runs")
 def list_runs(desk: AtDesk, job: str = "", status: str = "", cursor: str = "") -> Response:
-    found = desk.do(job_board.browse_runs, job or None, _FILTERS.get(status, ()), cursor)
+    found = desk.do(job_search.browse_runs, job or None, _FILTERS.get(status, ()), cursor)
     return desk.page("runs.html", runs=found, job=job, status=status, cursor=cursor)
 
 
@@ -48,12 +49,12 @@ def download_result(desk: AtDesk, run_id: int) -> Response:
 
 @router.post("/runs/{run_id}/cancel")
 def cancel(desk: AtDesk, run_id: int) -> Response:
-    desk.do(runs.cancel_run, run_id)
+    desk.do(run_control.cancel_run, run_id)
     return desk.done(f"Run {run_id} was told to stop.")
 
 
 @router.post("/runs/{run_id}/again")
 def run_again(desk: AtDesk, run_id: int) -> Response:
     run = desk.do(run_reading.get_run, run_id)
-    again = desk.do(runs.run_now, run.job, run.settings, rfc3339(run.scheduled_for))
+    again = desk.do(run_control.run_now, run.job, run.settings, rfc3339(run.scheduled_for))
     return desk.done("", f"/runs/{again.id}")

@@ -2,17 +2,19 @@
 
 from fastapi import APIRouter, Response
 
+from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict
 from jobyard.model.names import normalise_name
-from jobyard.model.people import Role
-from jobyard.operations import secrets
-from jobyard.web.console.forms import Field, Form, Kind, Section, Sent, blaming
+from jobyard.operations.accounts import secrets
+from jobyard.web.console.forms import Field, FieldKind, Form, Section, Sent, blaming
 from jobyard.web.console.pages.people import group_field
 from jobyard.web.console.rendering import AtDesk
 
 router = APIRouter()
 
-_VALUE = Field("value", "Value", "It is stored encrypted, and never shown again.", Kind.PROSE, required=True)
+_VALUE = Field(
+    "value", "Value", "It is stored encrypted, and never shown again.", FieldKind.PROSE, required=True
+)
 
 
 @router.get("/secrets")

@@ -1,0 +1,1 @@
+"""From results, lateness and problems to rows in the outbox."""

@@ -1,0 +1,135 @@
+"""Defining notifiers, and questions about them."""
+
+from collections.abc import Iterable, Mapping
+
+from jobyard.alerts.delivery.sender import check_notifier
+from jobyard.alerts.routing.problem_alerts import clear_problem
+from jobyard.alerts.routing.routes import Listener, split_keys
+from jobyard.alerts.rules import state_changes
+from jobyard.model.alert import Event
+from jobyard.model.errors import Refused, did_you_mean
+from jobyard.model.job_spec import Keys
+from jobyard.model.names import DEFAULT_GROUP
+from jobyard.model.notifier import Notifier, notifier_id
+from jobyard.model.run_status import FAILURES
+from jobyard.model.secret_refs import find_references
+from jobyard.model.tables import fold_keys
+from jobyard.store import Topic, Tx
+
+
+def failing_key(notifier: Notifier) -> str:
+    """The key of the problem that stands while it cannot deliver."""
+    return f"notifier:{notifier.id}"
+
+
+def define(name: str, keys: Keys, *, group: str | None, in_file: bool, by_admin: bool) -> Notifier:
+    """With no `group`, here or among its keys, the notifier hears of every group."""
+    check_notifier(keys)
+    route = split_keys(keys)[0]
+    if group and route.group and group != route.group:
+        raise Refused(
+            f'this notifier is in group {group}; leave out group = "{route.group}"', path=("group",)
+        )
+    named = group or route.group
+    group = named or DEFAULT_GROUP
+    keys = {key: value for key, value in fold_keys(keys).items() if value is not None}
+    on_success = Event.SUCCESS in route.on
+    return Notifier(notifier_id(group, name), group, name, keys, in_file, by_admin, not named, on_success)
+
+
+def _definition(notifier: Notifier) -> dict[str, object]:
+    return {
+        name: getattr(notifier, name) for name in ("keys", "in_file", "by_admin", "everywhere", "on_success")
+    }
+
+
+def save_notifier(tx: Tx, notifier: Notifier) -> None:
+    """An edited notifier keeps what it knows and has yet to send, and tries that at once."""
+    before = tx.alerts.notifier(notifier.id)
+    if before is None:
+        tx.alerts.put_notifier(notifier)
+    elif _definition(before) == _definition(notifier):
+        return
+    else:
+        digest_at = None if before.digest_at is None else tx.now
+        tx.alerts.update_notifier(notifier.id, digest_at=digest_at, **_definition(notifier))
+        retry_now(tx, before)
+        _review_memories(tx, Listener(notifier))
+    tx.notify(Topic.OUTBOX, Topic.CHANGES)
+
+
+def retry_now(tx: Tx, notifier: Notifier) -> None:
+    if notifier.sender is None and notifier.retry_at:
+        tx.alerts.update_notifier(notifier.id, retry_at=0)
+        tx.notify(Topic.OUTBOX)
+
+
+def note_working(tx: Tx, notifier: Notifier) -> None:
+    tx.alerts.update_notifier(
+        notifier.id, failures=0, failing_since=None, last_error=None, last_sent_at=tx.now
+    )
+    if notifier.failures:
+        clear_problem(tx, failing_key(notifier), f'the notifier "{notifier.name}" delivers again')
+
+
+def _review_memories(tx: Tx, listener: Listener) -> None:
+    kept, dropped = [], []
+    for memory in tx.alerts.memories_of(listener.notifier.id):
+        if listener.covers(memory.latest.group, memory.latest.job):
+            kept.append(state_changes.rescheduled(listener.route, memory))
+        else:
+            dropped.append(memory)
+    tx.alerts.put_memories(kept)
+    tx.alerts.delete_memories(dropped)
+
+
+def remove_notifier(tx: Tx, notifier: Notifier) -> None:
+    tx.alerts.delete_notifier(notifier.id)
+    clear_problem(tx, failing_key(notifier), f'the failing notifier "{notifier.name}" was removed')
+    tx.notify(Topic.CHANGES)
+
+
+def set_file_notifiers(tx: Tx, notifiers: Mapping[str, Keys]) -> None:
+    """Takes the whole of [notifiers]. All are checked before any is changed."""
+    stored = {notifier.id: notifier for notifier in tx.alerts.notifiers()}
+    wanted = [_from_file(tx, name, keys, stored) for name, keys in notifiers.items()]
+    for gone in stored.keys() - {notifier.id for notifier in wanted}:
+        if stored[gone].in_file:
+            remove_notifier(tx, stored[gone])
+    for notifier in wanted:
+        save_notifier(tx, notifier)
+
+
+def _from_file(tx: Tx, name: str, keys: Keys, stored: Mapping[str, Notifier]) -> Notifier:
+    try:
+        notifier = define(name, keys, group=None, in_file=True, by_admin=True)
+        if notifier.group not in (groups := tx.accounts.groups()):
+            hint = (
+                did_you_mean(notifier.group, groups) or f"; make it with: jobyard group add {notifier.group}"
+            )
+            raise Refused(f'there is no group "{notifier.group}"{hint}', path=("group",))
+        if notifier.id in stored and not stored[notifier.id].in_file:
+            raise Refused(
+                f"group {notifier.group} has a notifier of this name that was made through the API; "
+                "delete that one, or rename this"
+            )
+    except Refused as error:
+        raise Refused(f"notifiers.{name}: {error}", path=("notifiers", name, *error.path)) from None
+    return notifier
+
+
+def uncovered_jobs(tx: Tx, jobs: Iterable[tuple[str, str]]) -> list[str]:
+    """Of these pairs of id and group, the jobs whose failures no notifier would report."""
+    failures = {Event.FAILURE, *FAILURES}
+    listeners = [each for each in map(Listener, tx.alerts.notifiers()) if each.route.on & failures]
+    return [job for job, group in jobs if not any(each.covers(group, job) for each in listeners)]
+
+
+def secret_users(tx: Tx, group: str) -> dict[str, list[str]]:
+    """For each secret of a group, the names of the notifiers that use it."""
+    users: dict[str, list[str]] = {}
+    for notifier in tx.alerts.notifiers():
+        if notifier.group == group:
+            for name in {name for _, name in find_references(notifier.keys)}:
+                users.setdefault(name, []).append(notifier.name)
+    return users

@@ -1,0 +1,120 @@
+"""What `expect` asks of a job. Pure: the time and what the job has done are passed in."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from jobyard.model.errors import Refused
+from jobyard.model.job import Job
+from jobyard.model.job_spec import Expect, JobSpec
+from jobyard.model.timestamps import SECOND, Micros, micros, to_datetime
+from jobyard.model.units import format_duration
+from jobyard.schedules import Timetable, parse_timetable
+from jobyard.schedules.values import parse_times, parse_weekdays
+from jobyard.schedules.zones import DAY, HOUR
+
+PATIENCE = HOUR
+
+
+class Rule(StrEnum):
+    SUCCESS_BY = "success_by"
+    SUCCESS_EVERY = "success_every"
+    DURATION = "duration"
+    BLOCKING = "blocking"
+    QUEUED = "queued"
+
+
+ABOUT_ACTIVE_RUNS = (Rule.DURATION, Rule.BLOCKING, Rule.QUEUED)
+
+
+class RuleResult(NamedTuple):
+    rule: Rule
+    broken: str | None = None  # why
+    look_again: Micros | None = None
+
+
+@dataclass(frozen=True)
+class JobActivity:
+    """What a job has done. The questions that take a query are only asked when they matter."""
+
+    last_success: Callable[[Micros], Micros | None]  # if it was after the given instant
+    has_made_a_skip: Callable[[], bool]
+    running_since: Micros | None
+    queued_since: Micros | None
+
+
+def check_expect(spec: JobSpec, timezone: str) -> None:
+    """`timezone` is for a job that names none."""
+    for index, expect in enumerate(spec.expect):
+        for key, parse in (("success_by", parse_times), ("days", parse_weekdays)):
+            try:
+                if (written := getattr(expect, key)) is not None:
+                    parse(written)
+            except Refused as error:
+                raise Refused(f"expect.{key}: {error}", path=("expect", index, key)) from None
+        if expect.success_by:
+            _deadlines(expect, spec.timezone or timezone)
+
+
+def _deadlines(expect: Expect, timezone: str) -> Timetable:
+    return parse_timetable({"at": expect.success_by, "days": expect.days}, timezone)
+
+
+def longest_run(spec: JobSpec) -> Micros | None:
+    return min((micros(expect.duration) for expect in spec.expect if expect.duration), default=None)
+
+
+def judge(job: Job, spec: JobSpec, timezone: str, conduct: JobActivity, now: Micros) -> Iterator[RuleResult]:
+    for expect in spec.expect:
+        if expect.success_by:
+            yield _success_by(job, spec, expect, spec.timezone or timezone, conduct, now)
+        if expect.success_every:
+            yield _success_every(job, expect.success_every, conduct, now)
+    if conduct.running_since is not None:
+        yield _running(longest_run(spec), conduct.running_since, conduct, now)
+    if conduct.queued_since is not None and now - conduct.queued_since >= PATIENCE:
+        yield RuleResult(Rule.QUEUED, "a run has been queued for more than 1h")
+
+
+def _success_every(job: Job, every: float, conduct: JobActivity, now: Micros) -> RuleResult:
+    since = now - micros(every)
+    last = job.started_at if job.started_at > since else conduct.last_success(since)
+    if last is None:
+        return RuleResult(Rule.SUCCESS_EVERY, f"no success for {format_duration(every)}")
+    return RuleResult(Rule.SUCCESS_EVERY, look_again=last + micros(every))
+
+
+def _success_by(
+    job: Job, spec: JobSpec, expect: Expect, zone: str, conduct: JobActivity, now: Micros
+) -> RuleResult:
+    deadlines = _deadlines(expect, zone)
+    broken = None
+    for deadline in deadlines.last_times(max(job.started_at, now - 8 * DAY), now, {}, 1):
+        if expect.within:
+            opens = deadline - micros(expect.within)
+        else:
+            opens = _first_due(job, parse_timetable(spec.schedule, zone), deadlines, deadline)
+        if conduct.last_success(opens - 1) is None:
+            by, since = (
+                f"{to_datetime(at, deadlines.zone):%a %Y-%m-%d %H:%M:%S}" for at in (deadline, opens)
+            )
+            broken = f"no success by {by} ({deadlines.zone.key}), counting from {since}"
+    return RuleResult(Rule.SUCCESS_BY, broken, deadlines.next_after(now, {}))
+
+
+def _first_due(job: Job, schedule: Timetable, deadlines: Timetable, deadline: Micros) -> Micros:
+    """The job's first due time in the day before a deadline: yesterday's late success is not today's."""
+    start = max([deadline - DAY, *deadlines.last_times(deadline - DAY, deadline - SECOND, {}, 1)])
+    due = schedule.next_after(start, job.anchors)
+    return due if due is not None and due < deadline else start
+
+
+def _running(longest: Micros | None, since: Micros, conduct: JobActivity, now: Micros) -> RuleResult:
+    if longest is None:
+        blocks = now - since >= PATIENCE and conduct.has_made_a_skip()
+        reason = "a run has lasted more than 1h, and made a due time skip"
+        return RuleResult(Rule.BLOCKING, reason if blocks else None)
+    if now - since < longest:
+        return RuleResult(Rule.DURATION, look_again=since + longest)
+    return RuleResult(Rule.DURATION, f"a run has lasted more than {format_duration(longest / SECOND)}")

@@ -1,0 +1,184 @@
+"""A home and its database as one file: a tar.gz whose paths are those of a home that uses SQLite."""
+
+import gzip
+import io
+import json
+import os
+import stat
+import tarfile
+import tempfile
+import time
+import zlib
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO
+
+from jobyard.access.vault import Vault
+from jobyard.app.backup.database_move import open_sqlite, require_not_left_behind
+from jobyard.app.backup.safe_walk import Found, Unreadable, walk
+from jobyard.app.home import Home, read_if_there
+from jobyard.model.errors import Conflict, Refused
+from jobyard.store import Store
+from jobyard.store.database_copy import snapshot
+
+FORMAT = 1
+LABEL = "jobyard-backup.json"  # the first entry
+INSIDE = Home(Path())  # where each thing is within a backup
+
+_COMPRESSION = 3
+_COPIES_OF_A_CHANGING_FILE = 3
+_CHUNK = 2**20
+
+
+@dataclass
+class BackedUp:
+    database: str
+    has_key: bool = False
+    data_files: int = 0
+    notes: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # data that could not be read
+
+
+def back_up(home: Home, database: str | None, file: Path, *, with_key: bool) -> BackedUp:
+    """`database` is a PostgreSQL URL, or None for the home's SQLite file."""
+    file = Path(os.path.realpath(file))
+    try:
+        _require_place(home, file)
+        # Beside the file, so that it can be renamed; and the temp folder may be too small for a database.
+        with tempfile.TemporaryDirectory(prefix=".jobyard-backup-", dir=file.parent) as scratch:
+            copy, draft = Path(scratch, "database"), Path(scratch, "draft")
+            done = BackedUp(_snapshot(home, database, copy))
+            key = _key(home, copy) if with_key else None
+            done.has_key = key is not None
+            draft.touch(0o600)
+            with draft.open("wb") as output:
+                with tarfile.open(fileobj=output, mode="w:gz", compresslevel=_COMPRESSION) as archive:
+                    _add_home(archive, home, copy, key, with_token=with_key)
+                    _add_data(archive, home, scratch, done)
+                output.flush()
+                os.fsync(output.fileno())
+            draft.replace(file)
+        sync_folder(file.parent)
+    except OSError as error:
+        raise Refused(f"no backup was written to {file}: {error}; put that right, and try again") from None
+    return done
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def is_backup(file: Path) -> bool:
+    with suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(file) as stream:
+        return stream.read(len(LABEL)) == LABEL.encode()  # a tar header begins with the name
+    return False
+
+
+def _require_place(home: Home, file: Path) -> None:
+    if not file.parent.is_dir():
+        raise Refused(f"there is no folder {file.parent}; create it, or choose another place")
+    if any(file.is_relative_to(folder.resolve()) for folder in (home.data, home.uploads)):
+        raise Refused(f"{file} is in a folder that plugins or the host use; choose another place")
+    if file.exists() and not (file.is_file() and (file.stat().st_size == 0 or is_backup(file))):
+        raise Conflict(f"{file} exists, and is not an earlier backup; choose another name")
+
+
+def _snapshot(home: Home, database: str | None, copy: Path) -> str:
+    if database and not home.state.is_dir():
+        raise Refused(f"no host has run in {home.root}; name the host's folder with --home")
+    if not (database or home.database.exists()) and home.admin_token.exists():
+        raise Refused(f"{home.root} has no SQLite file; give its PostgreSQL URL in JOBYARD_DATABASE")
+    with closing(Store(database) if database else open_sqlite(home)) as store:
+        if not database:
+            require_not_left_behind(home, store)
+        snapshot(store, copy)
+        return store.label
+
+
+def _key(home: Home, copy: Path) -> str | None:
+    """The one that opens the secrets. A backup with any other would only seem complete."""
+    with closing(Store(copy)) as store, store.read() as tx:
+        needed = tx.cluster.get().key_id
+    for key in filter(None, [os.environ.get("JOBYARD_SECRET_KEY"), read_if_there(home.secret_key)]):
+        if needed in (None, Vault(key).key_id):
+            return key.strip()
+    if needed:
+        raise Refused(
+            f"the key that opens the secrets is neither in JOBYARD_SECRET_KEY nor in {home.secret_key}; "
+            "set that variable as the host has it, or pass --without-key"
+        )
+    return None
+
+
+def _add_home(archive: tarfile.TarFile, home: Home, copy: Path, key: str | None, *, with_token: bool) -> None:
+    _add_bytes(archive, Path(LABEL), json.dumps({"format": FORMAT, "jobyard": version("jobyard")}).encode())
+    if home.config.exists():
+        _add_bytes(archive, INSIDE.config, home.config.read_bytes())
+    if key:
+        _add_bytes(archive, INSIDE.secret_key, f"{key}\n".encode())
+    # With that token one can run code on the live host, and so read its key.
+    if with_token and home.admin_token.exists():
+        _add_bytes(archive, INSIDE.admin_token, home.admin_token.read_bytes())
+    with copy.open("rb") as source:
+        archive.addfile(_entry(INSIDE.database, copy.stat().st_size), source)
+    copy.unlink()
+
+
+def _entry(path: Path, size: int = 0, like: os.stat_result | None = None) -> tarfile.TarInfo:
+    entry = tarfile.TarInfo(path.as_posix())
+    entry.size = size
+    entry.mode, entry.mtime = (
+        (stat.S_IMODE(like.st_mode), like.st_mtime) if like else (0o600, int(time.time()))
+    )
+    return entry
+
+
+def _add_bytes(archive: tarfile.TarFile, path: Path, data: bytes) -> None:
+    archive.addfile(_entry(path, len(data)), io.BytesIO(data))
+
+
+def _add_data(archive: tarfile.TarFile, home: Home, scratch: str, done: BackedUp) -> None:
+    for found in walk(home.data) if home.data.exists() else ():
+        path = INSIDE.data / found.path
+        if isinstance(found, Unreadable):
+            done.missing.append(f"{path}: {found.cause}")
+        elif found.file:
+            with tempfile.SpooledTemporaryFile(_CHUNK, dir=scratch) as spool:
+                status, steady = _copy_steadily(found.file, spool)
+                entry = _entry(path, spool.tell(), status)
+                spool.seek(0)
+                archive.addfile(entry, spool)
+            done.data_files += 1
+            if not steady:
+                done.notes.append(f"{path} kept changing while it was read, so its copy may be inconsistent")
+        else:
+            archive.addfile(_folder_or_link(path, found))
+            if found.target and found.path.count("/") < 2:
+                done.notes.append(f"{path} is a link; what it leads to is not in the backup")
+
+
+def _folder_or_link(path: Path, found: Found) -> tarfile.TarInfo:
+    entry = _entry(path, like=found.status)
+    entry.type, entry.linkname = (tarfile.SYMTYPE, found.target) if found.target else (tarfile.DIRTYPE, "")
+    return entry
+
+
+def _copy_steadily(file: IO[bytes], spool: IO[bytes]) -> tuple[os.stat_result, bool]:
+    """Also says whether the file stood still. Tar needs a size first, and a running job may change it."""
+    for _ in range(_COPIES_OF_A_CHANGING_FILE):
+        before = os.fstat(file.fileno())
+        file.seek(0)
+        spool.seek(0)
+        while chunk := file.read(min(_CHUNK, before.st_size - spool.tell())):
+            spool.write(chunk)
+        after = os.fstat(file.fileno())
+        if (before.st_size, before.st_mtime_ns) == (after.st_size, after.st_mtime_ns):
+            return after, True
+    return after, False

@@ -1,0 +1,97 @@
+"""Giving a database to new hosts: a copy in PostgreSQL, or a restored backup."""
+
+import json
+import logging
+from contextlib import closing
+from dataclasses import dataclass
+
+from jobyard.app.home import Home, read_if_there, write_private
+from jobyard.app.home_lock import exclusive
+from jobyard.engine.catalog import Catalog
+from jobyard.engine.cluster.membership import lost_runs
+from jobyard.engine.results import ResultRecorder
+from jobyard.model.cluster import HostState
+from jobyard.model.errors import Refused
+from jobyard.model.timestamps import FOREVER
+from jobyard.schedules import local_zone_name
+from jobyard.store import Store, Tx
+from jobyard.store.database_copy import copying
+
+log = logging.getLogger("jobyard.host")
+
+_NOTE_OF_COPY = "copied.json"
+
+
+@dataclass(frozen=True)
+class Copied:
+    database: str  # its name, without a password
+    plugins: int
+    jobs: int
+    has_secrets: bool
+
+
+def copy_database(home: Home, url: str) -> Copied:
+    """The SQLite file stays where it is."""
+    with closing(Store(url)) as target, closing(open_sqlite(home)) as source, exclusive(home):
+        source.migrate(local_zone_name())
+        with copying(source, target) as tx:
+            dismiss_hosts(tx)
+            has_secrets = tx.cluster.get().key_id is not None
+            copied = Copied(target.label, len(tx.plugins.all()), tx.jobs.count_live(), has_secrets)
+        write_private(home.state / _NOTE_OF_COPY, json.dumps({"to": target.label, "hosts": _hosts(source)}))
+    return copied
+
+
+def open_sqlite(home: Home) -> Store:
+    """Never creates one."""
+    if not home.database.is_file():
+        raise Refused(f"there is no {home.database}; name the host's folder with --home")
+    return Store(home.database)
+
+
+def moved_to(home: Home, sqlite: Store) -> str | None:
+    """The PostgreSQL database that this SQLite file was copied to, unless a host has run on it since."""
+    note = json.loads(read_if_there(home.state / _NOTE_OF_COPY) or "{}")
+    return str(note["to"]) if note and note["hosts"] == _hosts(sqlite) else None
+
+
+def require_not_left_behind(home: Home, sqlite: Store) -> None:
+    if target := moved_to(home, sqlite):
+        raise Refused(
+            f"this home's database was moved to {target}; give that URL in JOBYARD_DATABASE, "
+            f"or to back up the old SQLite file, delete {home.state / _NOTE_OF_COPY}"
+        )
+
+
+def pause_if_left_behind(home: Home, sqlite: Store) -> None:
+    """Or every job would run twice: here, and in the cluster."""
+    if target := moved_to(home, sqlite):
+        with sqlite.write() as tx:
+            tx.cluster.update(paused_until=FOREVER)
+        log.warning(
+            "this home's database was moved to %s, so this host is paused; start it with that URL in "
+            "JOBYARD_DATABASE, or to go on with the old SQLite file: jobyard resume",
+            target,
+        )
+
+
+def dismiss_hosts(tx: Tx) -> None:
+    """The hosts that a copy lists never run on it. Their runs are lost, and their names are free."""
+    hosts, cluster, catalog = tx.hosts.all(), tx.cluster.get(), Catalog()
+    catalog.refresh(tx, cluster)
+    ResultRecorder(tx, cluster, hosts, catalog).record(lost_runs(tx, hosts))
+    # `jobyard hosts --forget` clears these, and it needs the host's row.
+    mentioned = {
+        *tx.cluster.config_files(),
+        *(p.key.split("/")[1] for p in tx.cluster.problems() if "/" in p.key),
+    }
+    for host in hosts:
+        if host.name in mentioned:
+            tx.hosts.update(host.id, state=HostState.STOPPED.value, lease_until=0, workers=[])
+        else:
+            tx.hosts.delete(host.name)
+
+
+def _hosts(store: Store) -> list[str]:
+    with store.read() as tx:
+        return [host.id for host in tx.hosts.all()]

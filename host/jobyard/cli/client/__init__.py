@@ -1,0 +1,1 @@
+"""Finding a host and calling its API."""

@@ -1,0 +1,165 @@
+"""Calls to the API. Whatever goes wrong is raised as a JobyardError."""
+
+import ipaddress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+
+from jobyard.app.home import Home
+from jobyard.cli.client.host_discovery import Address, NoHost, find_host
+from jobyard.model import errors
+
+__all__ = ["Client", "Json", "NoHost", "connect", "problem_error", "segment"]
+
+Json = dict[str, Any]
+
+_ERRORS: dict[int, type[errors.JobyardError]] = {
+    401: errors.Unauthenticated,
+    403: errors.Forbidden,
+    404: errors.NotFound,
+    409: errors.Conflict,
+    413: errors.TooLarge,
+    422: errors.Refused,
+    429: errors.Throttled,
+}
+_LARGEST_PAGE = 1000
+_TO_CONNECT = 10.0
+_TO_READ = 60.0
+_TO_CHANGE = 1800.0  # a change may have to install a plugin's dependencies
+
+
+def connect(home: Path | None = None, url: str | None = None, token: str | None = None) -> "Client":
+    """Raises NoHost, here or at the first call, if there is no host."""
+    return Client(*find_host(Home.find(home), url, token))
+
+
+def segment(name: str) -> str:
+    """A name as one step of a path, from where it cannot lead to another call."""
+    if not name.strip(". ") or "/" in name:
+        raise errors.Refused(f"{name[:100]!r} cannot be a name; use letters a-z, digits, _ and -")
+    return quote(name, safe="", errors="replace")
+
+
+def problem_error(problem: Json) -> errors.JobyardError:
+    kind = _ERRORS.get(problem["status"], errors.Unavailable)
+    return kind(problem["detail"], path=tuple(problem.get("path", ())))
+
+
+class Client:
+    """Paths are those under /api/v1."""
+
+    def __init__(self, address: Address, token: str) -> None:
+        self.url = address.url
+        self.patience = _TO_READ  # seconds, for the answer to a GET
+        self._token = token
+        self._session = session = requests.Session()
+        session.auth = self._authorise  # as a mere header, it would give way to an entry in .netrc
+        if address.is_own or _is_loopback(address.url):
+            session.trust_env = False
+            session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or True
+        if address.certificate_sha256:
+            session.verify = False  # the pin is the stricter check
+            session.mount("https://", adapter := HTTPAdapter())
+            adapter.init_poolmanager(1, 2, assert_fingerprint=address.certificate_sha256)
+
+    def get(self, path: str, **params: Any) -> Any:
+        return self.call("GET", path, params=params)
+
+    def post(self, path: str, body: object = None) -> Any:
+        return self.call("POST", path, json=body)
+
+    def put(self, path: str, body: object) -> Any:
+        return self.call("PUT", path, json=body)
+
+    def patch(self, path: str, body: object) -> Any:
+        return self.call("PATCH", path, json=body)
+
+    def delete(self, path: str, **params: Any) -> None:
+        self.call("DELETE", path, params=params)
+
+    def page(self, path: str, most: int | None = None, **params: Any) -> Json:
+        """A list in the API's form, from as many calls as it takes: all of it, or the first `most` items."""
+        items: list[Json] = []
+        cursor = None
+        while True:
+            limit = _LARGEST_PAGE if most is None else min(_LARGEST_PAGE, most - len(items))
+            answer = self.get(path, limit=limit, cursor=cursor, **params)
+            items += answer["items"]
+            cursor = answer["next"]
+            if cursor is None or len(items) == most:
+                return {"items": items, "next": cursor}
+
+    def call(self, method: str, path: str, **options: Any) -> Any:
+        patience = self.patience if method == "GET" else _TO_CHANGE
+        options.setdefault("timeout", (min(_TO_CONNECT, patience), patience))
+        with self.stream(method, path, **options) as reply:
+            try:
+                return reply.json() if reply.content else None
+            except ValueError:
+                raise self._stranger(reply) from None
+
+    @contextmanager
+    def stream(self, method: str, path: str, **options: Any) -> Iterator[requests.Response]:
+        """A successful answer whose body is yet to be read, for however long that takes."""
+        options.setdefault("timeout", (_TO_CONNECT, None))
+        url = f"{self.url}/api/v1{path}"
+        try:
+            with self._session.request(method, url, stream=True, allow_redirects=False, **options) as reply:
+                if reply.status_code >= 300:
+                    raise self._refusal(reply)
+                yield reply
+        except requests.RequestException as error:
+            raise self._unreachable(error) from None
+
+    def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+    def _refusal(self, reply: requests.Response) -> errors.JobyardError:
+        try:
+            return problem_error(reply.json())
+        except (ValueError, KeyError, TypeError):
+            return self._stranger(reply)
+
+    def _stranger(self, reply: requests.Response) -> errors.JobyardError:
+        if reply.is_redirect:
+            return NoHost(
+                f"{self.url} redirects to {reply.headers['location']}; give the host's final address"
+            )
+        return NoHost(
+            f"{self.url} answered {reply.status_code} {reply.reason}, and not as jobyard does; "
+            "check the address, and any proxy in front of the host"
+        )
+
+    def _unreachable(self, error: requests.RequestException) -> errors.JobyardError:
+        cause = _root_cause(error)
+        if isinstance(error, requests.exceptions.SSLError):
+            return NoHost(
+                f"no secure connection to {self.url}: {cause}; check the address. "
+                "For a private authority, set REQUESTS_CA_BUNDLE to its certificate"
+            )
+        if isinstance(error, requests.ReadTimeout | requests.exceptions.ChunkedEncodingError):
+            return errors.Unavailable(
+                f"{self.url} stopped answering; see its log, and how things stand with: jobyard status"
+            )
+        return NoHost(f"cannot reach {self.url}: {cause}; check the address, and that the host is running")
+
+
+def _root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _is_loopback(url: str) -> bool:
+    name = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name == "localhost"

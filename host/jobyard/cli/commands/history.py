@@ -1,0 +1,149 @@
+"""What has happened: runs, statistics and the audit trail."""
+
+import csv
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from jobyard.cli.client.api import Client, Json, segment
+from jobyard.cli.client.connected import LimitOption, connected, names_from, show_list
+from jobyard.cli.commands.logs import duration_of, which_part
+from jobyard.cli.formatting import coloured, gist, length, time_cell
+from jobyard.cli.options import JsonOption, WrongUsage
+from jobyard.cli.output import print_json
+from jobyard.model.run_status import FAILURES, Status
+from jobyard.model.units import format_size
+
+AnyJob = Annotated[
+    str | None, typer.Argument(metavar="JOB", autocompletion=names_from(jobs="id"), help="By default, all.")
+]
+_SPREADS = ("duration_seconds", "lateness_seconds", "cpu_seconds", "peak_memory")
+_POINTS = ("p50", "p95", "max")
+
+
+@connected
+def runs(
+    client: Client,
+    job: AnyJob = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only failures.")] = False,
+    statuses: Annotated[
+        list[str] | None,
+        typer.Option("--status", metavar="STATUS", help="Only with this status. Repeatable."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Only those of the last 12h, say.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            "--limit", "-n", min=1, metavar="N", help="At most this many. By default 20; with --since, 1000."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List runs, the newest first."""
+    wanted = (statuses or []) + ["failed"] * failed
+    page = client.page("/runs", limit or (1000 if since else 20), job=job, status=wanted, since=since)
+    if job and not page["items"] and not client.get("/runs", job=job, limit=1)["items"]:
+        client.get(f"/jobs/{segment(job)}")  # a misspelt name must not pass for a job with no failures
+    columns = {"RUN": True, "JOB": not job, "HOST": len({run["host"] for run in page["items"]} - {None}) > 1}
+    headers = [*(name for name, shown in columns.items() if shown), "STATUS", "STARTED", "TOOK", "MESSAGE"]
+    show_list(page, as_json, headers, lambda run: [*map(_run_cells(run).get, headers)], empty="No such runs.")
+
+
+def _run_cells(run: Json) -> dict[str, object]:
+    seconds = duration_of(run)
+    remarks = which_part(run) + (
+        [f"{run['progress']:.0%}"] if run["status"] == Status.RUNNING and run["progress"] else []
+    )
+    return {
+        "RUN": run["id"],
+        "JOB": run["job"],
+        "HOST": run["host"],
+        "STATUS": coloured(run["status"]),
+        "STARTED": time_cell(run["started_at"] or run["finished_at"]),
+        "TOOK": None if seconds is None else length(seconds),
+        "MESSAGE": (f"({', '.join(remarks)}) " if remarks else "") + gist(run["message"]),
+    }
+
+
+@connected
+def stats(
+    client: Client,
+    job: AnyJob = None,
+    latest: Annotated[
+        int | None,
+        typer.Option("--runs", min=1, metavar="N", help="How many of each job's latest runs count."),
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Every figure, for a spreadsheet.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show success rates, durations, lateness, CPU and memory."""
+    if as_csv and as_json:
+        raise WrongUsage("give either --csv or --json, not both")
+    if job is None:
+        answer = page = client.page("/stats", runs=latest)
+    else:
+        answer = client.get(f"/jobs/{segment(job)}/stats", runs=latest)
+        page = {"items": [answer], "next": None}
+    if as_json:
+        print_json(answer)
+    elif as_csv:
+        write_csv(page["items"])
+    else:
+        headers = ["JOB", "RUNS", "FAILED", "SUCCESS", "P50", "P95", "LATE", "CPU", "MEMORY"]
+        show_list(page, False, headers, _stats_row, empty="No jobs yet.")
+
+
+def _stats_row(view: Json) -> list[object]:
+    def figure(spread: str, point: str, words: Callable[[float], str] = length) -> str | None:
+        return words(view[spread][point]) if view[spread] else None
+
+    rate = view["success_rate"]
+    return [
+        view["job"],
+        view["runs"],
+        sum(count for status, count in view["statuses"].items() if status in FAILURES),
+        None if rate is None else f"{int(rate * 1000 + 1e-6) / 10:g}%",  # down: 100% means no failure
+        figure("duration_seconds", "p50"),
+        figure("duration_seconds", "p95"),
+        figure("lateness_seconds", "p95"),
+        figure("cpu_seconds", "p95"),
+        figure("peak_memory", "max", format_size),
+    ]
+
+
+def write_csv(views: list[Json]) -> None:
+    figures = [(spread, point) for spread in _SPREADS for point in _POINTS]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["job", "runs", "since", "success_rate", *Status, *map("_".join, figures)])
+    for view in views:
+        row = [_as_text(view["job"]), view["runs"], view["since"], view["success_rate"]]
+        row += [view["statuses"].get(status, 0) for status in Status]
+        writer.writerow(row + [view[spread] and view[spread][point] for spread, point in figures])
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would compute with a cell like =1+1, and turn the job 1e5 or 3-4 into a number or a date."""
+    return name if name[0].isalpha() or name[0] == "_" else f"'{name}"
+
+
+@connected
+def audit(client: Client, limit: LimitOption = 50, as_json: JsonOption = False) -> None:
+    """List who did what, the newest first."""
+    headers = ["WHEN", "WHO", "ACTION", "GROUP", "OUTCOME", "TARGET"]
+    show_list(client.page("/audit", limit), as_json, headers, _audit_row, empty="Nothing has been done yet.")
+
+
+def _audit_row(entry: Json) -> list[object]:
+    target = entry["target"] + (f" ({entry['detail']})" if entry["detail"] else "")
+    return [
+        time_cell(entry["at"]),
+        entry["user"],
+        entry["action"],
+        entry["group"],
+        coloured(entry["outcome"]),
+        target,
+    ]

@@ -1,0 +1,144 @@
+"""`jobyard logs`."""
+
+import codecs
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import Annotated, TextIO
+
+import typer
+
+from jobyard.cli.client.api import Client, Json, segment
+from jobyard.cli.client.connected import connected, names_from
+from jobyard.cli.formatting import coloured, gist, length, seconds_between, when
+from jobyard.cli.output import harmless, note
+from jobyard.model.errors import NotFound, Unavailable
+from jobyard.model.run_status import Status
+
+_HAVE_RUN = ",".join(sorted(set(Status) - {Status.QUEUED, Status.SKIPPED}))
+_LOOK_EVERY = 0.3
+_UNFINISHED = re.compile(r"(\r|\x1b(\[[0-9;]{0,32})?)\Z")
+
+
+@connected
+def logs(
+    client: Client,
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="RUN|JOB",
+            autocompletion=names_from(jobs="id"),
+            help="A run's number, or a job for its latest.",
+        ),
+    ],
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the run ends; for a job, run after run.")
+    ] = False,
+) -> None:
+    """Print a run's log. Which run it is, and how it ended, goes to stderr."""
+    if target.isdigit():
+        runs: Iterable[Json] = [client.get(f"/runs/{segment(target)}")]
+    else:
+        runs = _every_run(client, target) if follow else [_latest(client, target)]
+    for run in runs:
+        print_run(client, run, sys.stdout, follow=follow)
+
+
+def _latest(client: Client, job: str) -> Json:
+    for run in client.get("/runs", job=job or " ", status=_HAVE_RUN, limit=1)["items"]:
+        return dict(run)
+    job = client.get(f"/jobs/{segment(job)}")["id"]
+    raise NotFound(
+        f"{job} has not run yet; wait for it with: jobyard logs {job} -f, or: jobyard run {job} --wait"
+    )
+
+
+def _every_run(client: Client, job: str) -> Iterator[Json]:
+    """The latest, and then each later one as it begins. One that is still queued holds up no other."""
+    job = client.get(f"/jobs/{segment(job)}")["id"]
+    latest = client.get("/runs", job=job, status=_HAVE_RUN, limit=1)["items"]
+    queued = {run["id"] for run in client.page("/runs", job=job, status=Status.QUEUED)["items"]}
+    seen = latest[0]["id"] - 1 if latest else 0
+    if not latest:
+        note(f"Waiting for the first run of {job}.")
+    while True:
+        runs = {run["id"]: run for run in _newer_than(client, job, min(queued | {seen + 1}) - 1)}
+        due = sorted(number for number in runs if number > seen or number in queued)
+        seen = max([seen, *runs])
+        queued = {number for number in due if runs[number]["status"] == Status.QUEUED}
+        yield from (runs[number] for number in due if number not in queued)
+        time.sleep(_LOOK_EVERY)
+
+
+def _newer_than(client: Client, job: str, number: int) -> Iterator[Json]:
+    cursor, limit = None, 2
+    while True:
+        page = client.get("/runs", job=job, cursor=cursor, limit=limit)
+        for run in page["items"]:
+            if run["id"] <= number:
+                return
+            yield run
+        cursor, limit = page["next"], 100
+        if cursor is None:
+            return
+
+
+def print_run(client: Client, run: Json, stream: TextIO, *, follow: bool) -> Json:
+    """Returns the run as it stands after its log."""
+    note(f"--- {_title(run)}")
+    with client.stream("GET", f"/runs/{run['id']}/log", params={"follow": follow}) as reply:
+        _copy(reply.iter_content(2**16), stream)
+    run = dict(client.get(f"/runs/{run['id']}"))
+    if follow and run["finished_at"] is None:
+        raise Unavailable(f"the host stopped answering before run {run['id']} ended; see: jobyard runs")
+    if run["detail"]:
+        note(run["detail"].rstrip("\n"))
+    took = f" after {length(seconds)}" if (seconds := duration_of(run)) is not None else ""
+    message = f": {gist(run['message'], 2000)}" if run["message"] else ""
+    note(*coloured(run["status"], f"--- {run['status']}{took}{message}"))
+    return run
+
+
+def duration_of(run: Json) -> float | None:
+    has_both = run["started_at"] and run["finished_at"]
+    return seconds_between(run["started_at"], run["finished_at"]) if has_both else None
+
+
+def _title(run: Json) -> str:
+    parts = [f"run {run['id']} of {run['job']}", *which_part(run)]
+    return ", ".join([*parts, when(run["started_at"] or run["scheduled_for"])])
+
+
+def which_part(run: Json) -> list[str]:
+    return [f"attempt {run['attempt']}"] * (run["attempt"] > 1) + [f"shard {run['shard']}"] * (
+        run["shards"] > 1
+    )
+
+
+def _copy(chunks: Iterable[bytes], stream: TextIO) -> None:
+    """A file or a pipe gets the very bytes."""
+    if not stream.isatty():
+        for chunk in chunks:
+            stream.buffer.write(chunk)
+            stream.buffer.flush()
+        return
+    line_is_open = False
+    for text in _whole_sequences(chunks):
+        # A progress meter's carriage return would overwrite what was printed before it.
+        if shown := harmless(re.sub(r"\r\n?", "\n", text)):
+            print(shown, end="", file=stream, flush=True)
+            line_is_open = not shown.endswith("\n")
+    if line_is_open:
+        print(file=stream, flush=True)
+
+
+def _whole_sequences(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Text that is not cut inside a character, a colour code or a CRLF."""
+    held = ""
+    for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+        text = held + text
+        cut = found.start() if (found := _UNFINISHED.search(text)) else len(text)
+        held = text[cut:]
+        yield text[:cut]
+    yield held

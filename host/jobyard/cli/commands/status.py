@@ -1,0 +1,81 @@
+"""`jobyard status`."""
+
+from jobyard.cli.client.api import Client, Json
+from jobyard.cli.client.connected import connected
+from jobyard.cli.commands.cluster import pause_in_words, print_hosts
+from jobyard.cli.formatting import ago, coloured, counted, gist, some, time_cell, when
+from jobyard.cli.options import JsonOption
+from jobyard.cli.output import Coloured, one_line, paragraph, print_json, print_table, say
+from jobyard.model.run_status import FAILURES, Status
+
+
+@connected
+def status(client: Client, as_json: JsonOption = False) -> None:
+    """Show what needs attention, then every job and host."""
+    view = client.get("/status")
+    if as_json:
+        print_json(view)
+        return
+    _print_attention(view)
+    if view["jobs"]:
+        rows = (_job_row(job, view["now"]) for job in view["jobs"])
+        print_table(["JOB", "STATE", "LAST RUN", "NEXT RUN", "SCHEDULE"], rows)
+    else:
+        say("No jobs yet. Begin one with: jobyard new NAME, then: jobyard upload NAME")
+    if uncovered := view["uncovered"]:
+        jobs = "any job" if len(uncovered) == len(view["jobs"]) else some(uncovered)
+        say()
+        paragraph(f"No notifier covers {jobs}, so nobody would hear of a failure.", "yellow")
+        say("Add one in jobyard.toml, or with: jobyard notifier set")
+    say()
+    print_hosts(view["hosts"])
+
+
+def _print_attention(view: Json) -> None:
+    items = [Coloured(pause_in_words(view["pause"]), "yellow")] if view["pause"]["paused"] else []
+    items += [Coloured(problem, "red") for problem in _problems(view)]
+    troubles = [trouble for job in view["jobs"] for trouble in _troubles(job, view["now"])]
+    items += sorted(troubles, key=lambda trouble: trouble.colour != "red")
+    if items:
+        say("Needs attention", bold=True)
+        for text, colour in items:
+            paragraph(one_line(text), colour, indent="  ")
+        say()
+    elif view["jobs"]:
+        say(f"{counted(len(view['jobs']), 'job')}, and nothing is failing or late.\n", "green")
+
+
+def _problems(view: Json) -> list[str]:
+    problems = [
+        problem["message"] + (f" (since {when(problem['since'])})" if problem["since"] else "")
+        for problem in view["problems"]
+    ]
+    for host in view["hosts"]:
+        problems += [f"host {host['name']} is not answering"] * (host["state"] == "silent")
+        problems += [
+            f"host {host['name']}: {problem}"
+            for problem in host["problems"]
+            if not any(host["name"] in told and problem in told for told in problems)
+        ]
+    return problems
+
+
+def _troubles(job: Json, now: str) -> list[Coloured]:
+    troubles = [Coloured(f"{job['id']} is late: {job['late']}", "red")] if job["late"] else []
+    run = job["last_run"]
+    if run and run["status"] in FAILURES | {Status.WARNING}:
+        state = "" if job["state"] == "started" else f" ({job['state']})"
+        words = f"{job['id']}{state}: {run['status']} {ago(run['finished_at'], now)}, run {run['id']}"
+        troubles.append(coloured(run["status"], f"{words}: {gist(run['message'])}".removesuffix(": ")))
+    return troubles
+
+
+def _job_row(job: Json, now: str) -> list[object]:
+    activity = next((doing for doing in ("running", "queued") if job[doing]), None)
+    if activity is None:
+        state = coloured(job["state"])
+    else:
+        state = coloured(activity, activity if job["state"] == "started" else f"{job['state']}, {activity}")
+    run = job["last_run"]
+    last = run and coloured(run["status"], f"{run['status']} {ago(run['finished_at'], now)}")
+    return [job["id"], state, last, time_cell(job["next_run_at"]), job["schedule_description"]]

@@ -1,0 +1,179 @@
+"""`jobyard upload`."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+from urllib3 import encode_multipart_formdata
+
+from jobyard.cli.client.api import Client, Json, problem_error
+from jobyard.cli.client.connected import GroupOption, connected
+from jobyard.cli.commands.plugins import print_outcomes, require_every_host
+from jobyard.cli.formatting import SHORT_RELEASE, counted, some
+from jobyard.cli.options import JsonOption
+from jobyard.cli.output import note, one_line, paragraph, print_json, say
+from jobyard.model.errors import Refused, Unavailable
+
+_CHUNK = 2**16
+_BAR_AFTER = 0.3  # seconds
+
+
+@connected
+def upload(
+    client: Client,
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", readable=False, help="A folder, zip, rar or .py file.")
+    ],
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The plugin's name.")] = None,
+    version: Annotated[str | None, typer.Option("--version", metavar="VERSION", help="Its version.")] = None,
+    group: GroupOption = None,
+    description: Annotated[str | None, typer.Option(metavar="TEXT", help="What it is for.")] = None,
+    job_class: Annotated[
+        str | None, typer.Option("--class", metavar="MODULE:CLASS", help="Its job, if it has no manifest.")
+    ] = None,
+    schedule: Annotated[str | None, typer.Option(metavar="TEXT", help='Like "@every 5m".')] = None,
+    stopped: Annotated[bool, typer.Option("--stopped", help="Leave its jobs stopped.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a plugin live. If it does not load, the release before it goes on running."""
+    fields = {
+        "name": name,
+        "version": version,
+        "group": group,
+        "description": description,
+        "class": job_class,
+        "schedule": schedule,
+        "stopped": "true" if stopped else None,
+    }
+    with _archive(path) as (file, filename), closing(_Form(fields, filename, file)) as form:
+        plugin = _send(client, form)
+    if as_json:
+        print_json(plugin)
+    else:
+        _print_changes(plugin)
+    require_every_host(plugin["hosts"])
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[tuple[BinaryIO, str]]:
+    with ExitStack() as stack:
+        try:
+            if path.is_dir():
+                scratch = stack.enter_context(tempfile.TemporaryDirectory())
+                file: BinaryIO = stack.enter_context(Path(scratch, "plugin.zip").open("w+b"))
+                filename = _pack(path, file)
+            elif path.is_file() or not path.exists():
+                file, filename = stack.enter_context(path.open("rb")), path.name
+            else:
+                raise Refused(f"{path} is neither a file nor a folder; save it as a file first")
+        except OSError as error:
+            raise Refused(
+                f"cannot read {path}: {error.strerror}; give a folder, zip, rar or .py file"
+            ) from None
+        yield file, filename
+
+
+def _pack(folder: Path, target: BinaryIO) -> str:
+    from jobyard.releases import (
+        pack,
+        suggested_filename,  # slow to import, and only a folder needs it
+    )
+
+    packed = pack(folder, target)
+    note(f"Packed {counted(packed.files, 'file')}.")
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in packed.left_out:
+        by_reason.setdefault(reason, []).append(name)
+    for reason, names in by_reason.items():
+        note(one_line(f"Left out ({reason}): {some(names)}"))
+    return suggested_filename(folder)
+
+
+class _Form:
+    """A multipart body that is read from disk as it is sent, with a progress bar once that takes a while."""
+
+    def __init__(self, fields: dict[str, str | None], filename: str, file: BinaryIO) -> None:
+        given = [(key, _as_utf8(value)) for key, value in fields.items() if value is not None]
+        boundary = os.urandom(16).hex()
+        empty, self.content_type = encode_multipart_formdata(
+            [*given, ("file", (_as_utf8(filename), b""))], boundary
+        )
+        self._tail = f"\r\n--{boundary}--\r\n".encode()
+        self._head = empty.removesuffix(self._tail)
+        self._file = file
+        self._size = file.seek(0, os.SEEK_END)
+        self._bar = ExitStack()
+
+    def __len__(self) -> int:
+        return len(self._head) + self._size + len(self._tail)
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self._head
+        self._file.seek(0)
+        began, advance_to = time.monotonic(), None
+        while left := self._size - self._file.tell():
+            if not (chunk := self._file.read(min(left, _CHUNK))):
+                raise Refused("the file changed while it was being sent; upload it again")
+            yield chunk
+            if advance_to is None and time.monotonic() - began > _BAR_AFTER and sys.stderr.isatty():
+                advance_to = self._bar.enter_context(_progress_bar(self._size))
+            if advance_to:
+                advance_to(self._file.tell())
+        self.close()
+        yield self._tail
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def _as_utf8(text: str) -> str:
+    """A name on disk or an argument may hold bytes that are no text."""
+    return text.encode(errors="replace").decode()
+
+
+@contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[int], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = [
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TimeRemainingColumn(),
+    ]
+    with progress.Progress("Uploading", *columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda sent: bar.update(task, completed=sent)
+
+
+def _send(client: Client, form: _Form) -> Json:
+    headers = {"Content-Type": form.content_type, "Accept": "application/x-ndjson"}
+    with client.stream("POST", "/plugins", data=form, headers=headers) as reply, suppress(ValueError):
+        for line in map(json.loads, filter(None, reply.iter_lines())):
+            if "problem" in line:
+                raise problem_error(line["problem"])
+            if "plugin" in line:
+                return dict(line["plugin"])
+            note(line["progress"])
+    raise Unavailable("the host did not say how the upload ended; see its log, and: jobyard plugins")
+
+
+def _print_changes(plugin: Json) -> None:
+    release = f"{plugin['name']} {plugin['version']} ({plugin['release'][:SHORT_RELEASE]})"
+    if plugin["unchanged"]:
+        say(f"{release} is live already; nothing has changed.")
+    else:
+        say(f"{release} is live, in group {plugin['group']}.", "green")
+    for change in ("added", "changed", "removed"):
+        if plugin[change]:
+            paragraph(f"{change}: {', '.join(plugin[change])}", indent="  ")
+    if plugin["state"] == "unloaded":
+        say(f"It is unloaded; load it with: jobyard restart {plugin['name']}", "yellow")
+    print_outcomes(plugin["hosts"])

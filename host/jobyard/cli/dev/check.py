@@ -1,0 +1,65 @@
+"""`jobyard check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobyard.cli.options import HomeOption, TokenOption, UrlOption
+from jobyard.cli.output import say
+
+_TIMES_SHOWN = 3
+
+
+def command(
+    path: Annotated[
+        Path, typer.Argument(help="A plugin's folder, zip, rar or .py file; or a jobyard.toml.")
+    ] = Path(),
+    trusted: Annotated[
+        bool, typer.Option("--trusted", help="The group that the manifest names is trusted, not confined.")
+    ] = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Check a plugin as an upload would, or a jobyard.toml as the host would. No job runs."""
+    if path.name.lower() == "pyproject.toml" and path.is_file():
+        path = path.parent
+    elif (path / "jobyard.toml").is_file() and not any([*path.glob("*.py"), *path.glob("pyproject.toml")]):
+        path /= "jobyard.toml"  # it is a home
+    if ".toml" in map(str.lower, path.suffixes) and not path.is_dir():
+        from jobyard.cli.dev.check_config import check_config_file
+
+        unchecked = check_config_file(path, home, url, token)
+    else:
+        unchecked = _check_plugin(path, trusted=trusted)
+    if unchecked:
+        say("Not checked, as that takes a running host:", "yellow")
+        say("\n".join(f"  {line}" for line in unchecked))
+
+
+def _check_plugin(path: Path, *, trusted: bool) -> list[str]:
+    from jobyard.cli.dev.job_listing import show_job, spec_of
+    from jobyard.cli.dev.pack import show_left_out
+    from jobyard.cli.dev.temp_host import open_temp_host, require_package
+    from jobyard.model.names import DEFAULT_GROUP
+
+    require_package(path)
+    with open_temp_host() as workshop:
+        package = workshop.package(path)
+        plugin = workshop.load(package, stopped=True, confined=workshop.can_confine and not trusted)
+        jobs, templates = workshop.jobs(plugin.name), workshop.templates(plugin.name)
+    say(f"{plugin.name} {plugin.version} is ready to upload.", "green")
+    for job in jobs:
+        show_job(job, _TIMES_SHOWN)
+    for template in templates:
+        say(f"  {template}: a template")
+    show_left_out(package.left_out)
+    secrets = sorted({name for job in jobs for name in spec_of(job).secrets})
+    unchecked = [f"that the host has the job {job}" for job in workshop.absent_jobs]
+    unchecked += [f"that the secret {name} is set" for name in secrets]
+    if plugin.group != DEFAULT_GROUP:
+        unchecked.append(f"that the group {plugin.group} exists, and that you maintain it")
+        if not (trusted or workshop.can_confine):
+            unchecked.append("that it loads when it is confined")
+    return unchecked

@@ -1,0 +1,82 @@
+"""The plugin that `jobyard dev` works on."""
+
+import json
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+
+from jobyard.cli.dev.job_listing import spec_of
+from jobyard.cli.dev.stubs import AUTHOR
+from jobyard.cli.dev.temp_host import Package, TempHost
+from jobyard.model.errors import NotFound, did_you_mean
+from jobyard.model.manifest import Manifest
+from jobyard.model.names import DEFAULT_GROUP, normalise_job_id
+from jobyard.model.run_status import FAILURES, Status
+from jobyard.model.worker_events import RunResult
+from jobyard.operations.accounts.secrets import set_secret
+from jobyard.operations.jobs.views import JobView
+from jobyard.operations.plugins.views import UploadView
+from jobyard.operations.runs.views import RunView
+
+_RELEASES_REMEMBERED = 50
+_LONGEST_VALUE = 2000
+
+
+class DevProject:
+    def __init__(self, workshop: TempHost, path: Path, secrets: Mapping[str, str]) -> None:
+        self.workshop = workshop
+        self.path = path
+        self._secrets = secrets
+        self._roots: tuple[Path, ...] = ()
+
+    def load(self, package: Package, *, stopped: bool) -> UploadView:
+        return self.workshop.load(package, stopped=stopped, prepare=self._prepare)
+
+    @staticmethod
+    def job_id(plugin: str, written: str) -> str:
+        """The plugin's name may be left out."""
+        name = normalise_job_id(written)
+        return name if "." in name else f"{plugin}.{name}"
+
+    def find_job(self, plugin: str, written: str) -> str:
+        known = [job.id for job in self.workshop.jobs(plugin)] + self.workshop.templates(plugin)
+        if (job := self.job_id(plugin, written)) not in known:
+            hint = did_you_mean(job, known) or f"; it has {', '.join(known)}"
+            raise NotFound(f'{plugin} has no job "{written}"{hint}')
+        return job
+
+    def missing_secrets(self, job: JobView) -> str | None:
+        """What to say if it names any that it was not given."""
+        missing = sorted(spec_of(job).secrets - self._secrets.keys())
+        options = " ".join(f"--secret {name}" for name in missing)
+        return f"{job.id} names a secret that has no value here; pass {options}" if missing else None
+
+    def with_own_paths(self, text: str) -> str:
+        """A traceback names the files that the author edits, not their unpacked copies."""
+        for root in self._roots:
+            text = text.replace(str(root), str(self.path if self.path.is_dir() else self.path.parent))
+        return text
+
+    def describe_result(self, title: str, run: RunView | RunResult, value: object) -> tuple[str, str]:
+        """The text, and its colour."""
+        took = (
+            f" in {(run.finished_at - run.started_at) / 1e6:.3f}s"
+            if run.started_at and run.finished_at
+            else ""
+        )
+        lines = [f"{title} {run.status}{took}" + (f": {run.message}" if run.message else "")]
+        if value is not None:
+            lines.append(f"  value: {_shortened(json.dumps(value, ensure_ascii=False))}")
+        if run.detail:
+            lines.append(textwrap.indent(run.detail.rstrip(), "  "))
+        colour = "green" if run.status is Status.OK else "red" if run.status in FAILURES else "yellow"
+        return self.with_own_paths("\n".join(lines)), colour
+
+    def _prepare(self, manifest: Manifest, root: Path) -> None:
+        self._roots = (*self._roots[-_RELEASES_REMEMBERED:], root)
+        for name, value in self._secrets.items():
+            set_secret(self.workshop.services, AUTHOR, manifest.group or DEFAULT_GROUP, name, value)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}… ({len(text):,} characters)"

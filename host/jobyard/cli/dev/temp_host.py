@@ -1,0 +1,142 @@
+"""A real host in a throwaway home, and a plugin's files uploaded to it."""
+
+import hashlib
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import tomli_w
+
+from jobyard.app.home import Home
+from jobyard.app.host import Options, running
+from jobyard.cli.dev.stubs import AUTHOR, stand_in_for_job
+from jobyard.cli.output import note
+from jobyard.cli.signals import unwinding_on_stop
+from jobyard.model.errors import Refused
+from jobyard.model.manifest import Manifest, UploadFields
+from jobyard.operations.accounts.users_and_groups import create_group
+from jobyard.operations.changes.draft import JobRefused, NoSuchUpstream
+from jobyard.operations.jobs.job_reading import view_jobs
+from jobyard.operations.jobs.views import JobView
+from jobyard.operations.plugins.uploads import Progress, Upload, upload
+from jobyard.operations.plugins.views import UploadView
+from jobyard.operations.services import Services
+from jobyard.releases import bundled_plugins, pack, read_manifest, suggested_filename
+
+
+@dataclass(frozen=True)
+class Package:
+    archive: Path
+    filename: str
+    digest: str
+    left_out: list[tuple[str, str]]
+
+
+class TempHost:
+    def __init__(self, services: Services, home: Home, url: str) -> None:
+        self.services = services
+        self.home = home
+        self.url = url
+        self.absent_jobs: list[str] = []  # those of a real host that the plugin runs after
+
+    @property
+    def can_confine(self) -> bool:
+        return not self.services.fleet.confinement.startswith("none")
+
+    def package(self, path: Path) -> Package:
+        """A copy, so that a save in the middle of an upload does no harm."""
+        archive = self.home.root / "package" / "archive"
+        archive.parent.mkdir(exist_ok=True)
+        filename, left_out = path.name, []
+        with archive.open("w+b") as target:
+            if path.is_dir():
+                left_out, filename = pack(path, target).left_out, suggested_filename(path)
+            else:
+                _copy(path, target)
+            target.seek(0)
+            return Package(archive, filename, hashlib.file_digest(target, "sha256").hexdigest(), left_out)
+
+    def load(
+        self,
+        package: Package,
+        *,
+        stopped: bool,
+        confined: bool = False,
+        prepare: Callable[[Manifest, Path], None] = lambda *_: None,
+    ) -> UploadView:
+        """`prepare` is given the manifest and the unpacked files, before any job can run."""
+        with self.services.releases.keeping(package.digest):
+            root = self.services.cache.unpack(package.archive, package.digest, package.filename)
+            manifest = read_manifest(root, package.filename, UploadFields())
+            if manifest.group:
+                self.add_group(manifest.group, trusted=not confined)
+            prepare(manifest, root)
+            request = Upload(package.archive, package.filename, stopped=stopped)
+            progress: Progress = note if manifest.dependencies else lambda _: None
+            while True:
+                try:
+                    return upload(self.services, AUTHOR, request, progress)
+                except JobRefused as error:
+                    if not self._stand_in_for_upstream(error, manifest.name):
+                        raise
+
+    def add_group(self, name: str, *, trusted: bool) -> None:
+        with self.services.store.read() as tx:
+            exists = name in tx.accounts.groups()
+        if not exists:
+            create_group(self.services, AUTHOR, name, trusted=trusted)
+
+    def jobs(self, plugin: str) -> list[JobView]:
+        with self.services.store.read() as tx:
+            return view_jobs(tx, tx.jobs.page(None, plugin=plugin, after=None, limit=None))
+
+    def templates(self, plugin: str) -> list[str]:
+        with self.services.store.read() as tx:
+            return [job.id for job in tx.jobs.of_plugin(plugin) if job.manifest and not job.live]
+
+    def _stand_in_for_upstream(self, error: JobRefused, plugin: str) -> bool:
+        """`after` may be a class attribute, so only a trial shows which jobs it names."""
+        if not isinstance(error, NoSuchUpstream) or error.upstream in self.absent_jobs:
+            return False
+        owner, dot, _ = error.upstream.partition(".")
+        if dot and owner in (plugin, *bundled_plugins()):
+            return False
+        stand_in_for_job(self.services, error.upstream)
+        self.absent_jobs.append(error.upstream)
+        return True
+
+
+class _HostWarnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The engine's warnings are of failed runs, which the kit shows in full.
+        if record.levelno >= (logging.ERROR if record.name == "jobyard.engine" else logging.WARNING):
+            note(self.format(record), "yellow")
+
+
+@contextmanager
+def open_temp_host(pass_env: Sequence[str] = ()) -> Iterator[TempHost]:
+    logging.basicConfig(handlers=[_HostWarnings()], format="%(message)s")
+    with unwinding_on_stop(), tempfile.TemporaryDirectory(prefix="jobyard-kit-") as folder:
+        home = Home.find(Path(folder))
+        home.config.write_text(tomli_w.dumps({"host": {"pass_env": list(pass_env)}}), "utf-8")
+        with running(Options(home, port=0, name="dev")) as host:
+            yield TempHost(host.services, home, host.url)
+
+
+def require_package(path: Path) -> None:
+    """Said before a host is started for it."""
+    if not (path.is_dir() or path.is_file()):
+        raise Refused(f"there is no {path}; name a plugin's folder, zip, rar or .py file")
+
+
+def _copy(path: Path, target: BinaryIO) -> None:
+    try:
+        with path.open("rb") as source:
+            shutil.copyfileobj(source, target)
+    except OSError as error:
+        raise Refused(f"{path} cannot be read: {error.strerror}; check that file") from None

@@ -1,0 +1,98 @@
+"""The jobs, secrets and notes that an import gathers, and the TOML that they become."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from jobyard.model.job_spec import MERGED_BY_ENTRY, Keys
+
+_LONGEST_STEM = 60
+_HEADER = """\
+# Each job has enabled = false, so that it does not run twice. Set it to true
+# once the old scheduler no longer runs that job."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    toml: str
+    notes: list[str]
+
+
+class Names:
+    """Hands out names that are valid and distinct."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._uses: Counter[str] = Counter()
+
+    def take(self, wanted: str) -> str:
+        ascii_only = unicodedata.normalize("NFKD", wanted.casefold()).encode("ascii", "ignore").decode()
+        name = stem = re.sub(r"[^a-z0-9-]+", "_", ascii_only)[:_LONGEST_STEM].strip("_-") or "job"
+        while name in self._taken:
+            self._uses[stem] += 1
+            name = f"{stem}_{self._uses[stem] + 1}"
+        self._taken.add(name)
+        return name
+
+
+class ImportBuilder:
+    def __init__(self) -> None:
+        self.job_names = Names()
+        self._secret_names = Names()
+        self._jobs: dict[str, Keys] = {}
+        self._notes: list[tuple[str | None, str]] = []
+
+    def add_job(self, name: str, uses: str, keys: Keys) -> None:
+        self._jobs[name] = {"uses": uses, "enabled": False} | {key: v for key, v in keys.items() if v}
+
+    def note(self, text: str, job: str | None = None) -> None:
+        printable = "".join(c if c.isprintable() else " " for c in text)
+        self._notes.append((job, f"{job}: {printable}" if job else printable))
+
+    def secret(self, wanted: str, source: str, job: str | None = None) -> dict[str, str]:
+        """A reference to a new secret, with a note that says where its value is."""
+        name = self._secret_names.take(wanted)
+        self.note(f"{source} is not copied; store it with `jobyard secret set {name}`", job)
+        return {"secret": name}
+
+    def finish(self) -> Imported:
+        comments: dict[str | None, list[str]] = {}
+        for job, note in self._notes:
+            comments.setdefault(job, []).append(f"# Note: {note}")
+        blocks = [[_HEADER], comments.get(None, [])]
+        for name, keys in self._jobs.items():
+            blocks.append([*comments.get(name, []), f"[jobs.{name}]", *_lines(keys)])
+        toml = "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+        return Imported(toml, [note for _, note in self._notes])
+
+
+def _lines(keys: Keys) -> list[str]:
+    """One line for each key and setting, which is easier to edit than the nested tables of a TOML writer."""
+    lines = []
+    for key, value in keys.items():
+        if key in MERGED_BY_ENTRY:
+            lines += [f"{key}.{_key(name)} = {_value(item)}" for name, item in value.items()]
+        else:
+            lines.append(f"{key} = {_value(value)}")
+    return lines
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _string(key)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    return _string(value) if isinstance(value, str) else str(value).lower()
+
+
+def _string(text: str) -> str:
+    if text.isprintable() and "'" not in text and ('"' in text or "\\" in text):
+        return f"'{text}'"
+    escapes = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
+    return '"' + "".join(escapes.get(c, c if c.isprintable() else f"\\U{ord(c):08x}") for c in text) + '"'

@@ -1,0 +1,1 @@
+"""This host as a member of the cluster."""

@@ -1,0 +1,70 @@
+"""What this host says of itself: how far it has come, for the commands that wait on it and for `status`."""
+
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from jobyard import alerts
+from jobyard.engine.loader import Loader
+from jobyard.model.cluster import Host, HostState
+from jobyard.model.config import LocalConfig
+from jobyard.store import Topic, Tx
+from jobyard.workers import Fleet
+
+_WORKERS_EVERY = 5.0
+
+
+class StatusReporter:
+    def __init__(self, loader: Loader, fleet: Fleet, config: LocalConfig, *, shared: bool) -> None:
+        self._loader = loader
+        self._fleet = fleet
+        self._config = config
+        self._shared = shared
+        self._workers_at = 0.0
+
+    def report(
+        self,
+        tx: Tx,
+        me: Host,
+        state: HostState,
+        url: str | None,
+        applied: int,
+        finishing: Collection[str | None],
+    ) -> None:
+        """A pool of a `finishing` release only waits for its runs, so it has done all that was asked."""
+        loading, ending, failures, teardowns = self._loader.report()
+        facts: dict[str, Any] = {
+            "state": state.value,
+            "url": url,
+            "capacity": self._config.host.max_runs,
+            "applied": applied,
+            "loading": loading,
+            "ending": sorted({key.plugin for key in ending if key.release not in finishing}),
+            "failures": failures,
+            "teardowns": teardowns,
+        }
+        changes = {name: value for name, value in facts.items() if getattr(me, name) != value}
+        if changes.keys() & {"failures", "loading"}:
+            _alert_on_failures(tx, me.name, loading, failures)
+        if changes:
+            tx.notify(Topic.HOSTS)
+        if state == HostState.STOPPED:
+            changes |= {"lease_until": tx.now, "workers": []}
+        elif self._shared and (changes or time.monotonic() - self._workers_at > _WORKERS_EVERY):
+            self._workers_at = time.monotonic()
+            changes["workers"] = [vars(worker) for worker in self._fleet.workers()]
+        if changes:
+            tx.hosts.update(me.id, **changes)
+
+
+def _alert_on_failures(tx: Tx, host: str, loading: Collection[str], failures: Mapping[str, str]) -> None:
+    prefix = f"load/{host}/"
+    known = {p.key.removeprefix(prefix) for p in tx.cluster.problems() if p.key.startswith(prefix)}
+    for pool in failures.keys() - known:
+        plugin, _, group = pool.partition("/")
+        alerts.raise_problem(
+            tx, prefix + pool, f"host {host} cannot load {plugin}: {failures[pool]}", group=group
+        )
+    for pool in known - failures.keys():
+        if (plugin := pool.partition("/")[0]) not in loading:
+            alerts.clear_problem(tx, prefix + pool, f"host {host} no longer fails to load {plugin}")

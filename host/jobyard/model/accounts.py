@@ -1,0 +1,72 @@
+"""Who may do what."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from jobyard.model.timestamps import Micros
+
+BUILT_IN_ADMIN = "admin"
+
+
+class Role(StrEnum):
+    """Each role may do all that the ones before it may."""
+
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    MAINTAINER = "maintainer"
+
+    def includes(self, other: "Role") -> bool:
+        order = list(Role)
+        return order.index(self) >= order.index(other)
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    trusted: bool = False
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    admin: bool = False
+    password_hash: str | None = None
+    roles: dict[str, str] = field(default_factory=dict)
+
+
+class TokenKind(StrEnum):
+    API = "api"
+    SESSION = "session"
+    LINK = "link"
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    digest: str
+    kind: TokenKind
+    user: str
+    name: str
+    created_at: Micros
+    expires_at: Micros | None = None
+
+
+@dataclass(frozen=True)
+class Secret:
+    group: str
+    name: str
+    sealed: bytes
+    updated_at: Micros
+    updated_by: str
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    at: Micros
+    user: str
+    action: str
+    target: str
+    group: str | None
+    outcome: str
+    detail: str
+    id: int = 0

@@ -1,0 +1,69 @@
+"""The cluster, its hosts and its open problems, as they are stored."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from jobyard.model.job_spec import Keys
+from jobyard.model.timestamps import Micros
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What all hosts share. One host is a cluster of one."""
+
+    generation: int  # goes up with each change to what is wanted
+    timezone: str
+    defaults: Keys
+    ignore: list[Keys]
+    paused_until: Micros  # in the past: when the last pause ended
+    queue_position: int  # how far the queue has been served
+    key_id: str | None  # names the key that the secrets are encrypted with
+
+
+class HostState(StrEnum):
+    LIVE = "live"
+    DRAINING = "draining"
+    STOPPED = "stopped"
+    LOST = "lost"
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    id: str  # new at each start
+    home: str  # tells this machine and folder from any other
+    state: HostState
+    labels: list[str]
+    capacity: int
+    key_id: str
+    version: str
+    confinement: str
+    started_at: Micros
+    renewed_at: Micros
+    lease_until: Micros
+    url: str | None = None
+    applied: int = 0  # the generation that the next four describe
+    loading: list[str] = field(default_factory=list)
+    ending: list[str] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)  # by "plugin/group"
+    teardowns: dict[str, str] = field(default_factory=dict)  # why the last one failed, likewise
+
+    @property
+    def present(self) -> bool:
+        return self.state in (HostState.LIVE, HostState.DRAINING)
+
+    def is_up(self, now: Micros) -> bool:
+        return self.present and self.lease_until > now
+
+    def failure(self, plugin: str, group: str) -> str | None:
+        return self.failures.get(f"{plugin}/{group}")
+
+
+@dataclass(frozen=True)
+class OpenProblem:
+    """Something that an operator should put right. It shows in `status` until it is cleared."""
+
+    key: str
+    message: str
+    since: Micros
+    group: str | None = None  # None: for admins

@@ -1,0 +1,78 @@
+"""What the store keeps about notifiers and alerts."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from jobyard.model.alert import Alert
+from jobyard.model.job_spec import Keys
+from jobyard.model.timestamps import Micros
+
+
+def notifier_id(group: str, name: str) -> str:
+    return f"{group}/{name}"
+
+
+@dataclass(frozen=True)
+class Notifier:
+    id: str
+    group: str  # whose secrets it uses, and under which it is listed
+    name: str
+    keys: Keys
+    in_file: bool
+    by_admin: bool
+    everywhere: bool  # it hears of every group, so only admins may see it
+    on_success: bool
+    # How much of its `limit` is used
+    period_start: Micros = 0
+    period_alerts: int = 0
+    period_digests: int = 0
+    held_since: Micros | None = None
+    digest_at: Micros | None = None
+    # How delivery goes
+    sender: str | None = None  # the host that is sending
+    retry_at: Micros = 0  # with a sender: when another host may take over
+    failures: int = 0
+    failing_since: Micros | None = None
+    last_error: str | None = None
+    last_sent_at: Micros | None = None
+
+    @property
+    def audience(self) -> str | None:
+        """The group whose members may know of it, or None for admins."""
+        return None if self.everywhere else self.group
+
+
+@dataclass(frozen=True)
+class AlertState:
+    """What one notifier knows of one matter: a job's runs, its lateness, or a problem of the host."""
+
+    notifier: str
+    matter: str
+    latest: Alert
+    signature: str = ""  # tells one trouble from another; empty when all is well
+    changed_at: Micros = 0
+    told_at: Micros = 0
+    changes: list[tuple[Micros, bool]] = field(default_factory=list)  # when, and whether to a failure
+    flapping: bool = False
+    held: bool = False  # for the next digest
+    due_at: Micros | None = None  # of a reminder, or of the end of flapping
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    SENT = "sent"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    position: int
+    id: str
+    notifier: str
+    group: str | None  # whose members may read it
+    alert: Alert
+    created_at: Micros
+    state: DeliveryState = DeliveryState.PENDING
+    attempts: int = 0
+    error: str | None = None
+    finished_at: Micros | None = None

@@ -1,0 +1,127 @@
+"""API tokens, and the console's sessions and one-time links."""
+
+from jobyard.access import signin
+from jobyard.access.caller import Caller
+from jobyard.model.accounts import BUILT_IN_ADMIN, TokenKind
+from jobyard.model.errors import NotFound, Refused, Unauthenticated
+from jobyard.model.timestamps import SECOND, micros
+from jobyard.model.units import parse_duration
+from jobyard.operations.accounts.users_and_groups import check_password, find_user
+from jobyard.operations.accounts.views import NewTokenView, TokenView
+from jobyard.operations.audit import AuditScope, audited
+from jobyard.operations.lookup import canonical
+from jobyard.operations.services import Services
+from jobyard.store import Store, Tx
+
+SESSION_SECONDS = 12 * 3600
+LINK_SECONDS = 600
+
+
+def identify(services: Services, token: str, kind: TokenKind = TokenKind.API) -> Caller:
+    with services.store.read() as tx:
+        return signin.authenticate(tx, token, kind)
+
+
+def ensure_admin_token(store: Store, host: str, known: str | None) -> str:
+    """The token for a home's admin.token: the `known` one while it is valid, else a new one."""
+    with store.write() as tx:
+        if known and tx.accounts.token(signin.digest_of(known)):
+            return known
+        name = f"admin.token of {host}"
+        for lost in tx.accounts.api_tokens():
+            if lost.name == name and lost.user == BUILT_IN_ADMIN and not store.shared:
+                tx.accounts.delete_token(lost.id)
+        return signin.issue_token(tx, TokenKind.API, BUILT_IN_ADMIN, name)[1]
+
+
+def list_tokens(services: Services, caller: Caller) -> list[TokenView]:
+    with services.store.read() as tx:
+        tokens = [token for token in tx.accounts.api_tokens() if caller.admin or token.user == caller.name]
+    return [TokenView.model_validate(vars(token)) for token in tokens]
+
+
+def create_token(
+    services: Services, caller: Caller, name: str, user: str | None = None, expires_in: str | None = None
+) -> NewTokenView:
+    """A token that is made with an expiring one does not outlive it."""
+    owner = caller.name if user is None else canonical(user)
+    with (
+        audited(services.store, caller, "token.create", f"{name} of {owner}") as audit,
+        services.store.write() as tx,
+    ):
+        if owner != caller.name:
+            caller.require_admin("make a token for someone else")
+        if not name.strip() or not name.isprintable():
+            raise Refused('name the token in one line of text, like "deploys"', path=("name",))
+        ends = [tx.now + micros(parse_duration(expires_in))] if expires_in is not None else []
+        if caller.origin and (end := signin.valid_token(tx, caller.origin, TokenKind.API).expires_at):
+            ends.append(end)
+        token, value = signin.issue_token(
+            tx, TokenKind.API, find_user(tx, owner).name, name, min(ends, default=None)
+        )
+        audit.record(tx, f"id {token.id}")
+    return NewTokenView.model_validate(vars(token) | {"token": value})
+
+
+def revoke_token(services: Services, caller: Caller, token_id: str) -> None:
+    # The target is only recorded once it is known to be an id, and not a token pasted by mistake.
+    with audited(services.store, caller, "token.revoke", "a token") as audit, services.store.write() as tx:
+        for token in tx.accounts.api_tokens():
+            if token.id == token_id and (caller.admin or token.user == caller.name):
+                tx.accounts.delete_token(token.id)
+                audit.target = f"{token.name} of {token.user}"
+                audit.record(tx, f"id {token.id}")
+                return
+        raise NotFound("there is no token with that id; list them with: jobyard token list")
+
+
+def sign_in(services: Services, name: str, password: str) -> str:
+    """Returns a session token."""
+    user = check_password(services, name, password)
+    with services.store.write() as tx:
+        if user and tx.accounts.user(user.name) == user:
+            return _open_session(tx, user.name, "password")
+        # People type passwords into the name field, so only a real name is recorded.
+        known = tx.accounts.user(canonical(name))
+        AuditScope(Caller(known.name if known else "(unknown)"), "sign-in", "console").record(
+            tx, outcome="denied"
+        )
+    raise Unauthenticated("the name or the password is wrong")
+
+
+def create_link(services: Services, caller: Caller) -> str:
+    """A code that signs the caller in to the console, once, for as long as the token that asked for it is valid."""
+    with services.store.write() as tx:
+        AuditScope(caller, "link.create", "console").record(tx)
+        end = tx.now + LINK_SECONDS * SECOND
+        return signin.issue_token(tx, TokenKind.LINK, caller.name, caller.origin or "", end)[1]
+
+
+def link_url(base: str, code: str) -> str:
+    return f"{base.rstrip('/')}/enter/{code}"
+
+
+def sign_in_by_link(services: Services, code: str) -> str:
+    """Returns a session token."""
+    try:
+        identify(services, code, TokenKind.LINK)  # so that a wrong one takes no write lock
+        with services.store.write() as tx:
+            caller = signin.authenticate(tx, code, TokenKind.LINK)
+            tx.accounts.delete_token(caller.token_id or "")
+            return _open_session(tx, caller.name, "link", caller.origin)
+    except Unauthenticated:
+        raise Unauthenticated(
+            "this link has been used or has expired; get a new one with: jobyard console"
+        ) from None
+
+
+def sign_out(services: Services, caller: Caller) -> None:
+    with services.store.write() as tx:
+        tx.accounts.delete_token(caller.token_id or "")
+        AuditScope(caller, "sign-out", "console").record(tx)
+
+
+def _open_session(tx: Tx, user: str, how: str, origin: str | None = None) -> str:
+    tx.accounts.end_sessions(expired_by=tx.now)
+    AuditScope(Caller(user), "sign-in", "console").record(tx, f"by {how}")
+    return signin.issue_token(tx, TokenKind.SESSION, user, origin or "", tx.now + SESSION_SECONDS * SECOND)[1]

@@ -1,0 +1,39 @@
+"""The answers about users, groups, tokens and secrets."""
+
+from pydantic import BaseModel, Field
+
+from jobyard.model.accounts import Role
+from jobyard.operations.views import Time
+
+
+class GroupView(BaseModel):
+    name: str
+    trusted: bool
+
+
+class UserView(BaseModel):
+    name: str
+    admin: bool
+    roles: dict[str, Role]
+
+
+class TokenView(BaseModel):
+    id: str
+    user: str
+    name: str
+    created_at: Time
+    expires_at: Time | None
+
+
+class NewTokenView(TokenView):
+    token: str
+
+
+class SecretView(BaseModel):
+    group: str
+    name: str
+    missing: bool = Field(description="It is named by a job or notifier, but has no value.")
+    updated_at: Time | None
+    updated_by: str | None
+    jobs: list[str]
+    notifiers: list[str]

@@ -1,0 +1,257 @@
+"""A change to plugins and jobs, worked out in full before any of it is stored."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+from jobyard import alerts
+from jobyard.access.caller import Caller
+from jobyard.model.errors import KeyPath, Refused, did_you_mean
+from jobyard.model.job import DesiredState, Job
+from jobyard.model.job_spec import JobSpec, Keys, merge_keys, read_spec
+from jobyard.model.plugin import Plugin, Release
+from jobyard.releases import bundled_plugins
+from jobyard.schedules import parse_timetable
+from jobyard.store import Tx
+
+_NOT_INHERITED = ("template", "enabled", "group", "uses")
+
+
+class JobRefused(Refused):
+    """`path` leads to a key of that job."""
+
+    def __init__(self, job: str, message: str, path: KeyPath = ()) -> None:
+        super().__init__(f"job {job}: {message}", path=path)
+        self.job = job
+
+
+class NoSuchUpstream(JobRefused):
+    def __init__(self, job: str, key: str, upstream: str, hint: str) -> None:
+        super().__init__(job, f'{key}: there is no job "{upstream}"{hint or "; add that one first"}', (key,))
+        self.upstream = upstream
+
+
+class NeedsBundled(Exception):
+    """A job uses a bundled plugin that has not been loaded yet."""
+
+    def __init__(self, plugin: str, job: str) -> None:
+        self.plugin, self.job = plugin, job
+
+
+class SettingsCheck(NamedTuple):
+    release: str
+    job_class: str
+    settings: str  # JSON
+
+
+class Draft:
+    def __init__(self, tx: Tx, caller: Caller) -> None:
+        self.tx = tx
+        self.caller = caller
+        self.cluster = tx.cluster.get()
+        self.groups = tx.accounts.groups()
+        self.plugins: dict[str, Plugin | None] = {}
+        self.releases: dict[str, Release] = {}  # new live ones, by plugin
+        self.jobs: dict[str, Job | None] = {}
+        self.before: dict[str, Job | None] = {}
+        self.forced: dict[str, DesiredState] = {}
+        self.checks: dict[str, SettingsCheck] = {}
+        self._stored_plugins: dict[str, Plugin | None] = {}
+        self._stored_releases: dict[str, Release] = {}
+
+    def job(self, job_id: str) -> Job | None:
+        if job_id in self.jobs:
+            return self.jobs[job_id]
+        if job_id not in self.before:
+            self.before[job_id] = self.tx.jobs.get(job_id)
+        return self.before[job_id]
+
+    def include(self, stored: Iterable[Job]) -> None:
+        """Has these worked out again."""
+        for job in stored:
+            self.before[job.id] = job
+            self.jobs.setdefault(job.id, job)
+
+    def include_ids(self, ids: Iterable[str]) -> None:
+        """Fetches many at once, whether or not they exist yet."""
+        unknown = [job_id for job_id in ids if job_id not in self.before]
+        self.before |= dict.fromkeys(unknown)
+        self.include(self.tx.jobs.many(unknown))
+
+    def edit(self, job_id: str, **layers: Any) -> None:
+        self.jobs[job_id] = replace(self.job(job_id) or Job(job_id), **layers)
+
+    def delete(self, job_id: str) -> None:
+        self.job(job_id)
+        self.jobs[job_id] = None
+
+    def plugin(self, name: str) -> Plugin | None:
+        return self.plugins.get(name, self.stored_plugin(name))
+
+    def stored_plugin(self, name: str) -> Plugin | None:
+        """As it was before this change."""
+        if name not in self._stored_plugins:
+            self._stored_plugins[name] = self.tx.plugins.get(name)
+        return self._stored_plugins[name]
+
+    def resolve(self) -> None:
+        """Works out the effective keys of all that the change touches. Raises `Refused` if any job would break."""
+        fresh = list(self.jobs)
+        while fresh:
+            users = [job for job in self.tx.jobs.using(fresh) if job.id not in self.jobs]
+            self.include(users)
+            fresh = [job.id for job in users]
+        for job in list(self.jobs.values()):
+            if job is not None:
+                self.jobs[job.id] = self._resolved(job)
+        self._check_links()
+
+    def _resolved(self, job: Job) -> Job:
+        own = merge_keys(job.operator, job.file)
+        for key in ("class", "template", *(["uses"] if "." in job.id else [])):
+            if key in own:
+                fix = "a job that uses another has an id without a dot" if key == "uses" else 'see "uses"'
+                raise JobRefused(job.id, f'"{key}" cannot be set here; {fix}', (key,))
+        if "." in job.id and job.manifest is None:
+            return replace(job, spec=None, live=False)
+        if "." not in job.id and "uses" not in own:
+            raise JobRefused(job.id, 'say whose class it runs, like uses = "checks.http"', ("uses",))
+        root, inherited = self.inherited(job)
+        plugin = self.plugin(root.id.partition(".")[0])
+        assert plugin and root.manifest
+        schema = self.release_of(plugin).schemas.get(root.manifest["class"])
+        keys = merge_keys(
+            {"timezone": self.cluster.timezone}, self.defaults_for(schema), inherited, job.operator, job.file
+        )
+        keys["group"] = group = self._group_of(job, plugin)
+        try:
+            stored = json.dumps(keys, separators=(",", ":"))
+            spec = read_spec(stored)
+            parse_timetable(spec.schedule, keys["timezone"])
+            alerts.check_expect(spec, keys["timezone"])
+        except Refused as error:
+            raise JobRefused(job.id, str(error), error.path) from None
+        if schema is not None and not spec.template and self._settings_are_new(job, spec, plugin):
+            self.checks[job.id] = SettingsCheck(plugin.release, keys["class"], json.dumps(spec.settings))
+        return replace(
+            job, uses=spec.uses, plugin=plugin.name, group=group, spec=stored, live=not spec.template
+        )
+
+    def inherited(self, job: Job, chain: tuple[str, ...] = ()) -> tuple[Job, Keys]:
+        """The manifest's job that this one comes down to, and the keys that lie beneath its own."""
+        if job.manifest is not None:
+            return job, job.manifest
+        uses = merge_keys(job.operator, job.file).get("uses", "")
+        if uses in (*chain, job.id):
+            circle = " uses ".join([*chain, job.id, uses])
+            raise JobRefused(job.id, f"{circle}: that is a circle; use a plugin's job", ("uses",))
+        base = self._base(job, uses)
+        root, keys = self.inherited(base, (*chain, job.id))
+        if base.manifest is None:
+            keys = merge_keys(keys, base.operator, base.file)
+        return root, {key: value for key, value in keys.items() if key not in _NOT_INHERITED}
+
+    def _base(self, job: Job, uses: str) -> Job:
+        base = self.job(uses)
+        name, dot, _ = uses.partition(".")
+        plugin = self.plugin(name) if dot else None
+        if dot and plugin is None and name not in self.plugins and name in bundled_plugins():
+            raise NeedsBundled(name, job.id)
+        exists = base is not None and (base.manifest is not None or not dot)
+        if base and exists:
+            is_known = job.uses == uses or (plugin is not None and plugin.bundled)
+            if is_known or self.caller.sees(plugin.group if plugin else base.group):
+                return base
+        if job.uses == uses:
+            raise self._broken(job, f"uses {uses}", "uses")
+        known = [other.id for other in self.tx.jobs.usable(self.caller.groups)]
+        hint = did_you_mean(uses, known) or "; upload its plugin first, or see: jobyard job templates"
+        raise JobRefused(job.id, f'uses "{uses}", but there is no such job{hint}', ("uses",))
+
+    def _group_of(self, job: Job, plugin: Plugin) -> str:
+        """Only bundled code is shared. Else one group could run code as another, with that one's secrets."""
+        own = merge_keys(job.operator, job.file)
+        base = self.job(own["uses"]) if "uses" in own else None
+        if base and base.manifest is None:
+            required, source = self._group_of(base, plugin), base.id
+        else:
+            required, source = plugin.group, plugin.name
+        group: str = own.get("group", required)
+        if group not in self.groups:
+            raise JobRefused(
+                job.id, f'there is no group "{group}"; add it: jobyard group add {group}', ("group",)
+            )
+        if group != required and not (plugin.bundled and base and base.manifest is not None):
+            raise JobRefused(
+                job.id, f"it must be in group {required}, like {source}, which it runs", ("group",)
+            )
+        return group
+
+    def defaults_for(self, schema: dict[str, Any] | None) -> Keys:
+        """A default setting reaches only the jobs that know it."""
+        defaults = self.cluster.defaults
+        if schema is None or "settings" not in defaults:
+            return defaults
+        known = schema.get("properties", {})
+        return defaults | {"settings": {k: v for k, v in defaults["settings"].items() if k in known}}
+
+    def release_of(self, plugin: Plugin) -> Release:
+        if plugin.name not in self.releases and plugin.name not in self._stored_releases:
+            self._stored_releases[plugin.name] = self.tx.plugins.live_release(plugin)
+        return self.releases.get(plugin.name) or self._stored_releases[plugin.name]
+
+    def _settings_are_new(self, job: Job, spec: JobSpec, plugin: Plugin) -> bool:
+        if plugin.name in self.releases or job.spec is None or job.plugin != plugin.name:
+            return True
+        old = read_spec(job.spec)
+        return (old.class_, old.settings) != (spec.class_, spec.settings)
+
+    def _check_links(self) -> None:
+        graph: dict[str, set[str]] = {}
+        for job_id, upstream in self.tx.jobs.links():
+            graph.setdefault(job_id, set()).add(upstream)
+        stored = graph.copy()
+        for job_id, job in self.jobs.items():
+            graph[job_id] = upstreams_of(job)
+        for job_id, upstreams in graph.items():
+            for upstream in upstreams if job_id in self.jobs else upstreams & self.jobs.keys():
+                self._check_link(job_id, upstream, is_new=upstream not in stored.get(job_id, ()))
+        try:
+            TopologicalSorter(
+                {job_id: upstreams for job_id, upstreams in graph.items() if upstreams}
+            ).prepare()
+        except CycleError as error:
+            circle = error.args[1][::-1]
+            culprit = next((job_id for job_id in circle if job_id in self.jobs), circle[0])
+            path = " after ".join(name if self._sees(name) else "(another group's job)" for name in circle)
+            raise JobRefused(culprit, f"{path}: that is a cycle; take one link out", ("after",)) from None
+
+    def _check_link(self, job_id: str, upstream: str, *, is_new: bool) -> None:
+        job, other = self.job(job_id), self.job(upstream)
+        assert job and job.spec
+        if other and other.live and (not is_new or self.caller.sees(other.group)):
+            return
+        key = "after" if upstream in read_spec(job.spec).after else "after_any"
+        if not is_new:
+            raise self._broken(job, f"runs after {upstream}", key)
+        known = [known_id for known_id, *_ in self.tx.jobs.directory(self.caller.groups)]
+        hint = did_you_mean(upstream, known + [name for name in self.jobs if self._sees(name)])
+        raise NoSuchUpstream(job_id, key, upstream, hint)
+
+    def _sees(self, job_id: str) -> bool:
+        job = self.job(job_id)
+        return job is not None and self.caller.sees(job.group)
+
+    def _broken(self, job: Job, how: str, key: str) -> Refused:
+        if not self.caller.sees(job.group):
+            return Refused(f"a job of another group {how}, which would be gone; ask an admin")
+        return JobRefused(job.id, f"it {how}, which would be gone; change or delete {job.id} first", (key,))
+
+
+def upstreams_of(job: Job | None) -> set[str]:
+    if job is None or not job.live or job.spec is None:
+        return set()
+    spec = read_spec(job.spec)
+    return {*spec.after, *spec.after_any}

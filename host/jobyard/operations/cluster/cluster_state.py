@@ -1,0 +1,151 @@
+"""The state of the whole: hosts, problems, and the pause."""
+
+from collections.abc import Sequence
+
+from jobyard import alerts
+from jobyard.access.caller import Caller
+from jobyard.access.vault import WRONG_KEY
+from jobyard.engine.cluster.membership import resolve_alerts_of
+from jobyard.model.cluster import Cluster, Host
+from jobyard.model.errors import Conflict, NotFound, Refused
+from jobyard.model.timestamps import FOREVER, micros
+from jobyard.model.units import parse_duration
+from jobyard.operations import broadcast
+from jobyard.operations.audit import audited
+from jobyard.operations.cluster.config import differences, forget_config
+from jobyard.operations.cluster.views import HostView, PauseView, ProblemView, StatusView
+from jobyard.operations.jobs.job_reading import view_jobs
+from jobyard.operations.jobs.views import PreviewView
+from jobyard.operations.services import Services
+from jobyard.schedules import parse_timetable, read_moment
+from jobyard.store import Topic, Tx
+
+
+def status(services: Services, caller: Caller) -> StatusView:
+    with services.store.read() as tx:
+        cluster = tx.cluster.get()
+        jobs = view_jobs(tx, tx.jobs.page(caller.groups, plugin=None, after=None, limit=None))
+        return StatusView(
+            now=tx.now,
+            timezone=cluster.timezone,
+            pause=view_pause(tx, cluster),
+            problems=view_problems(services, tx, caller),
+            uncovered=alerts.uncovered_jobs(tx, [(job.id, job.group) for job in jobs]),
+            hosts=view_hosts(tx, caller),
+            jobs=jobs,
+        )
+
+
+def view_problems(services: Services, tx: Tx, caller: Caller) -> list[ProblemView]:
+    problems = [
+        ProblemView(kind=problem.key.partition("/")[0], message=problem.message, since=problem.since)
+        for problem in tx.cluster.problems()
+        if caller.sees(problem.group)
+    ]
+    notes = [("engine", trouble)] if (trouble := services.health()) else []
+    if caller.admin:
+        cluster = tx.cluster.get()
+        hosts = [host for host in tx.hosts.all() if host.is_up(tx.now) and _has_wrong_key(host, cluster)]
+        notes += [("key", f"{host.name}: {WRONG_KEY}") for host in hosts]
+        notes += [("config", difference) for difference in differences(tx)]
+        notes += [
+            ("config", f"jobyard.toml sets keys of {job_id}, but no plugin has that job yet")
+            for job_id in tx.jobs.waiting_for_a_release()
+        ]
+    return problems + [ProblemView(kind=kind, message=message, since=None) for kind, message in notes]
+
+
+def list_hosts(services: Services, caller: Caller) -> list[HostView]:
+    with services.store.read() as tx:
+        return view_hosts(tx, caller)
+
+
+def view_hosts(tx: Tx, caller: Caller) -> list[HostView]:
+    cluster, loads = tx.cluster.get(), tx.queue.loads()
+    return [
+        HostView.model_validate(
+            vars(host)
+            | {
+                "state": "silent" if host.present and not host.is_up(tx.now) else host.state,
+                "running": loads.get(host.id, 0) if caller.admin else None,
+                "problems": _host_problems(host, cluster, caller) if host.present else [],
+            }
+        )
+        for host in tx.hosts.all()
+    ]
+
+
+def _host_problems(host: Host, cluster: Cluster, caller: Caller) -> list[str]:
+    pools = [(*pool.split("/"), error) for pool, error in host.failures.items()]
+    problems = [f"cannot load {plugin}: {error}" for plugin, group, error in pools if caller.sees(group)]
+    return problems + [WRONG_KEY] * _has_wrong_key(host, cluster)
+
+
+def _has_wrong_key(host: Host, cluster: Cluster) -> bool:
+    return cluster.key_id not in (None, host.key_id)
+
+
+def forget_host(services: Services, caller: Caller, name: str) -> None:
+    """For a host that is gone for good. What only its jobyard.toml defined goes with it."""
+    with audited(services.store, caller, "host.forget", name) as audit:
+        caller.require_admin("forget a host")
+
+        def finish(tx: Tx) -> None:
+            _require_gone(tx.hosts.all(), name)
+            tx.hosts.delete(name)
+            resolve_alerts_of(tx, name)
+            audit.record(tx)
+
+        with services.store.read() as tx:
+            _require_gone(tx.hosts.all(), name)
+        forget_config(services, name, finish)
+
+
+def _require_gone(hosts: Sequence[Host], name: str) -> None:
+    host = next((host for host in hosts if host.name == name), None)
+    if host is None:
+        raise NotFound(f"there is no host {name[:100]!r}; list them with: jobyard hosts")
+    if host.present:
+        raise Conflict(f"{name} is still running; stop it first")
+
+
+def pause(services: Services, caller: Caller, duration: str | None = None) -> PauseView:
+    with audited(services.store, caller, "pause", "scheduling") as audit:
+        caller.require_admin("pause scheduling")
+        seconds = None if duration is None else parse_duration(duration)
+        with services.store.write() as tx:
+            tx.cluster.update(paused_until=FOREVER if seconds is None else tx.now + micros(seconds))
+            audit.record(tx, f"for {duration}" if duration else "")
+            generation, view = tx.new_generation(), view_pause(tx, tx.cluster.get())
+    broadcast.outcomes(services, generation)
+    return view
+
+
+def resume(services: Services, caller: Caller) -> PauseView:
+    """The times that fell into the pause count as missed, and each job's `missed` says what becomes of them."""
+    with audited(services.store, caller, "resume", "scheduling") as audit, services.store.write() as tx:
+        caller.require_admin("resume scheduling")
+        tx.cluster.update(paused_until=min(tx.now, tx.cluster.get().paused_until))
+        audit.record(tx)
+        tx.notify(Topic.WORK)
+    return PauseView(paused=False, until=None)
+
+
+def view_pause(tx: Tx, cluster: Cluster) -> PauseView:
+    paused = cluster.paused_until > tx.now
+    return PauseView(
+        paused=paused, until=cluster.paused_until if paused and cluster.paused_until < FOREVER else None
+    )
+
+
+def preview(
+    services: Services, _: Caller, schedule: object, timezone: str | None, after: str | None, count: int
+) -> PreviewView:
+    if schedule in (None, []):
+        raise Refused('give a schedule, like "0 6 * * mon-fri" or "@every 5m"', path=("schedule",))
+    with services.store.read() as tx:
+        timetable = parse_timetable(schedule, timezone or tx.cluster.get().timezone)
+    start = tx.now if after is None else read_moment(after, timetable.zone, "after")
+    return PreviewView(
+        description=timetable.describe(), timezone=timetable.zone.key, next=timetable.upcoming(start, count)
+    )

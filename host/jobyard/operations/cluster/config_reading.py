@@ -1,0 +1,72 @@
+"""Checking jobyard.toml as far as that needs no host, and combining the files of several hosts."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from jobyard import alerts
+from jobyard.model.config import CONFIG_FILE, Config
+from jobyard.model.errors import KeyPath, Refused
+from jobyard.model.job_spec import JobSpec, Keys, merge_keys
+from jobyard.model.timestamps import Micros
+from jobyard.model.toml_files import TomlFile
+from jobyard.schedules import find_zone, parse_timetable
+
+
+@lru_cache(maxsize=16)
+def read_config(text: str) -> Config:
+    """Raises `Refused` with the line and the cause."""
+    file = TomlFile(CONFIG_FILE, text)
+    table = file.load()
+    within: KeyPath = ()
+    try:
+        config = Config.parse(table)
+        within = ("host",)
+        zone = config.host.timezone or "UTC"
+        parse_timetable([], zone)
+        within = ("defaults",)
+        _check_times(config.defaults, zone)
+        for job_id, keys in config.jobs.items():
+            within = ("jobs", job_id)
+            _check_times(keys, zone)
+        for name, keys in config.notifiers.items():
+            within = ("notifiers", name)
+            alerts.check_notifier(keys)
+    except Refused as error:
+        where = f"{'.'.join(map(str, within))}: " if within else ""
+        raise file.blame(Refused(f"{where}{error}", path=error.path), within) from None
+    return config
+
+
+def _check_times(keys: Keys, zone: str) -> None:
+    spec = JobSpec.parse(merge_keys(keys))
+    parse_timetable(spec.schedule, spec.timezone or zone)
+    alerts.check_expect(spec, spec.timezone or zone)
+
+
+def shared_entries(config: Config) -> dict[str, Any]:
+    """What the file says for the whole cluster. The rest of [host], and [groups], is for its own host alone."""
+    entries: dict[str, Any] = {f"jobs.{job_id}": keys for job_id, keys in config.jobs.items()}
+    entries |= {f"notifiers.{name}": keys for name, keys in config.notifiers.items()}
+    zone = config.host.timezone and find_zone(config.host.timezone).key
+    whole = {"defaults": config.defaults, "ignore": config.ignore, "host.timezone": zone}
+    return entries | {name: value for name, value in whole.items() if value}
+
+
+def edit_times(earlier: tuple[str, dict[str, Micros]] | None, text: str, now: Micros) -> dict[str, Micros]:
+    """When each entry was last edited. What a host brings along when it first joins counts as oldest of all."""
+    entries = shared_entries(read_config(text))
+    if earlier is None:
+        return dict.fromkeys(entries, -now)
+    before = shared_entries(read_config(earlier[0]))
+    return {name: earlier[1][name] if before.get(name) == value else now for name, value in entries.items()}
+
+
+def combine(files: Mapping[str, tuple[str, dict[str, Micros]]]) -> dict[str, tuple[str, Any]]:
+    """For each entry that any host's file has, the host whose edit is the latest, and what it says."""
+    claims = [
+        (edited[name], source, name, value)
+        for source, (text, edited) in files.items()
+        for name, value in shared_entries(read_config(text)).items()
+    ]
+    return {name: (source, value) for _, source, name, value in sorted(claims, key=lambda claim: claim[:2])}

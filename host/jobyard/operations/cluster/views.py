@@ -1,0 +1,42 @@
+"""The answers about hosts and the cluster."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from jobyard.operations.jobs.views import JobView
+from jobyard.operations.views import Time
+
+
+class HostView(BaseModel):
+    name: str
+    state: Literal["live", "draining", "silent", "stopped", "lost"]
+    labels: list[str]
+    url: str | None
+    version: str
+    confinement: str
+    capacity: int
+    running: int | None = Field(description="For admins only.")
+    started_at: Time
+    problems: list[str]
+
+
+class ProblemView(BaseModel):
+    kind: str
+    message: str
+    since: Time | None
+
+
+class PauseView(BaseModel):
+    paused: bool
+    until: Time | None
+
+
+class StatusView(BaseModel):
+    now: Time
+    timezone: str
+    pause: PauseView
+    problems: list[ProblemView]
+    uncovered: list[str] = Field(description="Jobs whose failure no notifier would report.")
+    hosts: list[HostView]
+    jobs: list[JobView]

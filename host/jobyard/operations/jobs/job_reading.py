@@ -1,0 +1,124 @@
+"""Reading about jobs."""
+
+import json
+from collections.abc import Sequence
+
+from jobyard import alerts
+from jobyard.access.caller import Caller
+from jobyard.model.errors import NotFound, Refused
+from jobyard.model.job import DesiredState, Job
+from jobyard.model.job_spec import MERGED_BY_ENTRY, read_spec
+from jobyard.model.run_status import Status
+from jobyard.operations.changes.draft import Draft
+from jobyard.operations.jobs.views import JobDetail, JobView, TemplateView
+from jobyard.operations.lookup import canonical, find_job
+from jobyard.operations.paging import DEFAULT_LIMIT, page_of
+from jobyard.operations.plugins.bundled import bundled_templates, load_for_template
+from jobyard.operations.runs.run_reading import view_run
+from jobyard.operations.services import Services
+from jobyard.operations.views import Page
+from jobyard.schedules import parse_timetable
+from jobyard.store import Tx
+
+
+def list_jobs(
+    services: Services,
+    caller: Caller,
+    *,
+    plugin: str | None = None,
+    group: str | None = None,
+    cursor: str | None = None,
+    limit: int = DEFAULT_LIMIT,
+) -> Page[JobView]:
+    groups = caller.groups if group is None else list(filter(caller.sees, [canonical(group)]))
+    with services.store.read() as tx:
+        jobs = tx.jobs.page(groups, plugin=plugin and canonical(plugin), after=cursor, limit=limit + 1)
+        return page_of(view_jobs(tx, jobs), limit, lambda view: view.id)
+
+
+def get_job(services: Services, caller: Caller, job_id: str) -> JobDetail:
+    with services.store.read() as tx:
+        job = find_job(tx, caller, job_id)
+        [view] = view_jobs(tx, [job])
+        draft = Draft(tx, caller)
+        plugin = draft.plugin(view.plugin)
+        assert plugin
+        schema = draft.release_of(plugin).schemas.get(view.job_class)
+        layers = {
+            "defaults": draft.defaults_for(schema),
+            "manifest": draft.inherited(job)[1],
+            "operator": job.operator or {},
+            "file": job.file or {},
+        }
+    sources: dict[str, str] = {}
+    for source, keys in layers.items():
+        for key, value in keys.items():
+            names = [f"{key}.{name}" for name in value or ()] if key in MERGED_BY_ENTRY else [key]
+            sources |= dict.fromkeys(names, source)
+    return JobDetail(**dict(view), sources=sources, settings_schema=schema)
+
+
+def view_jobs(tx: Tx, jobs: Sequence[Job]) -> list[JobView]:
+    ids = [job.id for job in jobs]
+    clocks, last_runs = tx.jobs.cursors(ids), tx.history.last_ended(ids)
+    counts, late = tx.history.active_counts(), alerts.late_jobs(tx)
+    unloaded = {plugin.name for plugin in tx.plugins.all() if not plugin.loaded}
+    views = []
+    for job in jobs:
+        assert job.spec
+        state = "started" if job.desired_state == DesiredState.STARTED else "stopped"
+        facts = {
+            "id": job.id,
+            "plugin": job.plugin,
+            "state": "unloaded" if job.plugin in unloaded else state,
+            "next_run_at": clocks[job.id].next_due,
+            "last_run": view_run(last_runs[job.id]) if job.id in last_runs else None,
+            "running": counts.get((job.id, Status.RUNNING), 0),
+            "queued": counts.get((job.id, Status.QUEUED), 0),
+            "late": late.get(job.id),
+            "schedule_description": _describe(job.spec),
+        }
+        views.append(JobView.model_validate(json.loads(job.spec) | facts))
+    return views
+
+
+def _describe(stored_spec: str) -> str:
+    spec = read_spec(stored_spec)
+    try:
+        words = parse_timetable(spec.schedule, spec.timezone or "UTC").describe()
+    except Refused:
+        words = "A schedule that this host cannot read"
+    waits = [" and ".join(spec.after), " or ".join(spec.after_any)]
+    if not any(waits):
+        return words
+    after = ", and ".join(filter(None, waits))
+    return f"{words}, and after {after}" if spec.schedule else f"After {after}"
+
+
+def list_templates(services: Services, caller: Caller) -> list[TemplateView]:
+    """All that a new job can use: the bundled plugins' jobs, and those of the caller's own plugins."""
+    with services.store.read() as tx:
+        templates = bundled_templates(tx)
+        releases = {p.name: tx.plugins.live_release(p) for p in tx.plugins.all() if not p.bundled}
+        for job in tx.jobs.usable(caller.groups):
+            if job.manifest and job.plugin in releases:
+                templates.append(
+                    TemplateView(
+                        id=job.id,
+                        group=job.group,
+                        description=job.manifest.get("description", ""),
+                        settings=job.manifest.get("settings", {}),
+                        settings_schema=releases[job.plugin].schemas.get(job.manifest["class"]),
+                    )
+                )
+    return templates
+
+
+def get_template(services: Services, caller: Caller, template_id: str) -> TemplateView:
+    """With its settings' schema. For that, a bundled plugin is loaded if the caller could use it."""
+    if caller.maintains_anything:
+        load_for_template(services, canonical(template_id))
+    for template in list_templates(services, caller):
+        if template.id == canonical(template_id):
+            return template
+    raise NotFound(f'there is no template "{canonical(template_id)}"; list them with: jobyard job templates')

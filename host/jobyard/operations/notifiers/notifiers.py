@@ -1,0 +1,140 @@
+"""A group's notifiers: list, define, remove and test them, and see what they sent."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from jobyard.access.caller import Caller, no_such_group
+from jobyard.alerts.delivery.sender import Sender, check_team_notifier
+from jobyard.alerts.routing.notifiers import define, note_working, remove_notifier, retry_now, save_notifier
+from jobyard.model.accounts import Role
+from jobyard.model.alert import Alert, Event
+from jobyard.model.channel import Undeliverable
+from jobyard.model.config import CONFIG_FILE
+from jobyard.model.errors import Conflict, NotFound, Refused
+from jobyard.model.names import normalise_name
+from jobyard.model.network_policy import NetworkPolicy
+from jobyard.model.notifier import Notifier, notifier_id
+from jobyard.model.timestamps import rfc3339
+from jobyard.operations.audit import audited
+from jobyard.operations.notifiers.views import DeliveryView, NotifierTestView, NotifierView
+from jobyard.operations.services import Services
+from jobyard.store import Tx
+
+MOST_IN_A_GROUP = 100
+
+
+def list_notifiers(services: Services, caller: Caller, group: str | None = None) -> list[NotifierView]:
+    with services.store.read() as tx:
+        pending = tx.alerts.outbox.counts()
+        return [_view(caller, notifier, pending) for notifier in _visible(tx, caller, group)]
+
+
+def put_notifier(
+    services: Services, caller: Caller, group: str, name: str, keys: Mapping[str, Any]
+) -> NotifierView:
+    group, name = normalise_name(group), normalise_name(name)
+    with audited(services.store, caller, "notifier.set", name, group) as audit:
+        caller.require(Role.MAINTAINER, group)
+        notifier = define(name, dict(keys), group=group, in_file=False, by_admin=caller.admin)
+        if not caller.admin:
+            check_team_notifier(notifier.keys, NetworkPolicy(services.config.group(group).notify))
+        with services.store.write() as tx:
+            _require_room(tx, notifier)
+            save_notifier(tx, notifier)
+            audit.record(tx, ", ".join(notifier.keys))
+            return _view(caller, _find(tx, caller, group, name), tx.alerts.outbox.counts())
+
+
+def delete_notifier(services: Services, caller: Caller, group: str, name: str) -> None:
+    """What it has yet to send is dropped."""
+    group, name = normalise_name(group), normalise_name(name)
+    with audited(services.store, caller, "notifier.delete", name, group) as audit:
+        caller.require(Role.MAINTAINER, group)
+        with services.store.write() as tx:
+            notifier = _find(tx, caller, group, name)
+            _require_not_in_file(notifier)
+            remove_notifier(tx, notifier)
+            audit.record(tx)
+
+
+def test_notifier(services: Services, caller: Caller, group: str, name: str) -> NotifierTestView:
+    """Sends at once, past the outbox and the notifier's filters. Raises `Refused` with the cause."""
+    group, name = normalise_name(group), normalise_name(name)
+    store = services.store
+    with audited(store, caller, "notifier.test", name, group) as audit:
+        caller.require(Role.OPERATOR, group)
+        with store.read() as tx:
+            sender = Sender.prepare(tx, services.vault, _find(tx, caller, group, name))
+        audit.group = sender.notifier.audience
+        message = f'a test of the notifier "{name}", sent by {caller.name}; nothing is wrong'
+        alert = Alert(Event.HOST, message, store.now(), id=str(uuid.uuid4()), group=audit.group)
+        try:
+            sender.send(alert, services.config, services.config.host.url)
+        except Undeliverable as error:
+            raise Refused(f'the notifier "{name}" could not deliver: {error}') from None
+        with store.write() as tx:
+            if notifier := tx.alerts.notifier(sender.notifier.id):
+                note_working(tx, notifier)
+                retry_now(tx, notifier)
+            audit.record(tx)
+        return NotifierTestView(group=group, name=name, id=alert.id, sent_at=rfc3339(alert.at))
+
+
+def list_deliveries(
+    services: Services,
+    caller: Caller,
+    group: str | None = None,
+    name: str | None = None,
+    before: int | None = None,
+    limit: int = 100,
+) -> list[DeliveryView]:
+    """The newest first. `before` is the `position` of the last one seen."""
+    with services.store.read() as tx:
+        notifiers = {notifier.id: notifier for notifier in _visible(tx, caller, group)}
+        if name is not None:
+            name = normalise_name(name)
+            notifiers = {key: notifier for key, notifier in notifiers.items() if notifier.name == name}
+            if not notifiers:
+                raise _no_such_notifier(name)
+        found = tx.alerts.outbox.page(list(notifiers), caller.groups, before, limit)
+    return [DeliveryView.of(delivery, notifiers[delivery.notifier]) for delivery in found]
+
+
+def _view(caller: Caller, notifier: Notifier, pending: Mapping[str, int]) -> NotifierView:
+    # What an admin wrote into a team's notifier is the admin's credential, not the team's.
+    whole = caller.admin or (caller.may(Role.MAINTAINER, notifier.group) and not notifier.by_admin)
+    return NotifierView.of(notifier, pending.get(notifier.id, 0), with_credentials=whole)
+
+
+def _visible(tx: Tx, caller: Caller, group: str | None) -> list[Notifier]:
+    if group is not None:
+        group = normalise_name(group)
+        if not caller.sees(group) or group not in tx.accounts.groups():
+            raise no_such_group(group)
+    return [n for n in tx.alerts.notifiers() if caller.sees(n.audience) and group in (None, n.group)]
+
+
+def _find(tx: Tx, caller: Caller, group: str, name: str) -> Notifier:
+    notifier = tx.alerts.notifier(notifier_id(group, name))
+    if notifier is None or not caller.sees(notifier.audience):
+        raise _no_such_notifier(name)
+    return notifier
+
+
+def _no_such_notifier(name: str) -> NotFound:
+    return NotFound(f'there is no notifier "{name}" that you can see; list them with: jobyard notifier list')
+
+
+def _require_not_in_file(notifier: Notifier) -> None:
+    if notifier.in_file:
+        raise Conflict(f'the notifier "{notifier.name}" is defined in {CONFIG_FILE}; change it there')
+
+
+def _require_room(tx: Tx, notifier: Notifier) -> None:
+    if notifier.group not in tx.accounts.groups():
+        raise no_such_group(notifier.group)
+    if before := tx.alerts.notifier(notifier.id):
+        _require_not_in_file(before)
+    elif sum(each.group == notifier.group for each in tx.alerts.notifiers()) >= MOST_IN_A_GROUP:
+        raise Refused(f"a group may have at most {MOST_IN_A_GROUP} notifiers; delete one first")

@@ -1,0 +1,1 @@
+"""Uploading plugins, and commands such as start and rollback."""

@@ -1,0 +1,104 @@
+"""The plugins that come with jobyard. Each is uploaded like any other, when a job first uses it."""
+
+import logging
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from jobyard.access.caller import Caller, system_caller
+from jobyard.model.errors import JobyardError, Refused
+from jobyard.operations.changes.draft import JobRefused, NeedsBundled
+from jobyard.operations.jobs.views import TemplateView
+from jobyard.operations.plugins.uploads import Upload, upload
+from jobyard.operations.plugins.views import UploadView
+from jobyard.operations.services import Services
+from jobyard.releases import bundled_plugins, example_plugins, pack, suggested_filename
+from jobyard.store import Tx
+
+log = logging.getLogger("jobyard.releases")
+
+T = TypeVar("T")
+
+
+def upload_folder(services: Services, caller: Caller, folder: Path, *, bundled: bool = False) -> UploadView:
+    with services.cache.scratch_file() as archive:
+        with archive.open("wb") as target:
+            pack(folder, target)
+        return upload(services, caller, Upload(archive, suggested_filename(folder), bundled=bundled))
+
+
+def with_bundled(services: Services, attempt: Callable[[], T]) -> T:
+    """Tries again after loading each bundled plugin that turns out to be needed."""
+    while True:
+        try:
+            return attempt()
+        except NeedsBundled as need:
+            try:
+                _load(services, need.plugin)
+            except Refused as error:
+                raise JobRefused(need.job, f"{need.plugin} cannot be loaded: {error}", ("uses",)) from None
+
+
+def upgrade_bundled(services: Services) -> None:
+    """Brings those in use to the versions that came with this jobyard."""
+    with services.store.read() as tx:
+        names = [plugin.name for plugin in tx.plugins.all() if plugin.bundled]
+    for name in bundled_plugins().keys() & names:
+        try:
+            _load(services, name)
+        except JobyardError as error:
+            log.error("the bundled plugin %s stays at its old version: %s", name, error)
+
+
+def load_examples(services: Services) -> None:
+    """Only where none of them is yet, so that what was done to them since, a removal included, stays done."""
+    examples = example_plugins()
+    with services.store.read() as tx:
+        if any(tx.plugins.get(name) for name in examples):
+            return
+    for name, folder in examples.items():
+        try:
+            upload_folder(services, system_caller("demo"), folder)
+        except JobyardError as error:
+            log.error("the example %s cannot be loaded: %s", name, error)
+
+
+def bundled_templates(tx: Tx) -> list[TemplateView]:
+    """The settings' schema is only known of those that have been loaded."""
+    templates = []
+    for name, folder in bundled_plugins().items():
+        plugin = tx.plugins.get(name)
+        if plugin is None:
+            declared, schemas = (
+                tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["tool"]["jobyard"],
+                {},
+            )
+        elif plugin.bundled:
+            release = tx.plugins.live_release(plugin)
+            declared, schemas = release.manifest, release.schemas
+        else:
+            continue
+        templates += [
+            TemplateView(
+                id=f"{name}.{job}",
+                group=None,
+                description=keys.get("description", ""),
+                settings=keys.get("settings", {}),
+                settings_schema=schemas.get(keys["class"]),
+            )
+            for job, keys in declared["jobs"].items()
+        ]
+    return templates
+
+
+def load_for_template(services: Services, template: str) -> None:
+    name = template.partition(".")[0]
+    with services.store.read() as tx:
+        is_missing = name in bundled_plugins() and tx.plugins.get(name) is None
+    if is_missing:
+        _load(services, name)
+
+
+def _load(services: Services, name: str) -> None:
+    upload_folder(services, system_caller("bundled"), bundled_plugins()[name], bundled=True)

@@ -1,0 +1,250 @@
+"""start, stop, restart, unload, rollback and remove."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from functools import partial
+
+from jobyard.access.caller import Caller
+from jobyard.model.accounts import Role
+from jobyard.model.errors import Conflict, NotFound, Refused, did_you_mean
+from jobyard.model.job import DesiredState, Job
+from jobyard.model.plugin import Plugin
+from jobyard.operations import broadcast
+from jobyard.operations.audit import AuditScope, audited
+from jobyard.operations.changes.apply import apply_change
+from jobyard.operations.changes.draft import Draft
+from jobyard.operations.jobs.job_editing import draft_deletion
+from jobyard.operations.lookup import canonical, find_group, job_hint
+from jobyard.operations.plugins.releases import roll_back, with_fresh_workers
+from jobyard.operations.plugins.views import CommandView
+from jobyard.operations.services import Services
+from jobyard.operations.views import HostOutcome
+from jobyard.queue.cancellation import cancel
+from jobyard.store import Tx
+
+
+class Action(StrEnum):
+    START = "start"
+    STOP = "stop"
+    RESTART = "restart"
+    UNLOAD = "unload"
+    ROLLBACK = "rollback"
+    REMOVE = "remove"
+
+
+PLUGIN_PREFIX = "plugin:"
+_ON_PLUGINS = (Action.UNLOAD, Action.ROLLBACK, Action.REMOVE)
+_Directory = Sequence[tuple[str, str, str, str]]
+
+
+@dataclass(frozen=True)
+class Command:
+    action: Action
+    targets: Sequence[str]  # plugins, jobs or globs; "*" is all
+    now: bool = False
+    group: str | None = None  # only what belongs to this group
+    to: str | None = None  # for a rollback
+
+
+@dataclass
+class _Selection:
+    plugins: dict[str, Plugin] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)
+    named_jobs: set[str] = field(default_factory=set)  # matched by their own id, not through their plugin
+
+
+def run_command(services: Services, caller: Caller, command: Command) -> CommandView:
+    if command.action == Action.ROLLBACK:
+        return _roll_back_each(services, caller, command)
+    selections: list[_Selection] = []
+
+    def build(draft: Draft) -> None:
+        selections.append(selection := _select(draft.tx, audit, command))
+        draft.include(selection.jobs.values())
+        _DRAFTS[command.action](draft, selection)
+
+    def finish(draft: Draft) -> int:
+        _cancel_runs(draft.tx, caller, command, selections[-1])
+        audit.record_each(draft.tx, _audit_targets(selections[-1]), "now" if command.now else "")
+        return draft.tx.new_generation()
+
+    with audited(services.store, caller, command.action.value, ", ".join(command.targets)) as audit:
+        generation = apply_change(services, caller, build, finish)
+    selection = selections[-1]
+    pools = {(job.plugin or "", job.group or "") for job in selection.jobs.values()}
+    pools |= {(plugin.name, plugin.group) for plugin in selection.plugins.values()}
+    if command.action == Action.STOP:
+        pools.clear()
+    hosts = broadcast.outcomes(services, generation, pools, endings=command.action != Action.START)
+    return CommandView(jobs=sorted(selection.jobs), plugins=sorted(selection.plugins), hosts=hosts)
+
+
+def _select(tx: Tx, audit: AuditScope, command: Command) -> _Selection:
+    """A glob passes over what the caller may see but not touch. A name does not."""
+    caller = audit.caller
+    role = Role.MAINTAINER if command.action in (Action.ROLLBACK, Action.REMOVE) else Role.OPERATOR
+    groups = [find_group(tx, caller, command.group).name] if command.group else caller.groups
+    if not command.targets and not command.group:
+        raise Refused('name a plugin, a job or a glob; "*" is all of them', path=("targets",))
+    plugins = {p.name: p for p in tx.plugins.all() if groups is None or p.group in groups}
+    if not caller.admin:  # every group may be using a bundled one
+        plugins = {name: plugin for name, plugin in plugins.items() if not plugin.bundled}
+    directory = tx.jobs.directory(groups)
+    selection, ids = _Selection(), set()
+    for target in command.targets or ["*"]:
+        is_glob = any(mark in target for mark in "*?[")
+        is_job, is_plugin = _matchers(target, is_glob, command.action, plugins, directory)
+        found_plugins = [plugin for name, plugin in plugins.items() if is_plugin(name)]
+        found_jobs = [(job, group) for job, plugin, group, _ in directory if is_job(job) or is_plugin(plugin)]
+        owners = {plugin.group for plugin in found_plugins} | {group for _, group in found_jobs}
+        if not owners and target != "*":
+            hint = did_you_mean(target, plugins) or job_hint(tx, caller, target)
+            raise NotFound(f"no plugin or job matches {target[:100]!r}{hint}")
+        denied = {group for group in owners if not caller.may(role, group)}
+        if denied and (denied == owners or not is_glob):
+            audit.target, audit.group = target, min(denied)
+            caller.require(role, audit.group)
+        selection.plugins |= {p.name: p for p in found_plugins if caller.may(role, p.group)}
+        allowed = {job for job, group in found_jobs if caller.may(role, group)}
+        selection.named_jobs |= set(filter(is_job, allowed))
+        ids |= allowed
+    selection.jobs = {job.id: job for job in tx.jobs.many(ids)}
+    if command.action in _ON_PLUGINS:
+        _widen_to_plugins(selection, plugins, directory, command.action)
+    return selection
+
+
+def _matchers(
+    target: str, is_glob: bool, action: Action, plugins: Collection[str], directory: _Directory
+) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
+    """Tests of a job's id and of a plugin's name. A name that both have is the job's, where that makes sense."""
+    if is_glob:
+        matches = partial(fnmatchcase, pat="_".join(target.lower().split()))
+        return matches, matches
+    name = canonical(target.removeprefix(PLUGIN_PREFIX))
+    is_plugin = target.startswith(PLUGIN_PREFIX) or (action in _ON_PLUGINS and name in plugins)
+    if not is_plugin and any(job == name for job, *_ in directory):
+        return name.__eq__, lambda _: False
+    return lambda _: False, name.__eq__
+
+
+def _widen_to_plugins(
+    selection: _Selection,
+    plugins: dict[str, Plugin],
+    directory: _Directory,
+    action: Action,
+) -> None:
+    """Naming all of a plugin's own jobs is naming the plugin. Naming only some is refused, to spare the rest."""
+    for job in selection.jobs.values():
+        if job.manifest is not None and job.plugin and job.plugin not in selection.plugins:
+            others = [other for other, *_ in directory if other.startswith(f"{job.plugin}.")]
+            if not selection.jobs.keys() >= set(others):
+                raise Refused(
+                    f"{action} acts on a whole plugin, and {job.plugin} has other jobs too; "
+                    f"{action} {job.plugin}, or just stop {job.id}",
+                    path=("targets",),
+                )
+            selection.plugins[job.plugin] = plugins[job.plugin]
+
+
+def _load(draft: Draft, selection: _Selection) -> None:
+    for name in {job.plugin for job in selection.jobs.values() if job.plugin} | selection.plugins.keys():
+        if (plugin := draft.plugin(name)) and not plugin.loaded:
+            draft.plugins[name] = replace(plugin, loaded=True)
+
+
+def _start(draft: Draft, selection: _Selection) -> None:
+    _load(draft, selection)
+    draft.forced |= dict.fromkeys(selection.jobs, DesiredState.STARTED)
+
+
+def _stop(draft: Draft, selection: _Selection) -> None:
+    draft.forced |= dict.fromkeys(selection.jobs, DesiredState.STOPPED)
+
+
+def _restart(draft: Draft, selection: _Selection) -> None:
+    _load(draft, selection)
+    pools = {(job.plugin, job.group) for job in selection.jobs.values()}
+    for name, group in pools | {(plugin.name, plugin.group) for plugin in selection.plugins.values()}:
+        if name and group and (plugin := draft.plugin(name)):
+            draft.plugins[name] = with_fresh_workers(plugin, group)
+    draft.forced |= {
+        job.id: DesiredState.STARTED
+        for job in selection.jobs.values()
+        if job.desired_state == DesiredState.HELD
+    }
+
+
+def _unload(draft: Draft, selection: _Selection) -> None:
+    for name, plugin in selection.plugins.items():
+        draft.plugins[name] = replace(plugin, loaded=False)
+        selection.jobs |= {job.id: job for job in draft.tx.jobs.of_plugin(name) if job.live}
+    draft.include(selection.jobs.values())
+    draft.forced |= {
+        job.id: DesiredState.HELD
+        for job in selection.jobs.values()
+        if job.desired_state == DesiredState.STARTED
+    }
+
+
+def _remove(draft: Draft, selection: _Selection) -> None:
+    for job_id in selection.named_jobs:
+        if "." not in job_id:
+            draft_deletion(draft, selection.jobs[job_id])
+    for name in selection.plugins:
+        draft.plugins[name] = None
+        for job in draft.tx.jobs.of_plugin(name):
+            draft.include([job])
+            if "." in job.id and job.file is None:
+                draft.delete(job.id)
+            elif "." in job.id:  # what jobyard.toml says of it waits for the next upload
+                draft.jobs[job.id] = Job(job.id, file=job.file)
+    for job_id in [
+        job_id for job_id in selection.jobs if "." not in job_id and job_id not in selection.named_jobs
+    ]:
+        if selection.jobs[job_id].plugin not in selection.plugins:
+            raise Conflict(
+                f"a bundled plugin is shared; delete your job instead: jobyard job delete {job_id}"
+            )
+
+
+_DRAFTS: dict[Action, Callable[[Draft, _Selection], None]] = {
+    Action.START: _start,
+    Action.STOP: _stop,
+    Action.RESTART: _restart,
+    Action.UNLOAD: _unload,
+    Action.REMOVE: _remove,
+}
+
+
+def _cancel_runs(tx: Tx, caller: Caller, command: Command, selection: _Selection) -> None:
+    if command.action != Action.START and (command.now or command.action == Action.UNLOAD):
+        tickets = [t for t in tx.queue.of_jobs(selection.jobs) if command.now or t.host_id is None]
+        cancel(tx, tickets, f"cancelled by {caller.name} ({command.action}{' --now' * command.now})")
+
+
+def _audit_targets(selection: _Selection) -> list[tuple[str, str]]:
+    targets = [(plugin.group, plugin.name) for plugin in selection.plugins.values()]
+    covered = set(targets)
+    jobs = sorted(selection.jobs.values(), key=lambda job: job.id)
+    return targets + [
+        (job.group, job.id) for job in jobs if job.group and (job.group, job.plugin) not in covered
+    ]
+
+
+def _roll_back_each(services: Services, caller: Caller, command: Command) -> CommandView:
+    target = ", ".join(command.targets)
+    with audited(services.store, caller, "plugin.rollback", target) as audit, services.store.read() as tx:
+        names = sorted(_select(tx, audit, command).plugins)
+    if not names:
+        raise Refused("a rollback acts on a plugin; name one", path=("targets",))
+    views = [roll_back(services, caller, name, command.to) for name in names]
+    hosts: dict[str, HostOutcome] = {}
+    for outcome in (outcome for view in views for outcome in view.hosts):
+        if outcome.name not in hosts or not outcome.ok:
+            hosts[outcome.name] = outcome
+    return CommandView(
+        jobs=[job for view in views for job in view.jobs], plugins=names, hosts=list(hosts.values())
+    )

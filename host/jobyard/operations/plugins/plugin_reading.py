@@ -1,0 +1,76 @@
+"""Reading about plugins."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from jobyard.access.caller import Caller
+from jobyard.model.plugin import Plugin
+from jobyard.operations.lookup import find_plugin
+from jobyard.operations.paging import DEFAULT_LIMIT, page_of
+from jobyard.operations.plugins.views import PluginView, WorkerView
+from jobyard.operations.services import Services
+from jobyard.operations.views import Page
+from jobyard.store import Tx
+
+
+def list_plugins(
+    services: Services, caller: Caller, cursor: str | None = None, limit: int = DEFAULT_LIMIT
+) -> Page[PluginView]:
+    with services.store.read() as tx:
+        plugins = sorted(tx.plugins.all(), key=lambda plugin: plugin.name)
+        visible = [plugin for plugin in plugins if caller.sees(plugin.group) and plugin.name > (cursor or "")]
+        return page_of(
+            view_plugins(services, tx, caller, visible[: limit + 1]), limit, lambda view: view.name
+        )
+
+
+def get_plugin(services: Services, caller: Caller, name: str) -> PluginView:
+    with services.store.read() as tx:
+        return view_plugins(services, tx, caller, [find_plugin(tx, caller, name)])[0]
+
+
+def view_plugins(services: Services, tx: Tx, caller: Caller, plugins: Sequence[Plugin]) -> list[PluginView]:
+    hosts = [host for host in tx.hosts.all() if host.is_up(tx.now)]
+    workers = _workers(
+        services, tx, caller, [host.name for host in hosts], {plugin.name for plugin in plugins}
+    )
+    views = []
+    for plugin in plugins:
+        release = tx.plugins.live_release(plugin)
+        jobs = tx.jobs.directory(caller.groups, plugin=plugin.name)
+        groups = sorted({plugin.group, *(group for _, _, group, _ in jobs)})
+        errors = {
+            h.name: error for h in hosts for group in groups if (error := h.failure(plugin.name, group))
+        }
+        state: Literal["loaded", "unloaded", "failed"] = "loaded" if plugin.loaded else "unloaded"
+        if plugin.loaded and errors and len(errors) == len(hosts):
+            state = "failed"
+        views.append(
+            PluginView(
+                name=plugin.name,
+                version=release.version,
+                release=release.digest,
+                group=plugin.group,
+                description=release.manifest["description"],
+                bundled=plugin.bundled,
+                state=state,
+                errors=errors,
+                jobs=[job_id for job_id, *_ in jobs],
+                workers=workers.get(plugin.name, []),
+            )
+        )
+    return views
+
+
+def _workers(
+    services: Services, tx: Tx, caller: Caller, hosts: Sequence[str], plugins: set[str]
+) -> dict[str, list[WorkerView]]:
+    """This host's as they are now; the others' as they last reported them."""
+    reported = tx.hosts.workers() | {services.host_name: [vars(w) for w in services.fleet.workers(plugins)]}
+    by_plugin: dict[str, list[WorkerView]] = {}
+    for host in hosts:
+        for worker in reported[host]:
+            if caller.sees(worker["group"]):
+                view = WorkerView.model_validate(worker | {"host": host, "run": worker["run_id"]})
+                by_plugin.setdefault(worker["plugin"], []).append(view)
+    return by_plugin

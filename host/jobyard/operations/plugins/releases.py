@@ -1,0 +1,169 @@
+"""Making a release the live one, and going back to an earlier one."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+from jobyard import alerts
+from jobyard.access.caller import Caller, system_caller
+from jobyard.engine.results import BadRelease
+from jobyard.model.accounts import Role
+from jobyard.model.errors import Conflict, JobyardError, NotFound
+from jobyard.model.job import Job
+from jobyard.model.plugin import Plugin, Release
+from jobyard.operations import broadcast
+from jobyard.operations.audit import audited
+from jobyard.operations.changes.apply import apply_change
+from jobyard.operations.changes.draft import Draft
+from jobyard.operations.lookup import find_plugin
+from jobyard.operations.plugins.views import CommandView, ReleaseView
+from jobyard.operations.services import Services
+from jobyard.store import Tx
+
+log = logging.getLogger("jobyard.releases")
+
+_SHORTEST_DIGEST = 7
+
+
+@dataclass
+class Switch:
+    """What making a release live did to its jobs."""
+
+    generation: int = 0
+    jobs: list[str] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    pools: set[tuple[str, str]] = field(default_factory=set)
+
+
+def with_fresh_workers(plugin: Plugin, group: str) -> Plugin:
+    return replace(plugin, epochs=plugin.epochs | {group: plugin.epochs.get(group, 0) + 1})
+
+
+def draft_release(draft: Draft, plugin: Plugin, release: Release) -> None:
+    draft.plugin(plugin.name)
+    draft.plugins[plugin.name] = replace(plugin, live_after_run=draft.tx.queue.last_id())
+    draft.releases[plugin.name] = release
+    declared = {f"{plugin.name}.{name}": keys for name, keys in release.manifest["jobs"].items()}
+    draft.include(draft.tx.jobs.of_plugin(plugin.name))
+    draft.include_ids(declared)
+    for job_id in {*declared, *draft.jobs}:
+        if job_id.startswith(f"{plugin.name}."):
+            draft.edit(job_id, manifest=declared.get(job_id))
+
+
+def summarise(draft: Draft, plugin: Plugin) -> Switch:
+    switch = Switch(draft.tx.new_generation(), pools={(plugin.name, plugin.group)})
+    for job_id in sorted(draft.jobs):
+        old, new = _if_live(draft.before[job_id]), _if_live(draft.jobs[job_id])
+        if new and new.group:
+            switch.jobs.append(job_id)
+            switch.pools.add((plugin.name, new.group))
+        if old and new and old.spec != new.spec:
+            switch.changed.append(job_id)
+        elif bool(old) != bool(new):
+            (switch.added if new else switch.removed).append(job_id)
+    return switch
+
+
+def _if_live(job: Job | None) -> Job | None:
+    return job if job and job.live else None
+
+
+def list_releases(services: Services, caller: Caller, name: str) -> list[ReleaseView]:
+    with services.store.read() as tx:
+        plugin = find_plugin(tx, caller, name)
+        return [
+            ReleaseView(
+                release=release.digest,
+                version=release.version,
+                live=release.digest == plugin.release,
+                size=release.size,
+                uploaded_at=release.uploaded_at,
+                uploaded_by=release.uploaded_by,
+                dependencies=release.lock.splitlines(),
+            )
+            for release in tx.plugins.releases(plugin.name)
+        ]
+
+
+def roll_back(
+    services: Services, caller: Caller, name: str, to: str | None = None, because: BadRelease | None = None
+) -> CommandView:
+    """To the release that the live one replaced, or `to` a version or release id."""
+    with audited(services.store, caller, "plugin.rollback", name) as audit, services.plugin_lock(name):
+        with services.store.read() as tx:
+            current = find_plugin(tx, caller, name)
+            audit.group = current.group
+            caller.require(Role.MAINTAINER, current.group)
+            if because and (current.release != because.release or not current.rollback_after):
+                return CommandView(jobs=[], plugins=[], hosts=[])
+            group = tx.accounts.groups()[current.group]
+            live = tx.plugins.live_release(current)
+            target = _earlier_release(tx, live, to)
+        plugin = replace(with_fresh_workers(current, group.name), release=target.digest, rollback_after=None)
+        detail = f"from {live.version} to {target.version} (release {target.digest[:12]})"
+
+        def build(draft: Draft) -> None:
+            latest = draft.plugin(current.name)
+            if latest is None or (latest.release, latest.group) != (current.release, current.group):
+                raise Conflict(f"{current.name} was changed meanwhile; look at its releases, and try again")
+            draft_release(draft, replace(plugin, loaded=latest.loaded), target)
+
+        def finish(draft: Draft) -> Switch:
+            audit.record(draft.tx, detail)
+            if because:
+                message = f"{name} was rolled back {detail}: {_failures(because)}"
+                alerts.report_event(draft.tx, message, group=group.name, job=because.job)
+            return summarise(draft, plugin)
+
+        with services.loader.holding(key := services.loader.key(plugin, group)):
+            services.loader.load_stored(key)
+            switch = apply_change(services, caller, build, finish)
+            hosts = broadcast.outcomes(services, switch.generation, switch.pools)
+        log.info("%s was rolled back %s", name, detail)
+        return CommandView(jobs=switch.jobs, plugins=[current.name], hosts=hosts)
+
+
+def roll_back_by_itself(services: Services, bad: BadRelease) -> None:
+    try:
+        roll_back(services, system_caller("automatic"), bad.plugin, because=bad)
+    except JobyardError as error:
+        log.error("%s cannot be rolled back: %s", bad.plugin, error)
+        _give_up_rolling_back(services, bad, error)
+
+
+def _give_up_rolling_back(services: Services, bad: BadRelease, error: JobyardError) -> None:
+    with services.store.write() as tx:
+        plugin = tx.plugins.get(bad.plugin)
+        if plugin and plugin.release == bad.release and plugin.rollback_after:
+            tx.plugins.put(replace(plugin, rollback_after=None, revision=tx.new_generation()))
+            message = f"{bad.plugin} cannot be rolled back, though {_failures(bad)}: {error}"
+            alerts.report_event(tx, message, group=plugin.group, job=bad.job)
+
+
+def _failures(bad: BadRelease) -> str:
+    return (
+        f"the first {bad.runs} runs of {bad.job} failed"
+        if bad.runs > 1
+        else f"the first run of {bad.job} failed"
+    )
+
+
+def _earlier_release(tx: Tx, live: Release, to: str | None) -> Release:
+    releases = tx.plugins.releases(live.plugin)
+    if to is None:
+        for release in releases:
+            if release.digest == live.previous:
+                return release
+        raise Conflict(
+            f"{live.plugin} has no release before {live.version}; see: jobyard releases {live.plugin}"
+        )
+    to = to.strip()
+    named = [
+        r for r in releases if r.version == to or (len(to) >= _SHORTEST_DIGEST and r.digest.startswith(to))
+    ]
+    if not named:
+        versions = ", ".join(dict.fromkeys(release.version for release in releases))
+        raise NotFound(f"{live.plugin} has no release {to[:80]!r}; it has {versions}")
+    return next((release for release in named if release.digest != live.digest), named[0])

@@ -1,0 +1,53 @@
+"""The answers about plugins."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from jobyard.operations.views import HostOutcome, Time
+
+
+class WorkerView(BaseModel):
+    pid: int
+    host: str
+    release: str
+    group: str
+    run: int | None
+    memory: int | None
+
+
+class PluginView(BaseModel):
+    name: str
+    version: str
+    release: str
+    group: str
+    description: str
+    bundled: bool
+    state: Literal["loaded", "unloaded", "failed"]
+    errors: dict[str, str] = Field(description="By host: why it cannot load this release.")
+    jobs: list[str]
+    workers: list[WorkerView]
+
+
+class UploadView(PluginView):
+    unchanged: bool = Field(description="These bytes were live already.")
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    hosts: list[HostOutcome]
+
+
+class ReleaseView(BaseModel):
+    release: str
+    version: str
+    live: bool
+    size: int
+    uploaded_at: Time
+    uploaded_by: str
+    dependencies: list[str]
+
+
+class CommandView(BaseModel):
+    jobs: list[str]
+    plugins: list[str]
+    hosts: list[HostOutcome]

@@ -1,0 +1,1 @@
+"""Read-only summaries for the console, the API and Prometheus."""

@@ -1,0 +1,54 @@
+"""When jobs are due, in slots of time. The work is by the slot, however often a job fires."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from jobyard.model.errors import Refused
+from jobyard.model.job import Job
+from jobyard.model.job_spec import read_spec
+from jobyard.model.timestamps import SECOND, Micros
+from jobyard.schedules import parse_timetable
+
+_MINUTE = 60 * SECOND
+
+
+@dataclass(frozen=True)
+class Span:
+    slot: Micros
+    slots: int
+
+    def start(self, now: Micros) -> Micros:
+        return now - now % self.slot
+
+
+SPANS = {"1h": Span(_MINUTE, 60), "24h": Span(15 * _MINUTE, 96), "7d": Span(120 * _MINUTE, 84)}
+
+
+def busy_stretches(job: Job, next_due: Micros, span: Span, now: Micros) -> list[range]:
+    """The slots in which the job fires, with neighbours joined."""
+    start = span.start(now)
+    first = max(0, (next_due - start) // span.slot)
+    later = _slots(job.spec, tuple(job.anchors.items()), start, span)
+    stretches = [range(first, first + 1)] if first < span.slots else []
+    for slot in (slot for slot in later if slot > first):
+        if stretches[-1].stop == slot:
+            stretches[-1] = range(stretches[-1].start, slot + 1)
+        else:
+            stretches.append(range(slot, slot + 1))
+    return stretches
+
+
+@lru_cache(maxsize=256)
+def _slots(stored_spec: str, anchors: tuple[tuple[str, Micros], ...], start: Micros, span: Span) -> list[int]:
+    spec = read_spec(stored_spec)
+    try:
+        timetable = parse_timetable(spec.schedule, spec.timezone or "UTC")
+    except Refused:  # of a kind that only another host has installed
+        return []
+    slots, after, anchored = [], start - 1, dict(anchors)
+    while (due := timetable.next_after(after, anchored)) and (
+        slot := (due - start) // span.slot
+    ) < span.slots:
+        slots.append(slot)
+        after = start + (slot + 1) * span.slot - 1
+    return slots

@@ -1,0 +1,1 @@
+"""Reading, starting and cancelling runs."""

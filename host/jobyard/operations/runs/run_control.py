@@ -1,0 +1,100 @@
+"""Run now, and cancel."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from jobyard.access.caller import Caller
+from jobyard.engine.catalog import settings_of
+from jobyard.model.accounts import Role
+from jobyard.model.errors import Conflict, Refused
+from jobyard.model.job import Job
+from jobyard.model.job_spec import clean_keys, read_spec
+from jobyard.model.plugin import Plugin
+from jobyard.model.run import Trigger
+from jobyard.model.run_status import Status
+from jobyard.model.timestamps import Micros
+from jobyard.operations.audit import AuditScope, audited
+from jobyard.operations.changes.apply import check_settings, settings_path
+from jobyard.operations.changes.draft import SettingsCheck
+from jobyard.operations.lookup import find_job, find_run
+from jobyard.operations.runs.run_reading import view_runs
+from jobyard.operations.runs.views import RunView
+from jobyard.operations.services import Services
+from jobyard.queue.cancellation import cancel
+from jobyard.queue.enqueue import Enqueuer
+from jobyard.schedules import find_zone, read_moment
+from jobyard.store import Topic, Tx
+
+
+def run_now(
+    services: Services,
+    caller: Caller,
+    job_id: str,
+    settings: Mapping[str, Any] | None = None,
+    scheduled_for: str | None = None,
+) -> RunView:
+    """`scheduled_for` is ISO 8601; with no offset, in the job's zone. Of several shards, returns the first."""
+    with audited(services.store, caller, "job.run", job_id) as audit:
+        overrides = _checked_overrides(services, audit, job_id, settings) if settings else None
+        with services.store.write() as tx:
+            job, _ = _runnable(tx, audit, job_id, Role.MAINTAINER if overrides else Role.OPERATOR)
+            assert job.spec and job.group
+            spec = read_spec(job.spec)
+            due: Micros = tx.now
+            if scheduled_for is not None:
+                due = read_moment(scheduled_for, find_zone(spec.timezone or "UTC"), "scheduled_for")
+            admissions = Enqueuer(tx, tx.cluster.get(), tx.hosts.all(), {job.id: spec})
+            if blocker := admissions.blocker(job.id):
+                standing = "is running already" if blocker.host_id else "has a run waiting already"
+                raise Conflict(
+                    f'{job.id} {standing} (run {blocker.id}) and its overlap is "{spec.overlap}"; '
+                    f"wait for it, or: jobyard cancel {blocker.id}"
+                )
+            admissions.add(job.id, job.group, [due], Trigger.MANUAL, overrides)
+            runs = tx.history.briefs(ticket.id for ticket in admissions.store())
+            first = min(runs, key=lambda run: (run.status == Status.SKIPPED, run.id))
+            audit.record(
+                tx, f"run {first.id}" + (f", with {', '.join(settings)} overridden" if settings else "")
+            )
+            tx.notify(Topic.WORK)
+            return view_runs(tx, [first])[0]
+
+
+def cancel_run(services: Services, caller: Caller, run_id: int) -> RunView:
+    with audited(services.store, caller, "run.cancel", str(run_id)) as audit, services.store.write() as tx:
+        run = find_run(tx, caller, run_id)
+        audit.target, audit.group = run.job, run.group
+        caller.require(Role.OPERATOR, run.group)
+        ticket = tx.queue.active(run.id)
+        if ticket is None:
+            raise Conflict(f"run {run.id} has ended already, as {run.status}")
+        cancel(tx, [ticket], f"cancelled by {caller.name}")
+        audit.record(tx, f"run {run.id}")
+        return view_runs(tx, [find_run(tx, caller, run_id)])[0]
+
+
+def _runnable(tx: Tx, audit: AuditScope, job_id: str, role: Role) -> tuple[Job, Plugin]:
+    job = find_job(tx, audit.caller, job_id)
+    assert job.group and job.plugin
+    audit.target, audit.group = job.id, job.group
+    audit.caller.require(role, job.group)
+    plugin = tx.plugins.get(job.plugin)
+    if plugin is None or not plugin.loaded:
+        raise Conflict(f"{job.id} is unloaded; load it with: jobyard restart {job.plugin}")
+    return job, plugin
+
+
+def _checked_overrides(
+    services: Services, audit: AuditScope, job_id: str, settings: Mapping[str, Any]
+) -> str:
+    with services.store.read() as tx:
+        job, plugin = _runnable(tx, audit, job_id, Role.MAINTAINER)
+        assert job.spec and job.group
+        group, schemas = tx.accounts.groups()[job.group], tx.plugins.live_release(plugin).schemas
+    overrides, spec = json.dumps(clean_keys({"settings": settings})["settings"]), read_spec(job.spec)
+    if spec.class_ and schemas.get(spec.class_) is not None:
+        check = SettingsCheck(plugin.release, spec.class_, json.dumps(settings_of(spec, overrides)))
+        if verdict := check_settings(services, plugin, group, [check])[0]:
+            raise Refused(str(verdict), path=settings_path(verdict))
+    return overrides

@@ -1,0 +1,127 @@
+"""Reading about runs, and their logs."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from jobyard.access.caller import Caller
+from jobyard.model.cluster import HostState
+from jobyard.model.job_spec import read_spec
+from jobyard.model.run import Run, Trigger
+from jobyard.model.run_status import Status
+from jobyard.model.timestamps import Micros, rfc3339
+from jobyard.operations.lookup import canonical, find_run
+from jobyard.operations.paging import DEFAULT_LIMIT, numeric_cursor, page_of
+from jobyard.operations.runs.views import RunView
+from jobyard.operations.services import Services
+from jobyard.operations.views import Page
+from jobyard.queue import placement
+from jobyard.store import Tx
+
+
+class LogPart(NamedTuple):
+    data: bytes
+    end: int  # where to go on from
+    finished: bool  # no more will come
+
+
+def list_runs(
+    services: Services,
+    caller: Caller,
+    *,
+    job: str | None = None,
+    statuses: Collection[Status] = (),
+    since: Micros | None = None,
+    cursor: str | None = None,
+    limit: int = DEFAULT_LIMIT,
+    brief: bool = False,
+) -> Page[RunView]:
+    """The newest first. `brief` leaves out each one's detail and value."""
+    with services.store.read() as tx:
+        runs = tx.history.page(
+            caller.groups,
+            job=job and canonical(job),
+            statuses=statuses,
+            since=since,
+            before=numeric_cursor(cursor),
+            limit=limit + 1,
+            brief=brief,
+        )
+        return page_of(view_runs(tx, runs), limit, lambda view: view.id)
+
+
+def get_run(services: Services, caller: Caller, run_id: int) -> RunView:
+    with services.store.read() as tx:
+        return view_runs(tx, [find_run(tx, caller, run_id)])[0]
+
+
+def list_attempts(services: Services, caller: Caller, run_id: int) -> list[RunView]:
+    """Every attempt, shard and host of the same execution, the oldest first."""
+    with services.store.read() as tx:
+        siblings = tx.history.siblings(find_run(tx, caller, run_id))
+        return view_runs(tx, [run for run in siblings if caller.sees(run.group)])
+
+
+def read_log(services: Services, caller: Caller, run_id: int, start: int = 0) -> LogPart:
+    """From byte `start` on; a negative one counts from the end."""
+    with services.store.read() as tx:
+        run = find_run(tx, caller, run_id)
+        if start < 0:
+            start = max(0, tx.history.log_size(run.id) + start)
+        data = tx.history.log(run.id, start)
+    return LogPart(data, start + len(data), run.finished_at is not None)
+
+
+def view_runs(tx: Tx, runs: Sequence[Run]) -> list[RunView]:
+    reasons = _Reasons(tx) if any(run.status == Status.QUEUED for run in runs) else None
+    return [view_run(run, reasons.of(run) if reasons and run.status == Status.QUEUED else "") for run in runs]
+
+
+def view_run(run: Run, waiting: str = "") -> RunView:
+    return RunView.model_validate(
+        vars(run)
+        | {
+            "message": run.message or waiting,
+            "detail": run.detail or "",
+            "value": json.loads(run.value) if run.value else None,
+            "metrics": json.loads(run.metrics) if run.metrics else {},
+            "settings": json.loads(run.overrides) if run.overrides else None,
+        }
+    )
+
+
+class _Reasons:
+    """Why queued runs wait."""
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._cluster = tx.cluster.get()
+        self._hosts = [host for host in tx.hosts.all() if host.state == HostState.LIVE and host.is_up(tx.now)]
+        self._known: dict[tuple[str, str], str] = {}
+
+    def of(self, run: Run) -> str:
+        if run.host:
+            return f"starting on {run.host}"
+        if run.not_before is None:
+            return "waiting for the run before it to end"
+        if run.not_before > self._tx.now:
+            return f"waiting to try again at {rfc3339(run.not_before)[:19]}Z"
+        if self._cluster.paused_until > self._tx.now and run.trigger != Trigger.MANUAL:
+            return "waiting for the pause to end"
+        if (run.job, run.only_host) not in self._known:
+            self._known[run.job, run.only_host] = self._why_no_host(run)
+        return self._known[run.job, run.only_host]
+
+    def _why_no_host(self, run: Run) -> str:
+        job = self._tx.jobs.get(run.job)
+        plugin = self._tx.plugins.get(job.plugin) if job and job.plugin else None
+        hosts = [host for host in self._hosts if run.only_host in ("", host.name)]
+        if not (hosts and job and job.spec and plugin):
+            return f"waiting for {run.only_host or 'a host'} to come back"
+        spec = read_spec(job.spec)
+        obstacles = [
+            placement.obstacle(h, spec, plugin, run.group, self._cluster, self._hosts) for h in hosts
+        ]
+        if all(obstacles):
+            return "no host can take it: " + "; ".join(filter(None, obstacles))
+        return "waiting for a free place"

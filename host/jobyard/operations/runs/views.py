@@ -1,0 +1,33 @@
+"""The answers about runs."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from jobyard.model.run_status import Status
+from jobyard.operations.views import Time
+
+
+class RunView(BaseModel):
+    id: int
+    job: str
+    group: str
+    release: str | None
+    host: str | None
+    trigger: str
+    attempt: int
+    shard: int
+    shards: int
+    scheduled_for: Time
+    started_at: Time | None
+    finished_at: Time | None
+    status: Status
+    code: int | None
+    message: str = Field(description="The result's; before that, the latest progress or why the run waits.")
+    detail: str
+    value: Any
+    metrics: dict[str, int | float]
+    progress: float | None
+    cpu_seconds: float | None
+    peak_memory: int | None
+    settings: dict[str, Any] | None = Field(description="What was overridden for this run alone.")

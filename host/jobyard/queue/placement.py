@@ -1,0 +1,29 @@
+"""Which hosts can take a run."""
+
+from collections.abc import Sequence
+
+from jobyard.model.cluster import Cluster, Host
+from jobyard.model.job_spec import JobSpec
+from jobyard.model.plugin import Plugin
+
+
+def obstacle(
+    host: Host, spec: JobSpec, plugin: Plugin, group: str, cluster: Cluster, hosts: Sequence[Host]
+) -> str | None:
+    """Why this host, by its own last word, cannot take the job's runs. `hosts` are those that are up."""
+    if lacking := spec.labels.difference(host.labels):
+        return f"{host.name} lacks the label {', '.join(sorted(lacking))}"
+    if failure := host.failure(plugin.name, group):
+        return f"{host.name} cannot load {plugin.name}: {failure.splitlines()[0]}"
+    if host.applied < plugin.revision or plugin.name in host.loading:
+        return f"{host.name} is loading {plugin.name}"
+    if lacks_key(host, spec, cluster, hosts):
+        return f"{host.name} has the wrong secret key"
+    return None
+
+
+def lacks_key(host: Host, spec: JobSpec, cluster: Cluster, hosts: Sequence[Host]) -> bool:
+    """If no other host could do better, this one takes the run, so that it fails and somebody hears."""
+    if cluster.key_id in (None, host.key_id) or spec.hosts == "all" or not spec.secrets:
+        return False
+    return any(other.key_id == cluster.key_id and spec.labels.issubset(other.labels) for other in hosts)

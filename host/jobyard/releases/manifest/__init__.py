@@ -1,0 +1,1 @@
+"""What a release declares: its name, dependencies and jobs."""

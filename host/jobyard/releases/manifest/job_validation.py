@@ -1,0 +1,56 @@
+"""The rules for the jobs that a release brings. The path of each refusal starts with the job's name."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+
+from jobyard import schedules
+from jobyard.model.errors import KeyPath, Refused
+from jobyard.model.job_spec import JobSpec, Keys, clean_keys, merge_keys
+
+_ORDER_KEYS = ("after", "after_any")
+
+
+@contextmanager
+def about_job(name: str, *path: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        where: KeyPath = (name, *path, *error.path)
+        raise Refused(f"job {name[:100]}: {error}", path=where) from None
+
+
+def check_job(
+    table: object, *, plugin: str, groups: Collection[str | None], siblings: Collection[str]
+) -> Keys:
+    keys = merge_keys(clean_keys(table))
+    if "uses" in keys:
+        raise Refused(
+            'uses is for jobs added on the host; in a plugin, write class = "module:Class"', path=("uses",)
+        )
+    if (group := keys.pop("group", None)) and group not in groups:
+        raise Refused(
+            f'a job is in its plugin\'s group; set group = "{group}" under [tool.jobyard] instead',
+            path=("group",),
+        )
+    spec = JobSpec.parse(keys)
+    schedules.parse_timetable(spec.schedule, spec.timezone or "UTC")
+    for key in _ORDER_KEYS:
+        if key in keys:
+            keys[key] = [f"{plugin}.{job}" if job in siblings else job for job in getattr(spec, key)]
+    return keys
+
+
+def check_order(plugin: str, jobs: Mapping[str, Keys]) -> None:
+    waits_for = {
+        f"{plugin}.{name}": [job for key in _ORDER_KEYS for job in keys.get(key, ())]
+        for name, keys in jobs.items()
+    }
+    try:
+        TopologicalSorter(waits_for).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise Refused(
+            f"jobs wait for each other in a cycle ({' after '.join(cycle[:20])}); take one link out",
+            path=(cycle[0].partition(".")[2], "after"),
+        ) from None

@@ -1,0 +1,147 @@
+"""A release's manifest: first from its files alone, then completed with what a worker found in its code."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from jobyard import schedules
+from jobyard.model.errors import Refused
+from jobyard.model.job_spec import Keys, clean_keys, merge_keys
+from jobyard.model.manifest import JobClass, Manifest, UploadFields
+from jobyard.model.names import name_of_class, normalise_name
+from jobyard.model.tables import Name, Table
+from jobyard.releases.archives.filenames import base_name, name_and_version
+from jobyard.releases.manifest.job_discovery import modules_with_jobs
+from jobyard.releases.manifest.job_validation import about_job, check_job, check_order
+from jobyard.releases.manifest.modules import ClassFinder, import_paths, list_modules
+from jobyard.releases.manifest.project_metadata import (
+    OWN_TABLE,
+    PYPROJECT,
+    ProjectMetadata,
+    clean_version,
+    read_project,
+)
+
+_UNVERSIONED = "0"
+_NO_JOB = (
+    "no job was found; write a subclass of jobyard_sdk.BaseJob with a run method, outside tests/, "
+    f"or declare it under [tool.jobyard.jobs] in {PYPROJECT}"
+)
+
+
+class _PluginKeys(Table):
+    group: Name | None = None
+    rollback_after: int | None = Field(default=None, ge=1, le=1000)
+    jobs: dict[str, Any] = {}
+
+
+def read_manifest(root: Path, filename: str, fields: UploadFields) -> Manifest:
+    project = read_project(root)
+    project.check()
+    table = project.get(dict, *OWN_TABLE) or {}
+    with project.at(*OWN_TABLE):
+        keys = _PluginKeys.parse(table)
+    name, version = _identity(project, filename, fields)
+    manifest = Manifest(
+        name=name,
+        version=version or _UNVERSIONED,
+        description=fields.description or project.description,
+        group=normalise_name(fields.group) if fields.group else keys.group,
+        dependencies=project.dependencies,
+        rollback_after=keys.rollback_after,
+        import_paths=import_paths(root),
+    )
+    classes = ClassFinder(root)
+    with project.at(*OWN_TABLE, "jobs"):
+        jobs = _declared_jobs(keys, manifest, classes)
+    if fields.job_class:
+        jobs = _with_chosen_class(jobs, classes.path_of(fields.job_class))
+    search = () if jobs else tuple(module.name for module in modules_with_jobs(list_modules(root)))
+    if not (jobs or search):
+        raise Refused(_NO_JOB)
+    return manifest.model_copy(update={"jobs": jobs, "search": search})
+
+
+def complete_manifest(manifest: Manifest, found: Sequence[JobClass], fields: UploadFields) -> Manifest:
+    classes = {job_class.path: job_class for job_class in found}
+    declared = manifest.jobs or _jobs_for(list(classes))
+    if not declared:
+        raise Refused(_NO_JOB)
+    uploaded = {"schedule": schedules.parse_schedule_text(fields.schedule)} if fields.schedule else {}
+    jobs = {}
+    for name, keys in declared.items():
+        with about_job(name):
+            merged = merge_keys(_keys_of_class(classes.get(keys["class"])), keys, uploaded)
+            jobs[name] = check_job(merged, plugin=manifest.name, groups=[manifest.group], siblings=declared)
+    check_order(manifest.name, jobs)
+    return manifest.model_copy(update={"jobs": jobs, "search": ()})
+
+
+def suggested_filename(folder: Path) -> str:
+    project = read_project(folder)
+    name, version = name_and_version(folder.resolve().name)
+    parts = [project.name or name or "plugin", project.version or version]
+    return "-".join(part for part in parts if part) + ".zip"
+
+
+def _identity(project: ProjectMetadata, filename: str, fields: UploadFields) -> tuple[str, str | None]:
+    file_name, file_version = name_and_version(filename)
+    name = normalise_name(fields.name) if fields.name else project.name or file_name
+    if not name:
+        raise Refused(
+            f"no name for the plugin can be made from {base_name(filename)!r}; "
+            "give a name with the upload, or rename the file with letters a-z"
+        )
+    return name, clean_version(fields.version) if fields.version else project.version or file_version
+
+
+def _declared_jobs(declared: _PluginKeys, manifest: Manifest, classes: ClassFinder) -> dict[str, Keys]:
+    spellings: dict[str, str] = {}
+    for written in declared.jobs:
+        with about_job(written):
+            if (first := spellings.setdefault(normalise_name(written), written)) != written:
+                raise Refused(f'"{first}" is the same name; rename one')
+    jobs = {}
+    for name, written in spellings.items():
+        with about_job(written):
+            groups = [manifest.group, declared.group]
+            keys = check_job(declared.jobs[written], plugin=manifest.name, groups=groups, siblings=spellings)
+            if "class" not in keys:
+                raise Refused('its class is missing; add class = "module:Class"')
+        with about_job(written, "class"):
+            jobs[name] = keys | {"class": classes.path_of(keys["class"])}
+    check_order(manifest.name, jobs)
+    return jobs
+
+
+def _with_chosen_class(declared: dict[str, Keys], path: str) -> dict[str, Keys]:
+    if declared and all(keys["class"] != path for keys in declared.values()):
+        raise Refused(
+            f"the package declares its own jobs, and none has the class {path}; "
+            "upload it without a class, or declare that job too"
+        )
+    return declared or _jobs_for([path])
+
+
+def _jobs_for(class_paths: list[str]) -> dict[str, Keys]:
+    jobs: dict[str, Keys] = {}
+    for path in class_paths:
+        name = name_of_class(path.rpartition(":")[2])
+        if name in jobs:
+            raise Refused(
+                f'{jobs[name]["class"]} and {path} would both be the job "{name}"; '
+                f"rename one, or declare the jobs in {PYPROJECT}"
+            )
+        jobs[name] = {"class": path}
+    return jobs
+
+
+def _keys_of_class(job_class: JobClass | None) -> Keys:
+    if not job_class:
+        return {}
+    try:
+        return merge_keys({"description": job_class.doc or None}, clean_keys(job_class.attributes))
+    except Refused as error:
+        raise Refused(f"in the class {job_class.path}, {error}", path=error.path) from None

@@ -1,0 +1,124 @@
+"""Releases on their way between the database, which keeps them, and plugin_store/, which is only a cache."""
+
+import logging
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jobyard.model.errors import NotFound, Refused
+from jobyard.model.manifest import Manifest
+from jobyard.model.plugin import Release
+from jobyard.releases import Installed, ReleaseCache
+from jobyard.store import Store
+
+log = logging.getLogger("jobyard.releases")
+
+# Each is written in a transaction of its own, so that a large upload delays no tick.
+_CHUNK = 2**20
+
+
+class ReleaseRepository:
+    def __init__(self, store: Store, cache: ReleaseCache, *, password_is_public: bool = False) -> None:
+        self._cache = cache
+        self._store = store
+        self._pruning = threading.Lock()
+        self._kept: Counter[str] = Counter()
+        self._in_use: set[str] = set()
+        self._settled = False
+        # Each plugin's latest two, so that a rollback installs nothing.
+        self._environments: dict[str, deque[Path]] = {}
+        self._untidy = threading.Event()
+        self._password_is_public = password_is_public
+        self._database_is_closed = False
+        threading.Thread(target=self._tidy_on_request, name="shelf", daemon=True).start()
+
+    def save(self, archive: Path, digest: str) -> None:
+        with archive.open("rb") as source:
+            while data := source.read(_CHUNK):
+                with self._store.write() as tx:
+                    tx.plugins.put_chunk(digest, source.tell() - len(data), data, tx.now)
+
+    def fetch(self, plugin: str, digest: str, *, confined: bool) -> tuple[Path, Path | None, Manifest]:
+        """A stored release's root, its dependencies' folder and its manifest."""
+        with self._store.read() as tx:
+            release = tx.plugins.release(plugin, digest)
+        if release is None:
+            raise NotFound(f"release {digest[:12]} of {plugin} is no longer stored; upload it again")
+        root = self._cache.unpacked(digest, release.filename) or self._unpack(release)
+        manifest = Manifest.model_validate(release.manifest)
+        installed = self.install(root, manifest, lock=release.lock, confined=confined, progress=log.debug)
+        return root, installed.site_packages, manifest
+
+    def install(
+        self,
+        root: Path,
+        manifest: Manifest,
+        *,
+        lock: str | None,
+        confined: bool,
+        progress: Callable[[str], None],
+    ) -> Installed:
+        installed = self._cache.install(root, manifest, lock=lock, confined=confined, progress=progress)
+        if installed.site_packages:
+            with self._pruning:
+                latest = self._environments.setdefault(manifest.name, deque(maxlen=2))
+                if installed.site_packages not in latest:
+                    latest.append(installed.site_packages)
+        return installed
+
+    @contextmanager
+    def keeping(self, digest: str) -> Iterator[None]:
+        with self._pruning:
+            self._kept[digest] += 1
+        try:
+            yield
+        finally:
+            with self._pruning:
+                self._kept -= Counter([digest])
+
+    def keep_only(self, digests: set[str], *, settled: bool) -> None:
+        """Never blocks. Nothing is deleted until all that is wanted has been loaded, or `settled`."""
+        is_worth_it = settled > self._settled or not digests >= self._in_use
+        self._in_use, self._settled = digests, settled
+        if is_worth_it:
+            self._untidy.set()
+
+    def tidy(self) -> None:
+        with self._pruning:
+            if self._settled:
+                environments = [path for latest in self._environments.values() for path in latest]
+                self._cache.prune(self._in_use | self._kept.keys(), environments)
+
+    def require_closed_database(self) -> None:
+        if self._password_is_public:
+            raise Refused(
+                "a confined group's code cannot run here: it could read the database's password on the host's "
+                "command line; give the URL in JOBYARD_DATABASE instead"
+            )
+        if not self._database_is_closed and self._store.is_open_to_local_code():
+            raise Refused(
+                "a confined group's code cannot run here: PostgreSQL lets this machine in without a password "
+                "or key, and would let that code in too; require scram-sha-256 or cert in pg_hba.conf"
+            )
+        self._database_is_closed = True
+
+    def _unpack(self, release: Release) -> Path:
+        with self._cache.scratch_file() as archive:
+            with archive.open("wb") as target:
+                while target.tell() < release.size:
+                    with self._store.read() as tx:
+                        data = tx.plugins.chunk(release.digest, target.tell())
+                    if not data:
+                        raise NotFound(f"the archive of {release.plugin} is incomplete; upload it again")
+                    target.write(data)
+            return self._cache.unpack(archive, release.digest, release.filename)
+
+    def _tidy_on_request(self) -> None:
+        while self._untidy.wait():
+            self._untidy.clear()
+            try:
+                self.tidy()
+            except OSError as error:
+                log.warning("plugin_store/ cannot be tidied: %s", error)

@@ -1,0 +1,64 @@
+"""Runs a program that has a deadline and cannot outlive the host."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_LAST_LINE = re.compile(r"\0(-?\d+)")
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    code: int | None  # None if it was killed before it ended
+    output: str  # its last lines
+
+
+def python_script(name: str) -> list[str]:
+    """The command for a script of this package. It imports none of the host, so it starts quickly."""
+    return [sys.executable, "-P", str(Path(__file__).parent / name)]
+
+
+def environment_without_secrets() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.upper().startswith("JOBYARD_")}
+
+
+def run_command(
+    command: Sequence[str],
+    *,
+    folder: Path,
+    environment: Mapping[str, str],
+    timeout: float,
+    on_line: Callable[[str], None] = lambda line: None,
+) -> CommandResult:
+    lines: deque[str] = deque(maxlen=60)
+    with subprocess.Popen(
+        [*python_script("supervise_child.py"), *command],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        assert process.stdin
+        assert process.stdout
+        deadline = threading.Timer(timeout, process.stdin.close)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            while data := process.stdout.readline(8192):
+                line = data.decode(errors="replace").rstrip()
+                if last := _LAST_LINE.fullmatch(line):
+                    return CommandResult(None if process.stdin.closed else int(last[1]), "\n".join(lines))
+                if line:
+                    lines.append(line)
+                    on_line(line)
+        finally:
+            deadline.cancel()
+    return CommandResult(None, "\n".join(lines))

@@ -1,0 +1,1 @@
+"""The queries, by subject. `Tx` has one object for each."""

@@ -1,0 +1,184 @@
+"""Queries about runs as people read them, and about pruning them."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from jobyard.model.run import QueuedRun, Run
+from jobyard.model.run_status import ACTIVE as ACTIVE_STATUSES
+from jobyard.model.run_status import FAILURES, Status
+from jobyard.model.timestamps import Micros
+from jobyard.store.queries.base import Queries, columns_of, in_batches
+from jobyard.store.schema.core_tables import ACTIVE, FAILED, jobs, log_chunks, runs
+
+_RUNS = sa.select(*columns_of(Run, runs))
+_RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
+# A row in a table of many needs neither, and each may be a megabyte.
+_BRIEF = sa.select(*(sa.null() if c.name in ("detail", "value") else c for c in columns_of(Run, runs)))
+_RAN = sa.and_(runs.c.finished_at.is_not(None), runs.c.status != Status.SKIPPED.value)
+
+
+class Sample(NamedTuple):
+    """A run that has ended, as statistics see it."""
+
+    id: int
+    status: str
+    trigger: str
+    attempt: int
+    scheduled_for: Micros
+    started_at: Micros | None
+    finished_at: Micros
+    cpu_seconds: float | None
+    peak_memory: int | None
+    metrics: str | None
+
+
+class HistoryQueries(Queries):
+    def get(self, run_id: int) -> Run | None:
+        return self._first(Run, _RUN, id=run_id)
+
+    def briefs(self, ids: Iterable[int]) -> list[Run]:
+        return [
+            run for batch in in_batches(ids) for run in self._all(Run, _BRIEF.where(runs.c.id.in_(batch)))
+        ]
+
+    def page(
+        self,
+        groups: Collection[str] | None,
+        *,
+        job: str | None = None,
+        statuses: Collection[Status] = (),
+        since: Micros | None = None,
+        before: int | None = None,
+        limit: int,
+        brief: bool = False,
+    ) -> list[Run]:
+        """The newest first."""
+        query = (_BRIEF if brief else _RUNS).limit(limit)
+        order: sa.ColumnElement[Any] = runs.c.id
+        if groups is not None:
+            query = query.where(runs.c.group.in_(groups))
+        if job is not None:
+            query = query.where(runs.c.job == job)
+        if statuses:
+            query = query.where(runs.c.status.in_([status.value for status in statuses]))
+            if FAILURES.issuperset(statuses):
+                query = query.where(FAILED)
+            elif ACTIVE_STATUSES.issuperset(statuses):
+                query = query.where(ACTIVE)
+                order = runs.c.id + 0  # or the database walks all of history to save itself a sort
+        if since is not None:
+            query = query.where(sa.or_(runs.c.finished_at >= since, runs.c.finished_at.is_(None)))
+        if before is not None:
+            query = query.where(order < before)
+        return self._all(Run, query.order_by(order.desc()))
+
+    def newer_than(self, run_id: int, limit: int) -> list[Run]:
+        return self._all(Run, _BRIEF.where(runs.c.id > run_id).order_by(runs.c.id).limit(limit))
+
+    def last_ended(self, job_ids: Iterable[str]) -> dict[str, Run]:
+        """Each job's latest run that really ran, without its detail and value."""
+        latest = (
+            sa.select(runs.c.id)
+            .where(runs.c.job == jobs.c.id, runs.c.group == jobs.c.group, _RAN)
+            .order_by(runs.c.job.desc(), runs.c.id.desc())
+            .limit(1)
+            .scalar_subquery()
+        )
+        ids = [
+            run_id
+            for batch in in_batches(job_ids)
+            for run_id in self._db.scalars(sa.select(latest).where(jobs.c.id.in_(batch)))
+        ]
+        return {run.job: run for run in self.briefs(filter(None, ids))}
+
+    def active_counts(self) -> dict[tuple[str, str], int]:
+        """By job and status."""
+        query = sa.select(runs.c.job, runs.c.status, sa.func.count()).where(ACTIVE)
+        rows = self._db.execute(query.group_by(runs.c.job, runs.c.status))
+        return {(job, status): count for job, status, count in rows}
+
+    def samples(self, job: str, group: str, limit: int) -> list[Sample]:
+        """The latest runs that have ended, the newest first."""
+        return self._all(Sample, _SAMPLES, job=job, group=group, limit=limit)
+
+    def siblings(self, run: QueuedRun | Run) -> list[Run]:
+        """Every shard, host and attempt of the same execution."""
+        query = _BRIEF.where(
+            runs.c.scheduled_for == run.scheduled_for,
+            runs.c.job == run.job,
+            runs.c.execution == run.execution,
+        )
+        return sorted(self._all(Run, query), key=lambda sibling: sibling.id)
+
+    def first_statuses(self, job: str, release: str, after: int, limit: int) -> list[str]:
+        """How a job's first runs on a release ended, but for those that say nothing of its code."""
+        silent = [Status.SKIPPED.value, Status.CANCELLED.value, Status.LOST.value]
+        query = sa.select(runs.c.status).where(
+            runs.c.job == job,
+            runs.c.id > after,
+            runs.c.release == release,
+            runs.c.overrides.is_(None),
+            runs.c.finished_at.is_not(None),
+            runs.c.status.not_in(silent),
+        )
+        return list(self._db.scalars(query.order_by(runs.c.id).limit(limit)))
+
+    def log(self, run_id: int, start: int = 0) -> bytes:
+        """The log from byte `start` on."""
+        chunks = log_chunks.c
+        first = sa.select(sa.func.max(chunks.position)).where(chunks.run == run_id, chunks.position <= start)
+        query = sa.select(chunks.position, chunks.data).where(
+            chunks.run == run_id, chunks.position >= first.scalar_subquery()
+        )
+        rows = self._db.execute(query.order_by(chunks.position))
+        return b"".join(data[max(0, start - position) :] for position, data in rows)
+
+    def log_size(self, run_id: int) -> int:
+        chunks = log_chunks.c
+        end = sa.select(chunks.position + sa.func.length(chunks.data)).where(chunks.run == run_id)
+        return self._db.scalar(end.order_by(chunks.position.desc()).limit(1)) or 0
+
+    def move(self, job: str, source: str, target: str) -> None:
+        self._db.execute(
+            sa.update(runs).where(runs.c.job == job, runs.c.group == source).values(group=target)
+        )
+
+    def has_group(self, group: str) -> bool:
+        return self._db.scalar(sa.select(runs.c.id).where(runs.c.group == group).limit(1)) is not None
+
+    def jobs_run_since(self, run_id: int) -> set[str]:
+        # No DISTINCT, which would tempt the database to walk all of history in the order of jobs.
+        return set(self._db.scalars(sa.select(runs.c.job).where(runs.c.id > run_id)))
+
+    def job_after(self, job: str) -> str | None:
+        """Steps through every job that has history, whether or not it still exists."""
+        following: str | None = self._db.scalar(sa.select(sa.func.min(runs.c.job)).where(runs.c.job > job))
+        return following
+
+    def nth_newest(self, job: str, n: int) -> int | None:
+        query = sa.select(runs.c.id).where(runs.c.job == job).order_by(runs.c.job.desc(), runs.c.id.desc())
+        run_id: int | None = self._db.scalar(query.offset(n - 1).limit(1))
+        return run_id
+
+    def oldest(self, job: str, before: int, limit: int) -> list[tuple[int, Micros, int]]:
+        """The id, end and log size of a job's oldest runs that have ended."""
+        size = sa.select(sa.func.max(log_chunks.c.position)).where(log_chunks.c.run == runs.c.id)
+        query = sa.select(runs.c.id, runs.c.finished_at, sa.func.coalesce(size.scalar_subquery(), 0)).where(
+            runs.c.job == job, runs.c.id < before, runs.c.finished_at.is_not(None)
+        )
+        return [tuple(row) for row in self._db.execute(query.order_by(runs.c.job, runs.c.id).limit(limit))]
+
+    def delete(self, ids: Collection[int]) -> None:
+        self._db.execute(sa.delete(log_chunks).where(log_chunks.c.run.in_(ids)))
+        self._db.execute(sa.delete(runs).where(runs.c.id.in_(ids)))
+
+
+_SAMPLES = (
+    sa.select(*(runs.c[name] for name in Sample._fields))
+    .where(runs.c.job == sa.bindparam("job"), runs.c.group == sa.bindparam("group"))
+    .where(runs.c.finished_at.is_not(None))
+    .order_by(runs.c.job.desc(), runs.c.id.desc())
+    .limit(sa.bindparam("limit"))
+)

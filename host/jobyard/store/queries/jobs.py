@@ -1,0 +1,179 @@
+"""Queries about jobs: their keys, their clocks, what they wait for and what they remember."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from jobyard.model.job import Job, ScheduleCursor
+from jobyard.model.timestamps import Micros
+from jobyard.store.queries.base import IDS, Bulk, Queries, columns_of, in_batches
+from jobyard.store.schema.core_tables import ignore_streaks, job_links, job_states, jobs, schedule_cursors
+
+# A job, the host that its runs are bound to (or ""), and a shard.
+ShardKey = tuple[str, str, int]
+
+_JOBS = sa.select(*columns_of(Job, jobs))
+_BY_ID = _JOBS.where(jobs.c.id.in_(IDS))
+_OF_PLUGIN = _JOBS.where(jobs.c.plugin == sa.bindparam("plugin")).order_by(jobs.c.id)
+_CHANGED = _JOBS.where(jobs.c.revision > sa.bindparam("revision"))
+_COUNT_LIVE = sa.select(sa.func.count()).select_from(schedule_cursors)
+_DUE = (
+    sa.select(schedule_cursors)
+    .where(schedule_cursors.c.next_due <= sa.bindparam("now"))
+    .order_by(schedule_cursors.c.next_due)
+)
+_EARLIEST = sa.select(sa.func.min(schedule_cursors.c.next_due)).where(
+    schedule_cursors.c.next_due > sa.bindparam("now")
+)
+_SET_CLOCKS = Bulk.update(schedule_cursors, "job", ["next_due", "planned_at"])
+_LINKS = sa.select(job_links.c.job, job_links.c.upstream)
+_STATES = sa.select(job_states).where(job_states.c.job.in_(IDS))
+_STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(IDS))
+
+
+class JobQueries(Queries):
+    def get(self, job_id: str) -> Job | None:
+        return self._first(Job, _BY_ID, ids=[job_id])
+
+    def many(self, ids: Iterable[str]) -> list[Job]:
+        return [job for batch in in_batches(ids) for job in self._all(Job, _BY_ID, ids=batch)]
+
+    def all(self) -> list[Job]:
+        return self._all(Job, _JOBS.order_by(jobs.c.id))
+
+    def of_plugin(self, plugin: str) -> list[Job]:
+        """Its own, those that it once had, and those that use one of them."""
+        return self._all(Job, _OF_PLUGIN, plugin=plugin)
+
+    def using(self, ids: Iterable[str]) -> list[Job]:
+        query = _JOBS.where(jobs.c.uses.in_(IDS))
+        return [job for batch in in_batches(ids) for job in self._all(Job, query, ids=batch)]
+
+    def usable(self, groups: Collection[str] | None) -> list[Job]:
+        """The jobs and templates that a manifest declares."""
+        query = _JOBS.where(jobs.c.manifest.is_not(None)).order_by(jobs.c.id)
+        return self._all(Job, query if groups is None else query.where(jobs.c.group.in_(groups)))
+
+    def set_in_file(self) -> list[Job]:
+        return self._all(Job, _JOBS.where(jobs.c.file.is_not(None)))
+
+    def waiting_for_a_release(self) -> list[str]:
+        """Ids that jobyard.toml sets keys for, but that no release has."""
+        query = sa.select(jobs.c.id).where(jobs.c.file.is_not(None), jobs.c.spec.is_(None))
+        return list(self._db.scalars(query))
+
+    def changed_since(self, revision: int) -> list[Job]:
+        return self._all(Job, _CHANGED, revision=revision)
+
+    def count_live(self) -> int:
+        return self._db.scalar(_COUNT_LIVE) or 0
+
+    def directory(
+        self, groups: Collection[str] | None = None, *, plugin: str | None = None
+    ) -> list[tuple[str, str, str, str]]:
+        """Each live job's id, plugin, group and wanted state."""
+        query = sa.select(jobs.c.id, jobs.c.plugin, jobs.c.group, jobs.c.desired_state).where(jobs.c.live)
+        if groups is not None:
+            query = query.where(jobs.c.group.in_(groups))
+        if plugin is not None:
+            query = query.where(jobs.c.plugin == plugin)
+        return [tuple(row) for row in self._db.execute(query.order_by(jobs.c.id)).all()]
+
+    def page(
+        self, groups: Collection[str] | None, *, plugin: str | None, after: str | None, limit: int | None
+    ) -> list[Job]:
+        query = _JOBS.where(jobs.c.live).order_by(jobs.c.id).limit(limit)
+        if groups is not None:
+            query = query.where(jobs.c.group.in_(groups))
+        if plugin is not None:
+            query = query.where(jobs.c.plugin == plugin)
+        if after is not None:
+            query = query.where(jobs.c.id > after)
+        return self._all(Job, query)
+
+    def put(self, records: Sequence[Job]) -> None:
+        self._put(jobs, [vars(job) for job in records])
+
+    def delete(self, ids: Iterable[str]) -> None:
+        self._delete(
+            ids, jobs.c.id, job_states.c.job, ignore_streaks.c.job, schedule_cursors.c.job, job_links.c.job
+        )
+
+    def retire(self, ids: Iterable[str]) -> None:
+        """For jobs that are no longer live. What they remember stays, in case a rollback brings them back."""
+        self._delete(ids, schedule_cursors.c.job, job_links.c.job)
+
+    def cursors(self, ids: Iterable[str]) -> dict[str, ScheduleCursor]:
+        query = sa.select(schedule_cursors).where(schedule_cursors.c.job.in_(IDS))
+        return {
+            clock.job: clock
+            for batch in in_batches(ids)
+            for clock in self._all(ScheduleCursor, query, ids=batch)
+        }
+
+    def due(self, now: Micros) -> list[ScheduleCursor]:
+        return self._all(ScheduleCursor, _DUE, now=now)
+
+    def planned_after(self, instant: Micros) -> list[ScheduleCursor]:
+        return self._all(
+            ScheduleCursor, sa.select(schedule_cursors).where(schedule_cursors.c.planned_at > instant)
+        )
+
+    def next_due(self, now: Micros) -> Micros | None:
+        earliest: Micros | None = self._db.scalar(_EARLIEST, {"now": now})
+        return earliest
+
+    def put_cursors(self, records: Sequence[ScheduleCursor]) -> None:
+        self._put(schedule_cursors, [clock._asdict() for clock in records])
+
+    def advance_cursors(self, next_due: Mapping[str, Micros | None], now: Micros) -> None:
+        _SET_CLOCKS.run(self._db, ((due, now, job) for job, due in next_due.items()))
+
+    def links(self) -> list[tuple[str, str]]:
+        """Pairs of a job and one that it runs after."""
+        return [(job, upstream) for job, upstream in self._db.execute(_LINKS)]
+
+    def link(self, job: str, upstreams: Collection[str]) -> None:
+        """A link that stays keeps its mark."""
+        done = self.done_upstreams(job)
+        self._db.execute(sa.delete(job_links).where(job_links.c.job == job))
+        self._put(job_links, [{"job": job, "upstream": name, "done": name in done} for name in upstreams])
+
+    def done_upstreams(self, job: str) -> set[str]:
+        return set(
+            self._db.scalars(sa.select(job_links.c.upstream).where(job_links.c.job == job, job_links.c.done))
+        )
+
+    def mark_done(self, job: str, upstream: str) -> None:
+        self._put(job_links, [{"job": job, "upstream": upstream, "done": True}])
+
+    def clear_marks(self, ids: Iterable[str]) -> None:
+        for batch in in_batches(ids):
+            self._db.execute(sa.update(job_links).where(job_links.c.job.in_(batch)).values(done=False))
+
+    def states(self, ids: Iterable[str]) -> dict[ShardKey, str]:
+        return self._by_lane(_STATES, ids)
+
+    def put_states(self, states: Mapping[ShardKey, str]) -> None:
+        self._put_by_lane(job_states, states)
+
+    def clear_states(self, job: str) -> None:
+        self._delete([job], job_states.c.job, ignore_streaks.c.job)
+
+    def ignore_streaks(self, ids: Iterable[str]) -> dict[ShardKey, int]:
+        return self._by_lane(_STREAKS, ids)
+
+    def put_ignore_streaks(self, lengths: Mapping[ShardKey, int]) -> None:
+        self._put_by_lane(ignore_streaks, lengths)
+
+    def _by_lane(self, query: sa.Executable, ids: Iterable[str]) -> dict[ShardKey, Any]:
+        return {
+            (job, host, shard): value
+            for batch in in_batches(ids)
+            for job, host, shard, value in self._db.execute(query, {"ids": batch})
+        }
+
+    def _put_by_lane(self, table: sa.Table, values: Mapping[ShardKey, Any]) -> None:
+        names = table.c.keys()
+        self._put(table, [dict(zip(names, (*lane, value), strict=True)) for lane, value in values.items()])

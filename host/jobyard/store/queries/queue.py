@@ -1,0 +1,184 @@
+"""Queries about runs that have not ended: the engine's hot path."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import fields
+from operator import attrgetter
+
+import sqlalchemy as sa
+
+from jobyard.model.run import QueuedRun, Trigger
+from jobyard.model.run_status import Status
+from jobyard.model.timestamps import Micros
+from jobyard.model.worker_events import RunProgress, RunResult, RunStarted
+from jobyard.store.queries.base import IDS, Bulk, Queries, columns_of, in_batches
+from jobyard.store.schema.core_tables import (
+    ACTIVE,
+    CANCELLING,
+    HELD,
+    READY,
+    log_chunks,
+    runs,
+    schedule_cursors,
+)
+
+_SET_LATER = ("host_id", "host", "release", "offered_to", "offered_at")
+_TICKET_FIELDS = [field.name for field in fields(QueuedRun) if field.name not in _SET_LATER]
+_ticket_values = attrgetter(*_TICKET_FIELDS)
+_RESULT_FIELDS = [
+    *("status", "started_at", "finished_at", "code", "message", "detail"),
+    *("value", "metrics", "cpu_seconds", "peak_memory"),
+]
+_result_values = attrgetter(*_RESULT_FIELDS[1:], "run_id")
+
+_ADD = Bulk.insert_new(runs, [*_TICKET_FIELDS, "status"])
+_CLAIM = Bulk.update(runs, "id", ["host_id", "host", "release"])
+_OFFER = Bulk.update(runs, "id", ["offered_to", "offered_at"])
+_START = Bulk.update(runs, "id", ["status", "started_at"])
+_PROGRESS = Bulk.update(runs, "id", ["progress", "message"])
+_CANCEL = Bulk.update(runs, "id", ["cancel"])
+_FINISH = Bulk.update(runs, "id", _RESULT_FIELDS)
+_APPEND = Bulk.insert_new(log_chunks, ["run", "position", "data"])
+
+_TICKETS = sa.select(*columns_of(QueuedRun, runs))
+_LAST_ID = sa.select(sa.func.max(runs.c.id))
+_OF_JOBS = _TICKETS.where(ACTIVE, runs.c.job.in_(IDS))
+_LAST_TURN = (
+    sa.select(sa.func.max(runs.c.queue_position))
+    .where(ACTIVE, runs.c.job == schedule_cursors.c.job)
+    .scalar_subquery()
+)
+_LAST_TURNS = sa.select(schedule_cursors.c.job, _LAST_TURN).where(
+    schedule_cursors.c.job.in_(IDS), _LAST_TURN.is_not(None)
+)
+_ANY_ACTIVE = sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1)
+_HOLDING = sa.select(runs.c.job).where(HELD).distinct()
+_LANES = (
+    sa.select(sa.func.min(runs.c.id), sa.func.count(runs.c.not_before))
+    .where(ACTIVE, runs.c.job == sa.bindparam("job"))
+    .group_by(runs.c.only_host)
+)
+_EXECUTION = ("scheduled_for", "job", "execution", "only_host")
+_EXECUTION_OF = sa.select(*(runs.c[name] for name in _EXECUTION)).where(runs.c.id == sa.bindparam("id"))
+_READY = (
+    _TICKETS.where(
+        READY,
+        runs.c.not_before <= sa.bindparam("now"),
+        sa.tuple_(runs.c.queue_position, runs.c.id) > sa.tuple_(sa.bindparam("turn"), sa.bindparam("id")),
+    )
+    .order_by(runs.c.queue_position, runs.c.id)
+    .limit(sa.bindparam("limit"))
+)
+_NEXT_READY = sa.select(sa.func.min(runs.c.not_before)).where(READY, runs.c.not_before > sa.bindparam("now"))
+_CANCELLING = sa.select(runs.c.id, runs.c.cancel).where(CANCELLING, runs.c.host_id == sa.bindparam("host_id"))
+_LOADS = sa.select(runs.c.host_id, sa.func.count()).where(ACTIVE).group_by(runs.c.host_id)
+
+
+class QueueQueries(Queries):
+    def last_id(self) -> int:
+        """Ids are handed out by the one writer, and the newest run is never pruned."""
+        return self._db.scalar(_LAST_ID) or 0
+
+    def add(self, tickets: Sequence[QueuedRun]) -> list[QueuedRun]:
+        """Returns those that were added. The unique key turns away a due time that has a run already."""
+        queued = Status.QUEUED.value
+        if _ADD.run(self._db, ((*_ticket_values(ticket), queued) for ticket in tickets)) == len(tickets):
+            return list(tickets)
+        added = set(self._db.scalars(sa.select(runs.c.id).where(runs.c.id >= min(t.id for t in tickets))))
+        return [ticket for ticket in tickets if ticket.id in added]
+
+    def active(self, run_id: int) -> QueuedRun | None:
+        return self._first(QueuedRun, _TICKETS.where(ACTIVE, runs.c.id == run_id))
+
+    def of_jobs(self, ids: Iterable[str]) -> list[QueuedRun]:
+        tickets = [
+            ticket for batch in in_batches(ids) for ticket in self._all(QueuedRun, _OF_JOBS, ids=batch)
+        ]
+        return sorted(tickets, key=attrgetter("id"))
+
+    def claimed_by(self, host_id: str) -> list[QueuedRun]:
+        return self._all(QueuedRun, _TICKETS.where(ACTIVE, runs.c.host_id == host_id))
+
+    def bound_to_other_hosts(self, names: Collection[str]) -> list[QueuedRun]:
+        query = _TICKETS.where(ACTIVE, runs.c.host_id.is_(None), runs.c.only_host.not_in(["", *names]))
+        return self._all(QueuedRun, query)
+
+    def last_turns(self, ids: Iterable[str]) -> dict[str, int]:
+        """For each of these jobs that has runs under way or waiting, the turn of the last."""
+        if self._db.scalar(_ANY_ACTIVE) is None:
+            return {}
+        return {
+            job: turn
+            for batch in in_batches(ids)
+            for job, turn in self._db.execute(_LAST_TURNS, {"ids": batch})
+        }
+
+    def attempt_before(self, retry: QueuedRun) -> QueuedRun | None:
+        same = [runs.c[name] == getattr(retry, name) for name in (*_EXECUTION, "shard")]
+        return self._first(QueuedRun, _TICKETS.where(*same, runs.c.attempt == retry.attempt - 1))
+
+    def release_held(self, jobs: Collection[str], now: Micros) -> None:
+        """Lets the next execution of each of these jobs go, on each host where none is ahead of it any more."""
+        for job in set(self._db.scalars(_HOLDING)).intersection(jobs):
+            for first, not_held in self._db.execute(_LANES, {"job": job}).all():
+                if not not_held:
+                    execution = self._db.execute(_EXECUTION_OF, {"id": first}).one()
+                    same = [runs.c[name] == value for name, value in zip(_EXECUTION, execution, strict=True)]
+                    self._db.execute(
+                        sa.update(runs).where(*same, runs.c.finished_at.is_(None)).values(not_before=now)
+                    )
+
+    def ready(
+        self, now: Micros, after: tuple[int, int], limit: int, *, but_jobs: Collection[str], only_manual: bool
+    ) -> list[QueuedRun]:
+        """Unclaimed runs whose time has come, by turn and id."""
+        query = _READY
+        if but_jobs:
+            query = query.where(runs.c.job.not_in(next(in_batches(but_jobs))))
+        if only_manual:
+            query = query.where(runs.c.trigger == Trigger.MANUAL.value)
+        return self._all(QueuedRun, query, now=now, queue_position=after[0], id=after[1], limit=limit)
+
+    def next_ready(self, now: Micros) -> Micros | None:
+        earliest: Micros | None = self._db.scalar(_NEXT_READY, {"now": now})
+        return earliest
+
+    def loads(self) -> dict[str | None, int]:
+        """How many runs each host has claimed, by its id; under None, how many wait."""
+        return dict(self._db.execute(_LOADS).all())
+
+    def claim(self, tickets: Iterable[QueuedRun]) -> None:
+        _CLAIM.run(self._db, ((t.host_id, t.host, t.release, t.id) for t in tickets))
+
+    def unclaim(self, ids: Iterable[int]) -> None:
+        _CLAIM.run(self._db, ((None, None, None, run_id) for run_id in ids))
+
+    def offer(self, tickets: Iterable[QueuedRun]) -> None:
+        _OFFER.run(self._db, ((t.offered_to, t.offered_at, t.id) for t in tickets))
+
+    def bring_forward(self, now: Micros, *, by: Micros) -> None:
+        """After the clock has gone back, so that no run waits for it to come round again."""
+        early = sa.update(runs).where(READY, runs.c.not_before > now)
+        self._db.execute(early.where(runs.c.attempt == 1).values(not_before=now))
+        self._db.execute(early.values(not_before=runs.c.not_before - by))
+
+    def was_cancelled(self, run_id: int) -> bool:
+        return self._db.scalar(sa.select(runs.c.cancel).where(runs.c.id == run_id)) is not None
+
+    def request_cancel(self, ids: Iterable[int], reason: str) -> None:
+        _CANCEL.run(self._db, ((reason, run_id) for run_id in ids))
+
+    def cancel_requests(self, host_id: str) -> dict[int, str]:
+        return dict(self._db.execute(_CANCELLING, {"host_id": host_id}).all())
+
+    def start(self, events: Iterable[RunStarted]) -> None:
+        _START.run(self._db, ((Status.RUNNING.value, event.at, event.run_id) for event in events))
+
+    def progress(self, events: Iterable[RunProgress]) -> None:
+        _PROGRESS.run(self._db, ((event.fraction, event.message, event.run_id) for event in events))
+
+    def append_logs(self, chunks: Iterable[tuple[int, int, bytes]]) -> None:
+        """Each is a run, a position in its log, and bytes. Writing one twice does no harm."""
+        _APPEND.run(self._db, chunks)
+
+    def finish(self, endings: Iterable[RunResult]) -> None:
+        _FINISH.run(self._db, ((str(ended.status), *_result_values(ended)) for ended in endings))

@@ -1,0 +1,1 @@
+"""The tables, and upgrading a database to them."""

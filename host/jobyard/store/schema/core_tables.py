@@ -1,0 +1,295 @@
+"""The tables. Times are microseconds since 1970."""
+
+import json
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData(naming_convention={"pk": "pk_%(table_name)s"})
+
+# SQLite only counts a key up by itself when its type is spelled INTEGER.
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+Instant = sa.BigInteger
+
+
+class Json(sa.TypeDecorator[Any]):
+    """JSON as plain text, which keeps the order of keys and takes any character in every database."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else json.dumps(value, separators=(",", ":"))
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+def key(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
+    return sa.Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def serial() -> sa.Column[Any]:
+    return sa.Column("id", Id, primary_key=True)
+
+
+def needed(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
+
+
+def optional(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
+    return sa.Column(name, kind)
+
+
+def partial_index(name: str, *columns: str, where: sa.TextClause) -> sa.Index:
+    return sa.Index(name, *columns, sqlite_where=where, postgresql_where=where)
+
+
+cluster = sa.Table(
+    "cluster",
+    metadata,
+    key("id", sa.Integer),
+    needed("generation", sa.BigInteger),
+    needed("timezone"),
+    needed("defaults", Json),
+    needed("ignore", Json),
+    needed("paused_until", Instant),
+    needed("queue_position", sa.BigInteger),
+    optional("key_id"),
+)
+
+hosts = sa.Table(
+    "hosts",
+    metadata,
+    key("name"),
+    needed("id"),
+    needed("home"),
+    needed("state"),
+    needed("labels", Json),
+    needed("capacity", sa.Integer),
+    needed("key_id"),
+    needed("version"),
+    needed("confinement"),
+    needed("started_at", Instant),
+    needed("renewed_at", Instant),
+    needed("lease_until", Instant),
+    optional("url"),
+    needed("applied", sa.BigInteger),
+    needed("loading", Json),
+    needed("ending", Json),
+    needed("failures", Json),
+    needed("teardowns", Json),
+    optional("workers", Json),
+)
+
+config_files = sa.Table("config_files", metadata, key("source"), needed("text"), needed("edited", Json))
+
+problems = sa.Table(
+    "problems", metadata, key("key"), needed("message"), needed("since", Instant), optional("group")
+)
+
+plugins = sa.Table(
+    "plugins",
+    metadata,
+    key("name"),
+    needed("group"),
+    needed("release"),
+    needed("loaded", sa.Boolean),
+    needed("bundled", sa.Boolean),
+    needed("revision", sa.BigInteger),
+    needed("epochs", Json),
+    optional("moved_from"),
+    optional("rollback_after", sa.Integer),
+    needed("live_after_run", sa.BigInteger),
+)
+
+releases = sa.Table(
+    "releases",
+    metadata,
+    key("plugin"),
+    key("digest"),
+    needed("version"),
+    needed("filename"),
+    needed("size", sa.BigInteger),
+    needed("manifest", Json),
+    needed("schemas", Json),
+    needed("fields", Json),
+    needed("dependency_key"),
+    needed("lock"),
+    needed("uploaded_by"),
+    needed("uploaded_at", Instant),
+    needed("live_at", Instant),
+    optional("previous"),
+    sa.Index("releases_by_digest", "digest"),
+)
+
+archive_chunks = sa.Table(
+    "archive_chunks",
+    metadata,
+    key("digest"),
+    key("position", sa.BigInteger),
+    needed("stored_at", Instant),
+    needed("data", sa.LargeBinary),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    key("id"),
+    optional("manifest", Json),
+    optional("operator", Json),
+    optional("file", Json),
+    optional("uses"),
+    optional("plugin"),
+    optional("group"),
+    optional("spec"),
+    needed("live", sa.Boolean),
+    needed("desired_state"),
+    needed("anchors", Json),
+    needed("started_at", Instant),
+    needed("revision", sa.BigInteger),
+    sa.Index("jobs_by_plugin", "plugin"),
+    sa.Index("jobs_by_uses", "uses"),
+    sa.Index("jobs_by_revision", "revision"),
+)
+
+# Apart from `jobs`, because these narrow rows are rewritten at every tick.
+schedule_cursors = sa.Table(
+    "schedule_cursors",
+    metadata,
+    key("job"),
+    optional("next_due", Instant),
+    needed("planned_at", Instant),
+    sa.Index("schedule_cursors_by_due", "next_due"),
+    sqlite_with_rowid=False,
+)
+
+job_links = sa.Table(
+    "job_links",
+    metadata,
+    key("job"),
+    key("upstream"),
+    needed("done", sa.Boolean),
+    sa.Index("job_links_by_upstream", "upstream"),
+)
+
+job_states = sa.Table(
+    "job_states", metadata, key("job"), key("only_host"), key("shard", sa.Integer), needed("state")
+)
+
+ignore_streaks = sa.Table(
+    "ignore_streaks",
+    metadata,
+    key("job"),
+    key("only_host"),
+    key("shard", sa.Integer),
+    needed("length", sa.Integer),
+)
+
+# A database only uses a partial index for a query that repeats its condition to the letter.
+ACTIVE = sa.text("finished_at IS NULL")
+READY = sa.text("finished_at IS NULL AND host_id IS NULL AND not_before IS NOT NULL")
+HELD = sa.text("finished_at IS NULL AND not_before IS NULL")
+FAILED = sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')")
+CANCELLING = sa.text("finished_at IS NULL AND cancel IS NOT NULL")
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    key("id", Id),
+    needed("job"),
+    needed("group"),
+    needed("scheduled_for", Instant),
+    needed("trigger"),
+    needed("execution", sa.BigInteger),
+    needed("only_host"),
+    needed("shard", sa.Integer),
+    needed("shards", sa.Integer),
+    needed("attempt", sa.Integer),
+    needed("retries", sa.Integer),
+    optional("overrides"),
+    optional("not_before", Instant),
+    needed("queue_position", sa.BigInteger),
+    optional("host_id"),
+    optional("host"),
+    optional("release"),
+    optional("offered_to"),
+    optional("offered_at", Instant),
+    needed("status"),
+    optional("cancel"),
+    optional("progress", sa.Double),
+    optional("started_at", Instant),
+    optional("finished_at", Instant),
+    optional("code", sa.BigInteger),
+    optional("cpu_seconds", sa.Double),
+    optional("peak_memory", sa.BigInteger),
+    optional("message"),
+    optional("metrics"),
+    optional("detail"),
+    optional("value"),
+    sa.Index("runs_once", "scheduled_for", "job", "execution", "only_host", "shard", "attempt", unique=True),
+    sa.Index("runs_by_job", "job", "id"),
+    partial_index("runs_active", "job", "queue_position", where=ACTIVE),
+    partial_index("runs_ready", "queue_position", "id", where=READY),
+    partial_index("runs_held", "job", "id", where=HELD),
+    partial_index("runs_failed", "id", where=FAILED),
+    partial_index("runs_failed_by_job", "job", "id", where=FAILED),
+    partial_index("runs_failed_by_group", "group", "id", where=FAILED),
+    partial_index("runs_cancelling", "host_id", where=CANCELLING),
+)
+
+log_chunks = sa.Table(
+    "log_chunks",
+    metadata,
+    key("run", sa.BigInteger),
+    key("position", sa.BigInteger),
+    needed("data", sa.LargeBinary),
+)
+
+groups = sa.Table("groups", metadata, key("name"), needed("trusted", sa.Boolean))
+
+users = sa.Table(
+    "users",
+    metadata,
+    key("name"),
+    needed("admin", sa.Boolean),
+    optional("password_hash"),
+    needed("roles", Json),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    key("id"),
+    needed("digest"),
+    needed("kind"),
+    needed("user"),
+    needed("name"),
+    needed("created_at", Instant),
+    optional("expires_at", Instant),
+    sa.Index("tokens_by_digest", "digest", unique=True),
+)
+
+secrets = sa.Table(
+    "secrets",
+    metadata,
+    key("group"),
+    key("name"),
+    needed("sealed", sa.LargeBinary),
+    needed("updated_at", Instant),
+    needed("updated_by"),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    serial(),
+    needed("at", Instant),
+    needed("user"),
+    needed("action"),
+    needed("target"),
+    optional("group"),
+    needed("outcome"),
+    needed("detail"),
+    sqlite_autoincrement=True,
+)

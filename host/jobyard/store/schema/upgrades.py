@@ -1,0 +1,56 @@
+"""Bringing a database to the schema that this program knows."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from jobyard.model.errors import Refused
+from jobyard.model.timestamps import Micros
+from jobyard.store.schema import core_tables
+
+_MIGRATIONS = Path(__file__).parents[1] / "migrations"
+# Each migration's file is named v<revision>_<what it does>.py.
+REVISIONS = sorted(path.name[1:].partition("_")[0] for path in _MIGRATIONS.glob("versions/v*.py"))
+
+
+def current_revision(db: sa.Connection) -> str | None:
+    """Refuses a database that a newer jobyard has written."""
+    if not sa.inspect(db).has_table("alembic_version"):
+        return None
+    revision = db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    if revision is not None and revision not in REVISIONS:
+        raise Refused(
+            f"this database is newer than this program (schema {revision}; known up to {REVISIONS[-1]}) "
+            "and was left untouched; upgrade jobyard"
+        )
+    return revision
+
+
+def upgrade(db: sa.Connection, leases_at: Micros | None) -> None:
+    """With `leases_at`, it is refused while a host of the older version is still running."""
+    revision = current_revision(db)
+    if revision == REVISIONS[-1]:
+        return
+    if revision is None:
+        _require_no_strangers(db)
+    elif leases_at is not None:
+        _require_no_leases(db, leases_at)
+
+    from alembic import command, config  # slow to import, and seldom needed
+
+    settings = config.Config(attributes={"connection": db})
+    settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    command.upgrade(settings, "head")
+
+
+def _require_no_strangers(db: sa.Connection) -> None:
+    if taken := sorted(core_tables.metadata.tables.keys() & sa.inspect(db).get_table_names()):
+        raise Refused(f"this database has another program's tables ({', '.join(taken)}); use an empty one")
+
+
+def _require_no_leases(db: sa.Connection, now: Micros) -> None:
+    hosts = core_tables.hosts
+    if names := db.execute(sa.select(hosts.c.name).where(hosts.c.lease_until > now)).scalars().all():
+        raise Refused(
+            f"the database needs an upgrade, but older hosts still run ({', '.join(names)}); stop them first"
+        )

@@ -1,0 +1,33 @@
+"""What all pools and workers of a fleet share."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jobyard.model.limits import Limits
+from jobyard.model.worker_events import RunResult, WorkerEvent
+from jobyard.workers.event_loop import EventLoop
+from jobyard.workers.launchers.base import Launcher
+from jobyard.workers.process.active_run import ActiveRun
+from jobyard.workers.zmq_socket import WorkerSocket
+
+
+@dataclass
+class FleetContext:
+    loop: EventLoop
+    channel: WorkerSocket
+    launcher: Launcher
+    home: Path
+    limits: Limits
+    pass_env: tuple[str, ...]
+    lease_end: float | None = None
+    runs: dict[int, ActiveRun] = field(default_factory=dict)  # all that have not ended, by id
+    events: list[WorkerEvent] = field(default_factory=list)  # since the engine was last woken
+
+    def ensure_channel(self) -> None:
+        if not self.channel.is_intact():
+            self.channel.move_to_new_folder()
+            self.launcher.tell_every_keeper(self.channel.folder, "folder", str(self.channel.folder))
+
+    def end(self, ended: RunResult) -> None:
+        self.runs.pop(ended.run_id, None)
+        self.events.append(ended)

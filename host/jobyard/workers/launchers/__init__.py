@@ -1,0 +1,1 @@
+"""Starting worker processes, on each platform."""

@@ -1,0 +1,98 @@
+"""Workers on Linux are forked from a template."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from jobyard.workers.event_loop import EventLoop
+from jobyard.workers.launchers.base import Launched, Launcher, write_hello
+from jobyard.workers.launchers.env_vars import common_variables
+from jobyard_runner.linux import confinement
+from jobyard_runner.protocol import MARKER, Hello, encode, python_command
+
+if sys.platform != "linux":
+    raise ImportError("this module needs Linux")
+
+
+class LinuxLauncher(Launcher):
+    can_batch = True
+
+    def __init__(self, loop: EventLoop, tag: str) -> None:
+        super().__init__(loop, tag)
+        self.confinement_obstacle = confinement.obstacle()
+        self.confinement = (
+            f"none: {self.confinement_obstacle}" if self.confinement_obstacle else confinement.describe()
+        )
+
+    def _start_keeper(self) -> subprocess.Popen[bytes]:
+        self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._requests.settimeout(20)
+        with theirs:
+            return subprocess.Popen(
+                python_command("linux.template"),
+                stdin=theirs.fileno(),
+                stdout=subprocess.PIPE,
+                env=common_variables() | {MARKER: self._token},
+                cwd="/",
+                start_new_session=True,
+            )
+
+    def _send(self, message: tuple[object, ...]) -> None:
+        self._requests.send(encode(message))
+
+    def _hang_up(self, keeper: subprocess.Popen[bytes]) -> None:
+        self._requests.close()
+
+    def _kill(self, keeper: subprocess.Popen[bytes]) -> None:
+        """The template, and its guard."""
+        if keeper.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(keeper.pid, signal.SIGKILL)
+
+    def _spawn(self, name: str, hello: Hello, folder: Path) -> Launched:
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            output, theirs = os.pipe()
+            always.callback(os.close, theirs)
+            on_failure.callback(os.close, output)
+            journal = os.memfd_create("journal")
+            on_failure.callback(os.close, journal)
+            fcntl.fcntl(journal, fcntl.F_SETFL, os.O_APPEND)
+            start = write_hello(journal, hello)
+            request = encode(
+                ["spawn", name, hello.plugin.site_packages is not None, hello.sandbox is not None]
+            )
+            with contextlib.suppress(ConnectionError):  # the template has died, as is about to be reported
+                socket.send_fds(self._requests, [request], [theirs, journal])
+            on_failure.pop_all()
+        return Launched(name, output, journal, start)
+
+    def signal(self, name: str, number: int) -> None:
+        self.tell("signal", name, number)
+
+    def _reap(self, pids: list[int]) -> None:
+        if os.getpid() != 1:
+            return
+        deadline = time.monotonic() + 2
+        while time.monotonic() < deadline:
+            orphans = [child.pid for child in psutil.Process().children() if _belongs(child.pid, pids)]
+            if not orphans:
+                return
+            for pid in orphans:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(pid, os.WNOHANG)
+            time.sleep(0.005)
+
+
+def _belongs(pid: int, leaders: list[int]) -> bool:
+    try:
+        return pid in leaders or os.getsid(pid) in leaders
+    except ProcessLookupError:
+        return False

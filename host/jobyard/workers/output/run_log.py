@@ -1,0 +1,56 @@
+"""From the bytes that a run writes to its log: valid UTF-8, masked, and within the limit."""
+
+import codecs
+
+from jobyard.model.units import format_size
+from jobyard.workers.output.secret_masking import Masker
+
+_MARK = "\n[... {:,} bytes cut: the log is limited to {} (max_log) ...]\n"
+_ROOM_FOR_MARK = 100
+
+
+class RunLog:
+    """Most of the limit is passed on as it comes. The rest is kept for the log's ending."""
+
+    def __init__(self, masker: Masker, limit: int) -> None:
+        self._masker = masker
+        self._limit = limit
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._undecided = ""
+        self._ready = bytearray()
+        self._tail = bytearray()
+        self._tail_size = min(limit, max(limit // 10, 2 * _ROOM_FOR_MARK))
+        self._room = limit - self._tail_size
+        self._dropped = 0
+
+    def write(self, data: bytes) -> None:
+        shown, self._undecided = self._masker.mask_start(self._undecided + self._decoder.decode(data))
+        self._add(shown)
+
+    def take(self) -> bytes:
+        data, self._ready = bytes(self._ready), bytearray()
+        return data
+
+    def finish(self) -> bytes:
+        self._add(self._masker.mask(self._undecided + self._decoder.decode(b"", final=True)))
+        if self._dropped:
+            ending = self._tail[_ROOM_FOR_MARK:].decode(errors="ignore").encode()
+            cut = self._dropped + len(self._tail) - len(ending)
+            self._tail = bytearray(_MARK.format(cut, format_size(self._limit)).encode() + ending)
+        return self.take() + self._tail
+
+    def _add(self, text: str) -> None:
+        data = text.replace("\0", "\ufffd").encode()
+        if len(data) <= self._room:
+            self._ready += data
+            self._room -= len(data)
+            return
+        if self._room:
+            head = data[: self._room].decode(errors="ignore").encode()
+            self._ready += head
+            self._tail_size += self._room - len(head)
+            self._room, data = 0, data[len(head) :]
+        self._tail += data
+        if (excess := len(self._tail) - self._tail_size) > 0:
+            del self._tail[:excess]
+            self._dropped += excess

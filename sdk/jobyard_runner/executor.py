@@ -1,0 +1,190 @@
+"""Carries out runs of one plugin's jobs, in a worker or in the foreground."""
+
+import json
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from jobyard_runner.importing import explain, find_class, load_classes
+from jobyard_runner.process_state import ProcessState, set_variables
+from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, PluginCode, Task
+from jobyard_sdk import BaseJob, Context, Result
+from jobyard_sdk._awaiting import Awaiter
+from jobyard_sdk._context import Cancellation
+from jobyard_sdk._logs import job_logger
+from jobyard_sdk._outcome import PLAIN_OK, result_of_error, result_of_return, stored_parts
+from jobyard_sdk._settings import build_settings
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Interrupted(BaseException):
+    """Raised in a job that has not ended by itself halfway through its grace."""
+
+
+class ResultMessage(NamedTuple):
+    status: str
+    message: str = ""
+    detail: str = ""
+    code: int | None = None
+    value: str | None = None  # JSON, as are the next two
+    metrics: str | None = None
+    state: str | None = None  # only if the run changed it
+    exception_types: tuple[str, ...] = ()
+
+
+NOTHING_TO_TELL = ResultMessage("ok")
+
+
+@dataclass(slots=True)
+class _Job:
+    instance: BaseJob
+    log: logging.Logger
+    env: dict[str, str]
+    surroundings: ProcessState
+
+
+class Executor:
+    def __init__(
+        self,
+        plugin: PluginCode,
+        *,
+        on_progress: Callable[[int, float, str], None],
+        on_set_up: Callable[[], None],
+        on_enter: Callable[[Task], None],
+    ) -> None:
+        self.cancellation = Cancellation()
+        self.interruptible = False
+        self.reusable = True
+        self.classes = load_classes(plugin)
+        self._root = Path(plugin.root)
+        self._data_dir = Path(plugin.data_dir)
+        self._on_progress, self._on_set_up, self._on_enter = on_progress, on_set_up, on_enter
+        self._imported = self._surroundings = ProcessState()
+        self._jobs: dict[tuple[str, str], _Job] = {}
+        self._awaiter = Awaiter()
+
+    def job_class(self, path: str) -> type[BaseJob]:
+        if path not in self.classes:
+            self.classes[path] = find_class(path)
+        return self.classes[path]
+
+    def execute(self, task: Task, max_value: int) -> ResultMessage:
+        ctx = None
+        failure = None
+        try:
+            try:
+                self.interruptible = True
+                job, ctx = self._prepare(task)
+                self._on_enter(task)
+                result = result_of_return(self._awaiter.finish(job.run(ctx)))
+            finally:
+                self.interruptible = False
+        except BaseException as error:
+            failure = error
+            result = result_of_error(error) if ctx else _not_started(error)
+        self.reusable = self._surroundings.finish_run()
+        if result is PLAIN_OK and ctx and ctx.state == {} and task.state == "{}":
+            return NOTHING_TO_TELL
+        try:
+            return _outcome(result, failure, ctx.state if ctx else {}, task, max_value)
+        except Exception as error:
+            return _outcome(result_of_error(error), error, {}, task, max_value)
+
+    def _prepare(self, task: Task) -> tuple[BaseJob, Context]:
+        job_class = self.job_class(task.job_class)
+        job = self._jobs.get((task.job, task.job_class))
+        if job and job.env != task.env:
+            self._change_environment(job, task.env)
+        self._surroundings = job.surroundings if job else self._imported
+        self._surroundings.restore()
+        if not job and task.env:
+            set_variables(task.env)
+        settings = build_settings(job_class, task.settings)
+        job = job or self._set_up(job_class, task)
+        job.log.disabled = False
+        return job.instance, Context(
+            task.job,
+            task.run_id,
+            task.attempt,
+            (_EPOCH + timedelta(0, 0, task.scheduled_for)).astimezone(ZoneInfo(task.timezone)),
+            settings,
+            {} if task.state == "{}" else json.loads(task.state),
+            job.log,
+            self._data_dir,
+            self._root,
+            task.shard,
+            task.shards,
+            self.cancellation,
+            self._on_progress,
+        )
+
+    def _set_up(self, job_class: type[BaseJob], task: Task) -> _Job:
+        instance = job_class()
+        has_setup = job_class.setup is not BaseJob.setup
+        if has_setup:
+            self._awaiter.finish(instance.setup(), keep_tasks=True)
+            os.chdir(self._data_dir)
+        if has_setup or job_class.__init__ is not object.__init__:
+            self._on_set_up()
+            self._surroundings = ProcessState()
+        elif task.env:
+            self._surroundings = ProcessState()
+        job = _Job(instance, job_logger(task.job), task.env, self._surroundings)
+        self._jobs[task.job, task.job_class] = job
+        return job
+
+    def _change_environment(self, job: _Job, env: dict[str, str]) -> None:
+        """The job was edited. What its `setup` did to the process stays."""
+        self._imported.restore()
+        original = {name: os.environ[name] for name in job.env if name in os.environ}
+        job.surroundings.restore()
+        for name in job.env:
+            os.environ.pop(name, None)
+        set_variables(original | env)
+        job.env, job.surroundings = env, ProcessState()
+
+    def tear_down(self) -> list[str]:
+        """Returns what went wrong."""
+        failures = []
+        for (name, _), job in reversed(self._jobs.items()):
+            try:
+                job.surroundings.restore()
+                self._awaiter.finish(job.instance.teardown())
+            except BaseException as error:
+                failures.append(f"teardown of {name} failed: {explain(error, str(self._root))}")
+        return failures
+
+
+def _not_started(error: BaseException) -> Result:
+    result = result_of_error(error)
+    return Result("exception", f"could not start: {result.message or 'setup called sys.exit'}", result.detail)
+
+
+def _outcome(
+    result: Result, failure: BaseException | None, state: Any, task: Task, limit: int
+) -> ResultMessage:
+    value, new_state = stored_parts(result, state, limit)
+    if new_state == task.state or (new_state and _canonical(new_state) == _canonical(task.state)):
+        new_state = None
+    raised = type(failure).__mro__[:-1] if failure is not None and result.status == "exception" else ()
+    # One character too many tells the host that the text is cut, perhaps in the middle of a secret.
+    return ResultMessage(
+        result.status,
+        result.message[: MAX_MESSAGE_LENGTH + 1],
+        result.detail[: limit + 1],
+        result.code,
+        value,
+        json.dumps(result.metrics) if result.metrics else None,
+        new_state,
+        tuple(f"{base.__module__}.{base.__name__}" for base in raised),
+    )
+
+
+def _canonical(text: str) -> str:
+    return json.dumps(json.loads(text))

@@ -1,0 +1,56 @@
+"""The keeper in portable mode. It is told of each worker, and finds the rest by their marker."""
+
+import contextlib
+import json
+import queue
+import signal
+import sys
+import threading
+
+import psutil
+
+from jobyard_runner.process_tree import kill_all, kill_marked
+from jobyard_runner.supervisor import SupervisedWorker, Supervisor
+
+
+class PortableSupervisor(Supervisor):
+    def on_adopt(self, name: str, pid: int, journal: str) -> None:
+        with contextlib.suppress(psutil.Error):
+            self.wards[name] = SupervisedWorker(name, psutil.Process(pid), journal)
+
+    def on_kill(self, name: str, reason: str | None = None) -> None:
+        # Listed first: a child with an environment of its own can be traced only while its parent lives.
+        children = self.descendants().get(name, [])
+        super().on_kill(name, reason)
+        kill_all(children)
+
+    def on_gone(self, name: str, code: int) -> None:
+        ward = self.wards.pop(name, None)
+        kill_marked(name)
+        self.report("exited", name, code, ward and ward.killed_for)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def read() -> None:
+        for line in sys.stdin.buffer:
+            requests.put(line)
+        requests.put(b"")
+
+    threading.Thread(target=read, daemon=True).start()
+    warden = PortableSupervisor(by_marker=True)
+    try:
+        while True:
+            with contextlib.suppress(queue.Empty):
+                if not (request := requests.get(timeout=warden.patience())):
+                    break
+                warden.obey(*json.loads(request))
+            warden.do_rounds()
+    finally:
+        for name in warden.wards:
+            warden.on_kill(name)
+        kill_marked(sys.argv[1])
+        warden.remove_folders()

@@ -1,0 +1,105 @@
+import pytest
+
+from jobyard.cli.dev.check_config import check_config_file
+from jobyard.model.errors import JobyardError
+from tests.cli.calling import call
+from tests.support.archives import make_rar
+from tests.support.hosts import job_source, plugin_zip
+
+SETTINGS = "class Settings(BaseModel):\n    size: int"
+SHELL = '[jobs.{}]\nuses = "shell.command"\nsettings = {{ command = "true" }}\n'
+
+
+@pytest.fixture(autouse=True)
+def no_host(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("JOBYARD_URL", "JOBYARD_TOKEN", "JOBYARD_HOME"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_a_plugin_is_described_with_what_only_a_host_can_tell(tmp_path):
+    jobs = {
+        "daily": {"schedule": "0 6 * * *", "timezone": "Asia/Tokyo", "env": {"KEY": {"secret": "key"}}},
+        "later": {"after": ["daily", "erp.export", "erp.close", "homepage"]},
+    }
+    (tmp_path / "p.zip").write_bytes(plugin_zip("p", jobs=jobs, tool={"group": "finance"}))
+    printed = call("check", "p.zip").stdout
+    assert printed.count("06:00:00+09:00") == 3
+    for unknown in ("group finance", "secret key", "job erp.export", "job erp.close", "job homepage"):
+        assert unknown in printed.partition("Not checked")[2]
+
+
+def test_the_code_is_imported_but_no_job_runs(tmp_path):
+    extra = f"schedule = '@every 10ms'\nopen({str(tmp_path / 'imported')!r}, 'w')"
+    source = job_source(f"open({str(tmp_path / 'ran')!r}, 'w')", extra=extra)
+    (tmp_path / "p.rar").write_bytes(make_rar({"main.py": source}))
+    assert "p.job" in call("check", "p.rar").stdout
+    assert ((tmp_path / "imported").exists(), (tmp_path / "ran").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "package",
+    [
+        plugin_zip("p", extra=SETTINGS, settings={"size": "large"}),
+        plugin_zip("p", "import ("),
+        plugin_zip("p", after="p.gone"),
+    ],
+    ids=["settings", "syntax", "after"],
+)
+def test_a_bad_plugin_is_refused_in_the_words_of_an_upload(tmp_path, shared_host, package):
+    (tmp_path / "plugin.zip").write_bytes(package)
+    with pytest.raises(JobyardError) as refusal:
+        call("check", "plugin.zip")
+    assert str(refusal.value) == shared_host.upload(package, expect=422)["detail"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[jobs.a]\nuses = "checks.http"\ntimeout = 5',
+        '[jobs.a]\nuses = "checks.http"\n\nsettings = { url = "https://example.com", warnin = "1s" }',
+        '\n[jobs.a]\nuses = "checks.htp"',
+        '[jobs.a]\nclass = "x:Y"',
+        SHELL.format("a") + 'after = "b"\n' + SHELL.format("b") + 'after = "a"',
+    ],
+    ids=["unit", "setting", "bundled", "class", "cycle"],
+)
+def test_a_bad_config_gets_the_same_words_with_a_host_and_without(tmp_path, shared_host, text):
+    (path := tmp_path / "jobyard.toml").write_text(text)
+    messages = []
+    for home in (None, shared_host.home):
+        with pytest.raises(JobyardError, match=r"jobyard\.toml, line \d") as refusal:
+            check_config_file(path, home, None, None)
+        messages.append(str(refusal.value))
+    assert messages[0] == messages[1]
+
+
+def test_without_a_host_a_config_is_not_refused_for_what_a_host_may_have(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    text = """
+        [jobs.orders]
+        uses = "sql.query"
+        after = ["made_by_api", "erp.export"]
+        [jobs.east]
+        uses = "reports.daily"
+        group = "finance"
+        [jobs."reports.weekly"]
+        timeout = "2h"
+    """
+    (tmp_path / "jobyard.toml").write_text(text.replace("\n", "\r\n"), "utf-16")
+    unchecked = call("check", "jobyard.toml").stdout.partition("Not checked")[2]
+    for name in (
+        "settings of orders",
+        "made_by_api",
+        "erp.export",
+        "reports.daily",
+        "reports.weekly",
+        "finance",
+    ):
+        assert name in unchecked
+
+
+def test_a_host_is_asked_and_nothing_changes_on_it(tmp_path, shared_host):
+    (tmp_path / "jobyard.toml").write_text(SHELL.format("only_checked"))
+    assert shared_host.url in call("check", "jobyard.toml", "--home", shared_host.home).stdout
+    shared_host.get("/jobs/only_checked", expect=404)

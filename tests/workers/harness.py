@@ -1,0 +1,142 @@
+"""A real fleet, with what a test needs to give it plugins and hear back."""
+
+import itertools
+import json
+import re
+import sys
+import textwrap
+import threading
+import time
+from collections import defaultdict
+
+import psutil
+import pytest
+
+from jobyard.model.limits import Limits
+from jobyard.model.run_request import PoolSpec, RunRequest
+from jobyard.model.timestamps import wall_clock
+from jobyard.model.worker_events import RunOutput, RunResult
+from jobyard.workers import Fleet
+from tests.support.waiting import wait_for
+
+PRELUDE = "import os, signal, subprocess, sys, threading, time; from jobyard_sdk import *\n"
+
+
+def job(body):
+    """A module whose class `Job` runs `body`, which starts on line 4."""
+    return (
+        "class Job(BaseJob):\n    def run(self, ctx):\n"
+        + textwrap.indent(textwrap.dedent(body).strip("\n"), " " * 8)
+        + "\n"
+    )
+
+
+def sleeper(first="", name="Job"):
+    """A job that prints its process id and waits to be cancelled."""
+    return job(f"{first}\nprint('pid', os.getpid())\nctx.sleep(600)").replace("class Job(", f"class {name}(")
+
+
+def printed_pids(log):
+    return [int(pid) for pid in re.findall(r"pid (\d+)", log)]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class FleetHarness:
+    def __init__(self, home, portable=False, pass_env=(), **limits):
+        self.home = home
+        self.portable = portable or sys.platform != "linux"
+        self.events = defaultdict(list)
+        self._numbers = itertools.count(1)
+        self._codes = []
+        self._woken = threading.Event()
+        self.fleet = Fleet(
+            Limits(**limits), home=home, wake=self._woken.set, pass_env=pass_env, portable=portable
+        )
+        self.fleet.start()
+
+    def configure(self, pass_env=(), **limits):
+        self.fleet.configure(Limits(**limits), pass_env)
+
+    def reset(self):
+        self.configure()
+        for worker in self.fleet.workers():
+            if worker.run_id:
+                self.fleet.cancel(worker.run_id, "the test is over")
+        while self._codes:
+            self.fleet.retire(self._codes.pop())
+
+    def needs_linux(self, reason):
+        if self.portable:
+            pytest.skip(f"portable mode lacks {reason}")
+
+    def code(self, source, files=None, **fields):
+        """A release whose module `jobs` holds `source`, after one line of imports."""
+        name = f"plugin{next(self._numbers)}"
+        root = self.home / "plugin_store" / name
+        for path, text in (
+            {"jobs.py": PRELUDE + textwrap.dedent(source).lstrip("\n")} | (files or {})
+        ).items():
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / path).write_text(text, encoding="utf-8")
+        fields = {"site_packages": None, "data_dir": self.home / "state/data/team" / name} | fields
+        self._codes.append(PoolSpec(name, f"release-{name}", "team", 0, root, (root,), **fields))
+        return self._codes[-1]
+
+    def load(self, source, files=None, **fields):
+        code = self.code(source, files, **fields)
+        self.fleet.load(code, [], ["jobs"])
+        return code
+
+    def order(self, code, job_class="Job", **fields):
+        defaults = {
+            "job": f"{code.plugin}.{job_class.lower()}",
+            "scheduled_for": wall_clock(),
+            "timezone": "UTC",
+            "settings": {},
+            "env": {},
+        }
+        return RunRequest(next(self._numbers), code, job_class=f"jobs:{job_class}", **defaults | fields)
+
+    def submit(self, code, job_class="Job", **fields):
+        order = self.order(code, job_class, **fields)
+        self.fleet.submit([order])
+        return order.run_id
+
+    def run(self, code, job_class="Job", **fields):
+        return self.ended(self.submit(code, job_class, **fields))
+
+    def value(self, code, job_class="Job", **fields):
+        ended = self.run(code, job_class, **fields)
+        assert ended.status == "ok", (ended, self.log(ended.run_id))
+        return json.loads(ended.value or "null")
+
+    def seen(self, run_id, kind):
+        for event in self.fleet.take_events():
+            history = self.events[event.run_id]
+            assert not (history and isinstance(history[-1], RunResult)), f"{event} came after the end"
+            history.append(event)
+        return [event for event in self.events[run_id] if isinstance(event, kind)]
+
+    def ended(self, run_id):
+        """Looks only when woken, so every test checks that the fleet wakes its caller."""
+        deadline = time.monotonic() + 60
+        while not (ended := self.seen(run_id, RunResult)):
+            assert self._woken.wait(deadline - time.monotonic()), f"run {run_id} did not end"
+            self._woken.clear()
+        return ended[0]
+
+    def log(self, run_id):
+        return b"".join(event.data for event in self.seen(run_id, RunOutput)).decode()
+
+    def await_log(self, run_id, text):
+        wait_for(lambda: text in self.log(run_id), what=f"{text!r} in the log")
+        return self.log(run_id)
+
+    def pids(self, code):
+        return [worker.pid for worker in self.fleet.workers() if worker.plugin == code.plugin]
