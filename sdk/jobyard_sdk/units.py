@@ -10,7 +10,7 @@ _TERM = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*([a-z%]+)\s*")
 
 
 class Quantity(str):
-    """The text as it was written, which knows the `amount` that it stands for."""
+    """The text as it was written, with its value in `amount`."""
 
     units: ClassVar[Mapping[str, float]]
     examples: ClassVar[str]
@@ -55,17 +55,24 @@ class Duration(Quantity):
         return self.amount
 
     @classmethod
+    def exactly(cls, seconds: float) -> Self:
+        """To the millisecond: "1h30m", "2s500ms"."""
+        rest, text = round(max(seconds, 0) * 1000), ""
+        for unit in ["d", "h", "m", "s", "ms"]:
+            count, rest = divmod(rest, round(cls.units[unit] * 1000))
+            if count:
+                text += f"{count}{unit}"
+        return cls(text or "0s")
+
+    @classmethod
     def about(cls, seconds: float) -> Self:
         """A measured time, rounded for a message: "250ms", "4.2s", "3h20m"."""
         if seconds < 1:
             return cls(f"{max(seconds, 0) * 1000:.0f}ms")
         if seconds < 60:
             return cls(f"{round(seconds, 1):g}s")
-        large, small = ("d", "h") if seconds >= 86_400 else ("h", "m") if seconds >= 3600 else ("m", "s")
-        count, rest = divmod(seconds, cls.units[large])
-        return cls(
-            f"{count:.0f}{large}{rest // cls.units[small]:.0f}{small}".replace(f"{large}0{small}", large)
-        )
+        step = 3600 if seconds >= 86_400 else 60 if seconds >= 3600 else 1
+        return cls.exactly(seconds // step * step)
 
 
 class Size(Quantity):

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from jobyard.cli.job_keys import read_keys
 from jobyard.cli.options import WrongUsage
-from jobyard.cli.values import read_settings, read_value, split_pairs, written
+from jobyard.cli.values import read_settings, read_value, split_pairs
+from jobyard.model.toml_values import write_value
 
 
 class Tier(Enum):
@@ -123,4 +124,4 @@ _TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=8)
     )
 )
 def test_a_value_can_be_typed_as_it_is_shown(value):
-    assert read_value("key", written(value)) == value
+    assert read_value("key", write_value(value)) == value

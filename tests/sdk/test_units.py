@@ -43,3 +43,8 @@ def test_measurements_are_rounded():
     rounded = [Duration.about(seconds) for seconds in [-1, 0.25, 4.24, 60, 12_059, 90_000]]
     assert rounded == ["0ms", "250ms", "4.2s", "1m", "3h20m", "1d1h"]
     assert [Size.about(size) for size in [0, 1024, 1.5 * 2**30]] == ["0B", "1KiB", "1.5GiB"]
+
+
+def test_an_exact_duration_keeps_every_unit():
+    exact = [Duration.exactly(seconds) for seconds in [0, 2.5, 5400, 90_061.001]]
+    assert exact == ["0s", "2s500ms", "1h30m", "1d1h1m1s1ms"]

@@ -1,12 +1,13 @@
-"""The API's values in a person's words."""
+"""Formats the API's values for a terminal."""
 
 import sys
 from collections.abc import Sequence
 from datetime import datetime
 
+from jobyard.cli.client.api import Json
 from jobyard.cli.output import Coloured
 from jobyard.model.run_status import FAILURES
-from jobyard.model.units import format_duration
+from jobyard_sdk.units import Duration
 
 _COLOURS: dict[str, str] = {
     **dict.fromkeys(["ok", "live", "loaded", "started", "sent"], "green"),
@@ -14,7 +15,7 @@ _COLOURS: dict[str, str] = {
     **dict.fromkeys([*FAILURES, "failed", "late", "silent", "denied"], "red"),
     **dict.fromkeys(["running", "queued"], "cyan"),
 }
-_MOST_NAMED = 12
+_MAX_NAMES = 12
 SHORT_RELEASE = 12
 
 
@@ -23,12 +24,11 @@ def coloured(state: str, text: str | None = None) -> Coloured:
 
 
 def when(instant: str) -> str:
-    """In the viewer's zone, which is shown."""
     return f"{_local(instant):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def time_cell(instant: str | None) -> str | None:
-    """A terminal is short of room, so there today's times go without their date, and near ones without a year."""
+    """On a terminal, to save space, today's times have no date and near ones have no year."""
     if instant is None:
         return None
     if not sys.stdout.isatty():
@@ -48,35 +48,24 @@ def _local(instant: str) -> datetime:
         return moment
 
 
-def seconds_between(start: str, end: str) -> float:
+def _seconds_between(start: str, end: str) -> float:
     return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
 
 
-def length(seconds: float) -> str:
-    if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.0f}ms"
-    if seconds < 60:
-        return f"{seconds:.1f}s"
-    return format_duration(round(seconds) if seconds < 3600 else round(seconds / 60) * 60)
-
-
 def ago(instant: str, now: str) -> str:
-    seconds = max(seconds_between(instant, now), 0)
-    for unit, size in [("d", 86_400), ("h", 3600), ("m", 60)]:
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f}{unit} ago"
-    return f"{seconds:.0f}s ago"
+    return f"{Duration.about(max(int(_seconds_between(instant, now)), 1))} ago"
 
 
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+def run_duration(run: Json) -> str | None:
+    start, end = run["started_at"], run["finished_at"]
+    return Duration.about(_seconds_between(start, end)) if start and end else None
 
 
-def some(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+def attempt_and_shard(run: Json) -> list[str]:
+    attempt = [f"attempt {run['attempt']}"] if run["attempt"] > 1 else []
+    return attempt + ([f"shard {run['shard']}"] if run["shards"] > 1 else [])
 
 
-def gist(message: str, longest: int = 160) -> str:
-    """Enough of a message for a row of a table."""
-    return message if len(message) <= longest else message[: longest - 3] + "..."
+def join_names(names: Sequence[str]) -> str:
+    rest = len(names) - _MAX_NAMES
+    return ", ".join(names[:_MAX_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")

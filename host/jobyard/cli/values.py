@@ -1,15 +1,15 @@
-"""KEY=VALUE, as people type it."""
+"""Parses KEY=VALUE arguments, guided by a JSON schema where there is one."""
 
 import json
 import math
 import re
-import tomllib
 from collections.abc import Sequence
-from datetime import date, time
 from typing import Any
 
 from jobyard.cli.client.api import Json
 from jobyard.cli.options import WrongUsage
+from jobyard.model import toml_values
+from jobyard.model.errors import Refused
 
 TEXT: Json = {"type": "string"}
 TEXTS: Json = {"type": "array", "items": TEXT}
@@ -56,7 +56,7 @@ def put(table: Json, path: Sequence[str], value: object, current: Json) -> None:
 
 
 def read_value(key: str, text: str, field: Json | None = None, root: Json | None = None) -> Any:
-    """`field` is the JSON schema of what is wanted, if that is known, and `root` holds its definitions."""
+    """`field` is the value's JSON schema, and `root` holds the definitions that it refers to."""
     choices = _choices(field or {}, root or {})
     kinds = {kind for choice in choices if (kind := choice.get("type"))}
     plain = text.strip()
@@ -82,7 +82,7 @@ def _text_unless_wanted(key: str, text: str, kinds: set[str]) -> Any:
 
 
 def _scalar(text: str, *, wants_number: bool = False) -> Any:
-    """Unless a number is wanted, only what reads back the same is one: 01234 and 1.10 stay text."""
+    """01234 and 1.10 stay text unless a number is wanted, since converting would change them."""
     plain = text.strip().lower()
     if plain in _WORDS:
         return _WORDS[plain]
@@ -94,23 +94,15 @@ def _scalar(text: str, *, wants_number: bool = False) -> Any:
 
 
 def _structure(key: str, text: str) -> Any:
-    for parse in (_toml_value, json.loads):
-        try:
-            return json.loads(json.dumps(parse(text), default=_iso, allow_nan=False))
-        except (ValueError, RecursionError):
-            continue
-    raise WrongUsage(
-        f"the value of {key} is neither TOML nor JSON. Put text in quotes that the shell leaves in place, like "
-        f"""{key}='{{ secret = "name" }}', {key}='["a", "b"]' or {key}='"[any text]"'"""
-    )
-
-
-def _toml_value(text: str) -> Any:
-    return tomllib.loads(f"value = {text}")["value"]
-
-
-def _iso(moment: date | time) -> str:
-    return moment.isoformat()
+    try:
+        value = toml_values.read_value(text)
+        json.dumps(value, allow_nan=False)  # the API takes no NaN
+    except (Refused, ValueError, RecursionError):
+        raise WrongUsage(
+            f"the value of {key} is neither TOML nor JSON. Put text in quotes that the shell leaves in place, like "
+            f"""{key}='{{ secret = "name" }}', {key}='["a", "b"]' or {key}='"[any text]"'"""
+        ) from None
+    return value
 
 
 def _choices(field: Json, root: Json) -> list[Json]:
@@ -124,19 +116,7 @@ def _choices(field: Json, root: Json) -> list[Json]:
 
 def _field(table: Json, name: str, root: Json) -> Json:
     for choice in _choices(table, root):
-        if isinstance(
-            found := choice.get("properties", {}).get(name, choice.get("additionalProperties")), dict
-        ):
+        found = choice.get("properties", {}).get(name, choice.get("additionalProperties"))
+        if isinstance(found, dict):
             return found
     return {}
-
-
-def written(value: object) -> str:
-    """As it would stand in TOML."""
-    if isinstance(value, dict):
-        keys = [key if re.fullmatch(r"[\w-]+", key, re.ASCII) else written(key) for key in value]
-        pairs = ", ".join(f"{key} = {written(item)}" for key, item in zip(keys, value.values(), strict=True))
-        return f"{{ {pairs} }}" if pairs else "{}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(written, value))}]"
-    return json.dumps(value, ensure_ascii=False)

@@ -1,12 +1,10 @@
-"""Text files that people edit, whatever editor saved them."""
+"""Decodes and parses TOML files, and finds the line that an error is about."""
 
 import re
 import tomllib
 from dataclasses import dataclass
 from datetime import date, time
 from typing import Any
-
-from bs4 import UnicodeDammit
 
 from jobyard.model.errors import JobyardError, KeyPath, Refused
 
@@ -19,13 +17,15 @@ DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'
 
 
 def decode_text(data: bytes) -> str:
-    """Follows a byte order mark; else UTF-8, else Windows-1252. Every line then ends in a newline alone."""
+    """Decodes by the byte order mark, else as UTF-8, else as Windows-1252. Line ends become LF."""
+    from bs4 import UnicodeDammit  # too slow to import for every command
+
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup if data else ""
     return re.sub(r"\r\n?", "\n", text or "")
 
 
 def as_json(value: Any) -> Any:
-    """TOML's dates and times become ISO 8601 text, as they would be written in JSON."""
+    """Turns dates and times into ISO 8601 text."""
     if isinstance(value, dict):
         return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -33,12 +33,12 @@ def as_json(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date | time) else value
 
 
-def _loose(key: object) -> str:
+def _normalise(key: object) -> str:
     return re.sub(r"[\s_-]+", "_", str(key).strip("\"' ").lower())
 
 
 def _parts(dotted: str) -> list[str]:
-    return [_loose(part) for part in re.findall(_KEY_PART, dotted)]
+    return [_normalise(part) for part in re.findall(_KEY_PART, dotted)]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class TomlFile:
 
     def line_of(self, path: KeyPath) -> int | None:
         """The line that sets the key at `path`, or else the nearest table around it."""
-        wanted = [_loose(part) for part in path]
+        wanted = [_normalise(part) for part in path]
         best_line, best_depth = None, 0
         table: list[str] = []
         arrays: dict[tuple[str, ...], int] = {}
@@ -83,7 +83,7 @@ class TomlFile:
         return best_line
 
     def blame(self, error: JobyardError, within: KeyPath = ()) -> Refused:
-        """The same error, with this file and the line at fault in front."""
+        """The same error, prefixed with the file's name and the line."""
         line = self.line_of(within + error.path)
         place = f"{self.name}, line {line}" if line else self.name
         return Refused(f"{place}: {error}", path=within + error.path)

@@ -1,9 +1,9 @@
-"""Durations and sizes, as people write them."""
+"""Parses and formats durations, sizes and counts."""
 
 from jobyard.model.errors import Refused
 from jobyard_sdk.units import Duration, Quantity, Size
 
-_LONGEST_DURATION = 100 * 365 * 86_400
+_MAX_DURATION = 100 * 365 * 86_400
 
 
 def _amount(kind: type[Quantity], value: object) -> float:
@@ -14,9 +14,9 @@ def _amount(kind: type[Quantity], value: object) -> float:
 
 
 def parse_duration(value: object) -> float:
-    """Seconds in `"1h30m"`. A bare number is refused: nobody knows its unit."""
+    """Seconds in `"1h30m"`. A bare number is refused."""
     seconds = _amount(Duration, value)
-    if seconds > _LONGEST_DURATION:
+    if seconds > _MAX_DURATION:
         raise Refused(f'"{value}" is too long; use at most 100 years')
     return round(seconds, 6)
 
@@ -27,15 +27,21 @@ def parse_size(value: object) -> int:
 
 
 def format_duration(seconds: float) -> str:
-    """The inverse of `parse_duration`, to the millisecond."""
-    rest = round(seconds * 1000)
-    parts = []
-    for unit, length in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)]:
-        count, rest = divmod(rest, length)
-        if count:
-            parts.append(f"{count}{unit}")
-    return "".join(parts) or "0s"
+    return str(Duration.exactly(seconds))
 
 
 def format_size(size: float) -> str:
     return str(Size.about(size))
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def format_percent(share: float) -> str:
+    """Rounds down, so that 100% means all."""
+    return f"{int(share * 1000 + 1e-9) / 10:g}%"
+
+
+def clip(text: str, length: int = 160) -> str:
+    return text if len(text) <= length else text[:length] + "…"

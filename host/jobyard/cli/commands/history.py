@@ -9,12 +9,12 @@ import typer
 
 from jobyard.cli.client.api import Client, Json, segment
 from jobyard.cli.client.connected import LimitOption, connected, names_from, show_list
-from jobyard.cli.commands.logs import duration_of, which_part
-from jobyard.cli.formatting import coloured, gist, length, time_cell
+from jobyard.cli.formatting import attempt_and_shard, coloured, run_duration, time_cell
 from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import print_json
 from jobyard.model.run_status import FAILURES, Status
-from jobyard.model.units import format_size
+from jobyard.model.units import clip, format_percent, format_size
+from jobyard_sdk.units import Duration
 
 AnyJob = Annotated[
     str | None, typer.Argument(metavar="JOB", autocompletion=names_from(jobs="id"), help="By default, all.")
@@ -54,8 +54,7 @@ def runs(
 
 
 def _run_cells(run: Json) -> dict[str, object]:
-    seconds = duration_of(run)
-    remarks = which_part(run) + (
+    remarks = attempt_and_shard(run) + (
         [f"{run['progress']:.0%}"] if run["status"] == Status.RUNNING and run["progress"] else []
     )
     return {
@@ -64,8 +63,8 @@ def _run_cells(run: Json) -> dict[str, object]:
         "HOST": run["host"],
         "STATUS": coloured(run["status"]),
         "STARTED": time_cell(run["started_at"] or run["finished_at"]),
-        "TOOK": None if seconds is None else length(seconds),
-        "MESSAGE": (f"({', '.join(remarks)}) " if remarks else "") + gist(run["message"]),
+        "TOOK": run_duration(run),
+        "MESSAGE": (f"({', '.join(remarks)}) " if remarks else "") + clip(run["message"]),
     }
 
 
@@ -98,7 +97,7 @@ def stats(
 
 
 def _stats_row(view: Json) -> list[object]:
-    def figure(spread: str, point: str, words: Callable[[float], str] = length) -> str | None:
+    def figure(spread: str, point: str, words: Callable[[float], str] = Duration.about) -> str | None:
         return words(view[spread][point]) if view[spread] else None
 
     rate = view["success_rate"]
@@ -106,7 +105,7 @@ def _stats_row(view: Json) -> list[object]:
         view["job"],
         view["runs"],
         sum(count for status, count in view["statuses"].items() if status in FAILURES),
-        None if rate is None else f"{int(rate * 1000 + 1e-6) / 10:g}%",  # down: 100% means no failure
+        None if rate is None else format_percent(rate),
         figure("duration_seconds", "p50"),
         figure("duration_seconds", "p95"),
         figure("lateness_seconds", "p95"),

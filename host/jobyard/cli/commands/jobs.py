@@ -7,12 +7,14 @@ import typer
 
 from jobyard.cli.client.api import Client, Json, segment
 from jobyard.cli.client.connected import GroupOption, JobArgument, connected, names_from, show_done, show_list
-from jobyard.cli.formatting import coloured, gist, when
+from jobyard.cli.formatting import coloured, when
 from jobyard.cli.job_keys import effective_keys, flat_names, read_keys, split_key, undoing
 from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import one_line, paragraph, print_json, print_table, say, warn
-from jobyard.cli.values import put, read_value, split_pairs, written
+from jobyard.cli.values import put, read_value, split_pairs
 from jobyard.model.errors import NotFound, Refused
+from jobyard.model.toml_values import write_value
+from jobyard.model.units import clip
 
 app = typer.Typer(help="Add, change, show and delete jobs. A change is in effect at once.")
 
@@ -168,7 +170,7 @@ def state(
         client.page(path),
         as_json,
         ["SHARD", "HOST", "STATE"],
-        lambda part: [part["shard"], part["host"], written(part["state"])],
+        lambda part: [part["shard"], part["host"], write_value(part["state"])],
         empty="Its state is empty.",
     )
 
@@ -205,7 +207,7 @@ def templates(
 
 
 def _template_row(template: Json) -> list[object]:
-    return [template["id"], template["group"] or "any", gist(template["description"])]
+    return [template["id"], template["group"] or "any", clip(template["description"])]
 
 
 def _setting_rows(template: Json) -> list[list[object]]:
@@ -215,7 +217,9 @@ def _setting_rows(template: Json) -> list[list[object]]:
     for name, field in fields.items():
         default = template["settings"].get(name, field.get("default"))
         missing = "required" if name in schema.get("required", ()) else None
-        rows.append([name, missing if default is None else written(default), field.get("description", "")])
+        rows.append(
+            [name, missing if default is None else write_value(default), field.get("description", "")]
+        )
     return rows
 
 
@@ -262,12 +266,12 @@ def _show_change(job: Json, done: str, names: Sequence[str], as_json: bool) -> N
 
 def _key_rows(job: Json, names: Sequence[str]) -> list[list[object]]:
     return [
-        [key, source, None if value is None else written(value)]
+        [key, source, None if value is None else write_value(value)]
         for key, (value, source) in effective_keys(job).items()
         if key in names
     ]
 
 
 def _ending(run: Json) -> object:
-    words = f"{run['status']}, run {run['id']}, {when(run['finished_at'])}: {gist(run['message'])}"
+    words = f"{run['status']}, run {run['id']}, {when(run['finished_at'])}: {clip(run['message'])}"
     return coloured(run["status"], words.removesuffix(": "))

@@ -11,10 +11,11 @@ import typer
 
 from jobyard.cli.client.api import Client, Json, segment
 from jobyard.cli.client.connected import connected, names_from
-from jobyard.cli.formatting import coloured, gist, length, seconds_between, when
+from jobyard.cli.formatting import attempt_and_shard, coloured, run_duration, when
 from jobyard.cli.output import harmless, note
 from jobyard.model.errors import NotFound, Unavailable
 from jobyard.model.run_status import Status
+from jobyard.model.units import clip
 
 _HAVE_RUN = ",".join(sorted(set(Status) - {Status.QUEUED, Status.SKIPPED}))
 _LOOK_EVERY = 0.3
@@ -86,7 +87,8 @@ def _newer_than(client: Client, job: str, number: int) -> Iterator[Json]:
 
 def print_run(client: Client, run: Json, stream: TextIO, *, follow: bool) -> Json:
     """Returns the run as it stands after its log."""
-    note(f"--- {_title(run)}")
+    title = [f"run {run['id']} of {run['job']}", *attempt_and_shard(run)]
+    note("--- " + ", ".join([*title, when(run["started_at"] or run["scheduled_for"])]))
     with client.stream("GET", f"/runs/{run['id']}/log", params={"follow": follow}) as reply:
         _copy(reply.iter_content(2**16), stream)
     run = dict(client.get(f"/runs/{run['id']}"))
@@ -94,26 +96,10 @@ def print_run(client: Client, run: Json, stream: TextIO, *, follow: bool) -> Jso
         raise Unavailable(f"the host stopped answering before run {run['id']} ended; see: jobyard runs")
     if run["detail"]:
         note(run["detail"].rstrip("\n"))
-    took = f" after {length(seconds)}" if (seconds := duration_of(run)) is not None else ""
-    message = f": {gist(run['message'], 2000)}" if run["message"] else ""
+    took = f" after {duration}" if (duration := run_duration(run)) else ""
+    message = f": {clip(run['message'], 2000)}" if run["message"] else ""
     note(*coloured(run["status"], f"--- {run['status']}{took}{message}"))
     return run
-
-
-def duration_of(run: Json) -> float | None:
-    has_both = run["started_at"] and run["finished_at"]
-    return seconds_between(run["started_at"], run["finished_at"]) if has_both else None
-
-
-def _title(run: Json) -> str:
-    parts = [f"run {run['id']} of {run['job']}", *which_part(run)]
-    return ", ".join([*parts, when(run["started_at"] or run["scheduled_for"])])
-
-
-def which_part(run: Json) -> list[str]:
-    return [f"attempt {run['attempt']}"] * (run["attempt"] > 1) + [f"shard {run['shard']}"] * (
-        run["shards"] > 1
-    )
 
 
 def _copy(chunks: Iterable[bytes], stream: TextIO) -> None:

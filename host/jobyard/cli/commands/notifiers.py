@@ -15,13 +15,14 @@ from jobyard.cli.client.connected import (
     show_done,
     show_list,
 )
-from jobyard.cli.formatting import coloured, gist, time_cell, when
+from jobyard.cli.formatting import coloured, time_cell, when
 from jobyard.cli.job_keys import split_key
 from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import Coloured, warn
 from jobyard.cli.values import TEXT, put, read_value, split_pairs
 from jobyard.model.errors import NotFound, Refused
 from jobyard.model.names import normalise_name
+from jobyard.model.units import clip
 
 app = typer.Typer(help="Where alerts go.")
 
@@ -127,7 +128,7 @@ def deliveries(
 
 
 def _delivery_row(delivery: Json) -> list[object]:
-    subject = gist(delivery["subject"]) + (f" ({gist(delivery['error'])})" if delivery["error"] else "")
+    subject = clip(delivery["subject"]) + (f" ({clip(delivery['error'])})" if delivery["error"] else "")
     facts = [delivery["notifier"], delivery["event"], coloured(delivery["state"]), delivery["attempts"]]
     return [time_cell(delivery["created_at"]), *facts, subject]
 

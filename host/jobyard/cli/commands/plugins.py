@@ -6,11 +6,11 @@ import typer
 
 from jobyard.cli.client.api import Client, Json, segment
 from jobyard.cli.client.connected import GroupFilter, connected, names_from, show_list
-from jobyard.cli.formatting import SHORT_RELEASE, coloured, counted, gist, time_cell
+from jobyard.cli.formatting import SHORT_RELEASE, coloured, time_cell
 from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import paragraph, print_json, print_table, say
 from jobyard.model.errors import Unavailable
-from jobyard.model.units import format_size
+from jobyard.model.units import clip, format_count, format_size
 
 _plugin_names = names_from(plugins="name")
 Targets = Annotated[
@@ -52,7 +52,7 @@ def plugins(client: Client, as_json: JsonOption = False) -> None:
 def _plugin_row(plugin: Json) -> list[object]:
     counts = [len(plugin["jobs"]), len(plugin["workers"])]
     facts = [plugin["name"], plugin["version"], plugin["group"], coloured(plugin["state"])]
-    return [*facts, *counts, gist(plugin["description"])]
+    return [*facts, *counts, clip(plugin["description"])]
 
 
 @connected
@@ -188,9 +188,9 @@ def _print_done(client: Client, action: str, view: Json) -> None:
             plugin = client.get(f"/plugins/{name}")
             say(f"Rolled back {name} to {plugin['version']} ({plugin['release'][:SHORT_RELEASE]}).")
     elif names and (action in ("unload", "remove") or not jobs):
-        paragraph(f"{_DONE[action]} {', '.join(names)}, with {counted(len(jobs), 'job')}.")
+        paragraph(f"{_DONE[action]} {', '.join(names)}, with {format_count(len(jobs), 'job')}.")
     elif jobs:
-        paragraph(f"{_DONE[action]} {counted(len(jobs), 'job')}: {', '.join(jobs)}")
+        paragraph(f"{_DONE[action]} {format_count(len(jobs), 'job')}: {', '.join(jobs)}")
     else:
         say(f"There is nothing to {action}.")
 

@@ -14,7 +14,7 @@ from jobyard.cli.client.connected import (
     show_done,
     show_list,
 )
-from jobyard.cli.formatting import some, time_cell
+from jobyard.cli.formatting import join_names, time_cell
 from jobyard.cli.options import JsonOption, WrongUsage
 from jobyard.cli.output import Coloured
 from jobyard.cli.prompts import ask
@@ -34,7 +34,7 @@ def list_secrets(client: Client, group: GroupFilter = None, as_json: JsonOption 
 
 
 def _row(secret: Json) -> list[object]:
-    users = some(secret["jobs"] + [f"notifier {name}" for name in secret["notifiers"]])
+    users = join_names(secret["jobs"] + [f"notifier {name}" for name in secret["notifiers"]])
     updated = Coloured("missing", "red") if secret["missing"] else time_cell(secret["updated_at"])
     return [secret["name"], secret["group"], updated, secret["updated_by"], users or None]
 

@@ -3,10 +3,11 @@
 from jobyard.cli.client.api import Client, Json
 from jobyard.cli.client.connected import connected
 from jobyard.cli.commands.cluster import pause_in_words, print_hosts
-from jobyard.cli.formatting import ago, coloured, counted, gist, some, time_cell, when
+from jobyard.cli.formatting import ago, coloured, join_names, time_cell, when
 from jobyard.cli.options import JsonOption
 from jobyard.cli.output import Coloured, one_line, paragraph, print_json, print_table, say
 from jobyard.model.run_status import FAILURES, Status
+from jobyard.model.units import clip, format_count
 
 
 @connected
@@ -23,7 +24,7 @@ def status(client: Client, as_json: JsonOption = False) -> None:
     else:
         say("No jobs yet. Begin one with: jobyard new NAME, then: jobyard upload NAME")
     if uncovered := view["uncovered"]:
-        jobs = "any job" if len(uncovered) == len(view["jobs"]) else some(uncovered)
+        jobs = "any job" if len(uncovered) == len(view["jobs"]) else join_names(uncovered)
         say()
         paragraph(f"No notifier covers {jobs}, so nobody would hear of a failure.", "yellow")
         say("Add one in jobyard.toml, or with: jobyard notifier set")
@@ -42,7 +43,7 @@ def _print_attention(view: Json) -> None:
             paragraph(one_line(text), colour, indent="  ")
         say()
     elif view["jobs"]:
-        say(f"{counted(len(view['jobs']), 'job')}, and nothing is failing or late.\n", "green")
+        say(f"{format_count(len(view['jobs']), 'job')}, and nothing is failing or late.\n", "green")
 
 
 def _problems(view: Json) -> list[str]:
@@ -66,7 +67,7 @@ def _troubles(job: Json, now: str) -> list[Coloured]:
     if run and run["status"] in FAILURES | {Status.WARNING}:
         state = "" if job["state"] == "started" else f" ({job['state']})"
         words = f"{job['id']}{state}: {run['status']} {ago(run['finished_at'], now)}, run {run['id']}"
-        troubles.append(coloured(run["status"], f"{words}: {gist(run['message'])}".removesuffix(": ")))
+        troubles.append(coloured(run["status"], f"{words}: {clip(run['message'])}".removesuffix(": ")))
     return troubles
 
 

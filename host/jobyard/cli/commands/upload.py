@@ -16,10 +16,11 @@ from urllib3 import encode_multipart_formdata
 from jobyard.cli.client.api import Client, Json, problem_error
 from jobyard.cli.client.connected import GroupOption, connected
 from jobyard.cli.commands.plugins import print_outcomes, require_every_host
-from jobyard.cli.formatting import SHORT_RELEASE, counted, some
+from jobyard.cli.formatting import SHORT_RELEASE, join_names
 from jobyard.cli.options import JsonOption
 from jobyard.cli.output import note, one_line, paragraph, print_json, say
 from jobyard.model.errors import Refused, Unavailable
+from jobyard.model.units import format_count
 
 _CHUNK = 2**16
 _BAR_AFTER = 0.3  # seconds
@@ -87,12 +88,12 @@ def _pack(folder: Path, target: BinaryIO) -> str:
     )
 
     packed = pack(folder, target)
-    note(f"Packed {counted(packed.files, 'file')}.")
+    note(f"Packed {format_count(packed.files, 'file')}.")
     by_reason: dict[str, list[str]] = {}
     for name, reason in packed.left_out:
         by_reason.setdefault(reason, []).append(name)
     for reason, names in by_reason.items():
-        note(one_line(f"Left out ({reason}): {some(names)}"))
+        note(one_line(f"Left out ({reason}): {join_names(names)}"))
     return suggested_filename(folder)
 
 

@@ -17,6 +17,7 @@ from jobyard.operations.accounts.secrets import set_secret
 from jobyard.operations.jobs.views import JobView
 from jobyard.operations.plugins.views import UploadView
 from jobyard.operations.runs.views import RunView
+from jobyard_sdk.units import Duration
 
 _RELEASES_REMEMBERED = 50
 _LONGEST_VALUE = 2000
@@ -59,11 +60,8 @@ class DevProject:
 
     def describe_result(self, title: str, run: RunView | RunResult, value: object) -> tuple[str, str]:
         """The text, and its colour."""
-        took = (
-            f" in {(run.finished_at - run.started_at) / 1e6:.3f}s"
-            if run.started_at and run.finished_at
-            else ""
-        )
+        start, end = run.started_at, run.finished_at
+        took = f" in {Duration.about((end - start) / 1e6)}" if start and end else ""
         lines = [f"{title} {run.status}{took}" + (f": {run.message}" if run.message else "")]
         if value is not None:
             lines.append(f"  value: {_shortened(json.dumps(value, ensure_ascii=False))}")

@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 from jobyard.model.job_spec import MERGED_BY_ENTRY, Keys
+from jobyard.model.toml_values import write_pair
 
 _LONGEST_STEM = 60
 _HEADER = """\
@@ -73,26 +73,7 @@ def _lines(keys: Keys) -> list[str]:
     lines = []
     for key, value in keys.items():
         if key in MERGED_BY_ENTRY:
-            lines += [f"{key}.{_key(name)} = {_value(item)}" for name, item in value.items()]
+            lines += [f"{key}.{write_pair(*entry)}" for entry in value.items()]
         else:
-            lines.append(f"{key} = {_value(value)}")
+            lines.append(write_pair(key, value))
     return lines
-
-
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _string(key)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_value, value)) + "]"
-    return _string(value) if isinstance(value, str) else str(value).lower()
-
-
-def _string(text: str) -> str:
-    if text.isprintable() and "'" not in text and ('"' in text or "\\" in text):
-        return f"'{text}'"
-    escapes = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
-    return '"' + "".join(escapes.get(c, c if c.isprintable() else f"\\U{ord(c):08x}") for c in text) + '"'

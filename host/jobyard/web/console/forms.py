@@ -12,8 +12,8 @@ from starlette.datastructures import ImmutableMultiDict
 
 from jobyard.model.errors import Refused
 from jobyard.model.secret_refs import secret_name
+from jobyard.model.toml_values import read_table, read_value, write_table, write_value
 from jobyard.schedules import parse_schedule_text
-from jobyard.web.console.notation import read_table, read_value, write_table, write_value
 
 _MOST_FIELDS = 5000
 

@@ -1,7 +1,6 @@
-"""How values read on a page."""
+"""The Jinja filters of the console."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -11,8 +10,11 @@ from markupsafe import Markup
 
 from jobyard.model.run_status import FAILURES
 from jobyard.model.timestamps import SECOND, Micros, from_datetime, rfc3339
-from jobyard.model.units import format_size
-from jobyard.web.console.notation import write_value
+from jobyard.model.toml_values import write_value
+from jobyard.model.units import clip, format_count, format_percent, format_size
+from jobyard_sdk.units import Duration
+
+count = format_count
 
 _TONES = {
     **dict.fromkeys([*FAILURES, "failing", "failed", "silent", "denied"], "bad"),
@@ -27,12 +29,12 @@ _TONES = {
 
 
 def tone(status: str) -> str:
-    """Picks both the colour and the icon."""
+    """The CSS class that gives a status its colour and icon."""
     return _TONES.get(status, "void")
 
 
 def time(instant: Micros | str | None, style: str = "moment") -> Markup:
-    """In UTC, until the page's script puts it in the viewer's zone and in that `style`."""
+    """Shows UTC. The page's script converts it to the viewer's zone and to `style`."""
     if instant is None:
         return Markup("&ndash;")
     text = rfc3339(from_datetime(datetime.fromisoformat(instant)) if isinstance(instant, str) else instant)
@@ -40,23 +42,10 @@ def time(instant: Micros | str | None, style: str = "moment") -> Markup:
     return Markup('<time datetime="{}Z" data-as="{}">{}</time>').format(text[:23], style, shown)
 
 
-def duration(seconds: float) -> str:
-    if abs(seconds) < 0.9995:
-        return f"{seconds * 1000:.{1 if abs(seconds) < 0.01 else 0}f} ms"
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
 def took(run: Any) -> str:
     if run.started_at is None or run.finished_at is None:
         return "\N{EN DASH}"
-    return duration((run.finished_at - run.started_at) / SECOND)
-
-
-def size(amount: float) -> str:
-    return re.sub(r"(?<=\d)(?=[A-Z])", " ", format_size(amount))
+    return Duration.about((run.finished_at - run.started_at) / SECOND)
 
 
 def number(value: float) -> str:
@@ -65,21 +54,8 @@ def number(value: float) -> str:
     return f"{value:,.2f}".rstrip("0").rstrip(".")
 
 
-def percent(share: float) -> str:
-    """Never rounded up to a hundred."""
-    return f"{int(share * 1000 + 1e-9) / 10:g}%"
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
-
-
 def tally(statuses: Sequence[str]) -> str:
     return ", ".join(f"{n} {status}" for status, n in Counter(statuses).most_common())
-
-
-def clip(text: str, length: int) -> str:
-    return text if len(text) <= length else text[:length] + "…"
 
 
 def pretty(value: object, length: int) -> str:
@@ -93,7 +69,7 @@ def pretty(value: object, length: int) -> str:
 
 
 def sentence(text: str) -> str:
-    """A capital only for a plain word: a message may begin with the name of a job or a key."""
+    """Capitalises only a plain word, since a message may begin with a job's id or a key."""
     first = text.partition(" ")[0]
     return text[:1].upper() + text[1:] if first.isalpha() else text
 
@@ -107,9 +83,12 @@ def plain(value: object) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    function.__name__: function
-    for function in (
-        *(tone, time, duration, took, size, number, percent, count, tally),
-        *(clip, pretty, sentence, listed, plain),
-    )
+    **{
+        each.__name__: each
+        for each in (tone, time, took, number, tally, clip, pretty, sentence, listed, plain)
+    },
+    "count": count,
+    "duration": Duration.about,
+    "percent": format_percent,
+    "size": format_size,
 }
