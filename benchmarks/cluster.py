@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 
 from benchmarks.report import ROUNDS, show
-from benchmarks.sides import drain_backlog, running_host, scratch
+from benchmarks.systems import drain_backlog, running_host, scratch
 from tests.support.hosts import plugin_zip
 from tests.support.postgres import Postgres
 
@@ -27,7 +27,7 @@ def _measure(postgres, size):
                 times.append(time.perf_counter() - began)
                 assert [outcome["ok"] for outcome in reply["hosts"]] == [True] * size
             figures[action] = statistics.median(times)
-        return figures | {"rate": drain_backlog(host, folder / "marks", 10_000)}
+        return figures | {"rate": drain_backlog(host, folder / "times", 10_000)}
 
 
 def cluster():
@@ -45,5 +45,5 @@ def cluster():
         for size, each in median.items()
     }
     ratio = max(median[3][action] / median[1][action] for action in ("stop", "restart"))
-    verdict = f"a broadcast to three takes {ratio:.1f} times as long as to one; the target is 5"
-    return show("A cluster", figures, verdict, met=ratio <= 5)
+    summary = f"a broadcast to three takes {ratio:.1f} times as long as to one; the target is 5"
+    return show("A cluster", figures, summary, met=ratio <= 5)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import marks, report
+from benchmarks import report, timestamps
 from tests.support.hosts import Api, Host, plugin_zip
 from tests.web.console.helpers import Client
 
@@ -26,11 +26,11 @@ PAGES = [
     *("/runs?job=bulk.j0&status=failed", "/runs/50000", "/plugins", "/plugins/bulk", "/templates"),
     *("/notifiers", "/secrets", "/people", "/tokens", "/audit"),
 ]
-# For a member of a group that has next to none of the runs.
+# For a member of a group that has almost none of the runs.
 MEMBER_PAGES = ["/", "/jobs", "/runs", "/runs?status=failed"]
 
-_MARK = """
-with open(ctx.data_dir / "marks", "a") as file:
+_RECORD = """
+with open(ctx.data_dir / "times", "a") as file:
     file.write(f"{ctx.scheduled_for.timestamp():.6f} {time.time():.6f}\\n")
 """
 # Two runs in five belong to five busy jobs, which never fail. Of the others, one in 53 does.
@@ -47,7 +47,7 @@ FROM made
 
 
 @dataclass(frozen=True)
-class Figures:
+class ConsoleTimings:
     """In seconds."""
 
     pages: dict[str, tuple[float, float]]  # the median at each of SIZES
@@ -55,7 +55,7 @@ class Figures:
     browsed_ticks: list[float]
 
 
-def measure() -> Figures:
+def measure() -> ConsoleTimings:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         small, large = (Host(Path(folder, str(size))) for size in SIZES)
         stack.callback(small.close)
@@ -64,10 +64,10 @@ def measure() -> Figures:
         _seed(small, SIZES[0])
         shutil.copytree(small.home / "state", large.home / "state")
         _seed(large, SIZES[1])
-        visits = [_visits(host.start(), member) for host in (small, large)]
-        pages = {name: _medians([visit[name] for visit in visits]) for name in visits[0]}
+        loads = [_page_loads(host.start(), member) for host in (small, large)]
+        pages = {name: _medians([load[name] for load in loads]) for name in loads[0]}
         small.stop()
-        return Figures(pages, *_ticks(large, list(visits[1].values())))
+        return ConsoleTimings(pages, *_ticks(large, list(loads[1].values())))
 
 
 def _set_up(host: Host) -> str:
@@ -92,7 +92,7 @@ def _seed(host: Host, size: int) -> None:
         db.execute(_SEED, {"first": first, "last": size, "start": start, "jobs": JOBS})
 
 
-def _visits(host: Host, member_token: str) -> dict[str, tuple[Client, str]]:
+def _page_loads(host: Host, member_token: str) -> dict[str, tuple[Client, str]]:
     admin, member = Client(host), Client(host, Api(host, member_token))
     return {path: (admin, path) for path in PAGES} | {
         f"{path}, a member": (member, path) for path in MEMBER_PAGES
@@ -107,30 +107,30 @@ def _open(client: Client, path: str) -> float:
     return time.perf_counter() - began
 
 
-def _medians(visits: list[tuple[Client, str]]) -> tuple[float, float]:
-    """The two hosts take turns, so that a slow spell of the machine falls on both."""
-    small, large = zip(*([_open(*visit) for visit in visits] for _ in range(ROUNDS)), strict=True)
+def _medians(loads: list[tuple[Client, str]]) -> tuple[float, float]:
+    """Alternates the two hosts, so a slow period of the machine affects both."""
+    small, large = zip(*([_open(*load) for load in loads] for _ in range(ROUNDS)), strict=True)
     return statistics.median(small), statistics.median(large)
 
 
-def _ticks(host: Host, visits: list[tuple[Client, str]]) -> tuple[list[float], list[float]]:
-    """Stretches of quiet and of page after page, in turns."""
-    host.upload(plugin_zip("ticker", _MARK, schedule=f"@every {TICK_SECONDS}s", overlap="allow"))
-    path, stretches = host.data_dir("ticker") / "marks", []
-    marks.read(path, 10)
+def _ticks(host: Host, loads: list[tuple[Client, str]]) -> tuple[list[float], list[float]]:
+    """Alternates idle periods with periods of constant browsing."""
+    host.upload(plugin_zip("frequent", _RECORD, schedule=f"@every {TICK_SECONDS}s", overlap="allow"))
+    path, periods = host.data_dir("frequent") / "times", []
+    timestamps.read(path, 10)
     for is_browsing in (False, True) * 3:
         began = time.time()
         while time.time() < began + TICKS * TICK_SECONDS / 3:
-            for visit in visits if is_browsing else ():
-                _open(*visit)
+            for load in loads if is_browsing else ():
+                _open(*load)
             time.sleep(0 if is_browsing else TICK_SECONDS)
-        stretches.append((is_browsing, began, time.time()))
+        periods.append((is_browsing, began, time.time()))
     host.stop()
     lateness: dict[bool, list[float]] = {False: [], True: []}
-    for due, entered in marks.read(path, 1):
-        for is_browsing, began, ended in stretches:
+    for due, started in timestamps.read(path, 1):
+        for is_browsing, began, ended in periods:
             if began <= due < ended:
-                lateness[is_browsing].append(entered - due)
+                lateness[is_browsing].append(started - due)
     return lateness[False], lateness[True]
 
 

@@ -11,7 +11,7 @@ from functools import partial
 import psutil
 
 from benchmarks.report import ROUNDS, in_ms, medians, show
-from benchmarks.sides import JOBYARD, drain_backlog, running_host, scratch
+from benchmarks.systems import JOBYARD, drain_backlog, running_host, scratch
 from tests.support.hosts import JOBYARD as COMMAND
 from tests.support.hosts import plugin_zip
 
@@ -19,13 +19,13 @@ MIB = 2**20
 TYPICAL = "import requests\nclass Settings(BaseModel):\n    region: str = 'north'"
 
 
-def _family(host):
+def _processes(host):
     process = psutil.Process(host.process.pid)
     return [process, *process.children(recursive=True)]
 
 
 def _pss(host):
-    return sum(process.memory_full_info().pss for process in _family(host))
+    return sum(process.memory_full_info().pss for process in _processes(host))
 
 
 def _timed(action):
@@ -48,8 +48,8 @@ def plugins():
     _, empty, loaded = _load_plugins(200)
     each = (loaded - empty) / 200 / MIB
     figures = {"an empty host": f"{empty / MIB:.0f} MiB", "with 200 plugins": f"{loaded / MIB:.0f} MiB"}
-    verdict = f"{each:.1f} MiB a plugin; the target is 8"
-    return show("Memory (PSS), under a hard limit of 1,024 open files", figures, verdict, met=each <= 8)
+    summary = f"{each:.1f} MiB a plugin; the target is 8"
+    return show("Memory (PSS), under a hard limit of 1,024 open files", figures, summary, met=each <= 8)
 
 
 def _add_idle_jobs(host, count):
@@ -61,17 +61,17 @@ def _add_idle_jobs(host, count):
 
 def idle():
     def used():
-        return sum(sum(process.cpu_times()[:2]) for process in _family(host))
+        return sum(sum(process.cpu_times()[:2]) for process in _processes(host))
 
     with scratch() as folder, running_host(folder) as host:
         _add_idle_jobs(host, 10_000)
         time.sleep(3)
         before = used()
-        time.sleep(65)  # long enough for each of its chores to come round
+        time.sleep(65)  # long enough for each periodic task to run
         share = (used() - before) / 65
-    verdict = "the target is under 1%"
+    summary = "the target is under 1%"
     return show(
-        "Idle with 10,000 jobs", {"all its processes": f"{share:.2%} of a core"}, verdict, met=share < 0.01
+        "Idle with 10,000 jobs", {"all its processes": f"{share:.2%} of a core"}, summary, met=share < 0.01
     )
 
 
@@ -102,8 +102,8 @@ def _cost_of_a_run(history, jobs):
     with scratch() as folder, running_host(folder) as host:
         _add_idle_jobs(host, jobs)
         for _ in range(history // 20_000):
-            drain_backlog(host, folder / "marks", 20_000)
-            (folder / "marks").unlink()
+            drain_backlog(host, folder / "times", 20_000)
+            (folder / "times").unlink()
         host.upload(plugin_zip("p"))
         actions = partial(host.run, "p.job"), partial(host.get, "/runs")
         return [statistics.median(_timed(action) for _ in range(100)) for action in actions]
@@ -113,7 +113,7 @@ def growth():
     small, large = _cost_of_a_run(20_000, 1000), _cost_of_a_run(200_000, 10_000)
     rounds = [(_load_plugins(20), _load_plugins(200)) for _ in range(ROUNDS)]
     few, many = (
-        [statistics.median(each) for each in zip(*side, strict=True)] for side in zip(*rounds, strict=True)
+        [statistics.median(each) for each in zip(*size, strict=True)] for size in zip(*rounds, strict=True)
     )
     adding = medians({"small": partial(_seconds_to_add, 1000), "large": partial(_seconds_to_add, 10_000)})
     burst = medians({"small": JOBYARD.burst, "large": partial(JOBYARD.burst, 10_000)})

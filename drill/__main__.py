@@ -10,9 +10,7 @@ from drill.soak import soak
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--kills", type=int, default=8, help="how often to kill the host")
-parser.add_argument(
-    "--seed", type=int, default=1, help="fixes what is done; the timing is still the machine's"
-)
+parser.add_argument("--seed", type=int, default=1, help="repeats the actions, but not their timing")
 parser.add_argument(
     "--soak", action="store_true", help="instead, 100,000 runs and 1,000 upgrades with no kill"
 )

@@ -37,8 +37,8 @@ with tempfile.TemporaryDirectory() as scratch:
         [job] = host.get("/plugins/hello")["jobs"]
         host.cli("run", job, "--wait")
 
-        asking = {"_JOBYARD_COMPLETE": "complete_bash", "COMP_WORDS": "jobyard stat", "COMP_CWORD": "1"}
-        assert "status" in host.cli(env=asking).stdout.split()
+        completion = {"_JOBYARD_COMPLETE": "complete_bash", "COMP_WORDS": "jobyard stat", "COMP_CWORD": "1"}
+        assert "status" in host.cli(env=completion).stdout.split()
         assert host.stop() == 0
     finally:
         host.close()

@@ -10,14 +10,14 @@ from tests.support.waiting import wait_for
 
 
 def no_process_is_left(home):
-    """Every worker, and all that it starts, begins in a data folder."""
+    """Finds workers and their children by their working directory, a data folder."""
 
     def survivors():
         return [
             p for p in psutil.process_iter(["cwd", "cmdline"]) if (p.info["cwd"] or "").startswith(str(home))
         ]
 
-    wait_for(lambda: not survivors(), 10, "every process to follow its host")
+    wait_for(lambda: not survivors(), 10, "every process to end with its host")
 
 
 def check_all(drill):
@@ -25,24 +25,24 @@ def check_all(drill):
     host.command("stop", "*")
     wait_for(lambda: not host.runs(status="queued,running"), what="the last runs to end")
     runs = {run["id"]: run for run in host.runs()}
-    marks = [line.split() for line in drill.marks.read_text().splitlines()]
-    _each_due_time_starts_once(runs, marks)
+    starts = [line.split() for line in drill.starts.read_text().splitlines()]
+    _each_due_time_starts_once(runs, starts)
     _no_due_time_vanishes(runs)
-    _rows_tell_the_truth(host, runs, marks)
-    assert drill.asked_for <= runs.keys(), "a run that was acknowledged has no row"
+    _rows_match_starts(host, runs, starts)
+    assert drill.manual_run_ids <= runs.keys(), "a run that was acknowledged has no row"
     assert drill.results.items() <= {(key, run["status"]) for key, run in runs.items()}, (
         "a result has changed"
     )
-    assert drill.broken_versions.isdisjoint(version for *_, version in marks), "a broken release ran"
+    assert drill.broken_versions.isdisjoint(version for *_, version in starts), "a broken release ran"
     _each_alert_arrives_in_order(host, drill.hook)
     assert "Traceback" not in host.output, host.output[host.output.find("Traceback") - 500 :][:3000]
     drill.counts |= {"runs": len(runs), "alerts": len({alert["id"] for alert in drill.hook.received})}
     drill.counts |= Counter(run["status"] for run in runs.values())
 
 
-def _each_due_time_starts_once(runs, marks):
-    for key in (lambda mark: mark[2], lambda mark: (mark[0], mark[1], runs[int(mark[2])]["trigger"])):
-        twice = [what for what, count in Counter(map(key, marks)).items() if count > 1]
+def _each_due_time_starts_once(runs, starts):
+    for key in (lambda start: start[2], lambda start: (start[0], start[1], runs[int(start[2])]["trigger"])):
+        twice = [what for what, count in Counter(map(key, starts)).items() if count > 1]
         assert not twice, f"these started twice: {twice}"
 
 
@@ -58,20 +58,20 @@ def _no_due_time_vanishes(runs):
             )
     for job, covered in spans.items():
         steps = {round(later[0] - earlier[1], 3) for earlier, later in itertools.pairwise(sorted(covered))}
-        assert len(steps) == 1, f"{job} has gaps or doubles: {steps}"
+        assert len(steps) == 1, f"{job} has gaps or duplicates: {steps}"
 
 
-def _rows_tell_the_truth(host, runs, marks):
-    entered = {int(run_id) for _, _, run_id, _ in marks}
-    assert entered <= runs.keys(), "something ran that has no row"
+def _rows_match_starts(host, runs, starts):
+    started = {int(run_id) for _, _, run_id, _ in starts}
+    assert started <= runs.keys(), "something ran that has no row"
     for run in runs.values():
         if run["status"] in ("ok", "critical"):
-            assert run["id"] in entered, f"it never ran: {run}"
+            assert run["id"] in started, f"it never ran: {run}"
         else:
             assert run["status"] in ("lost", "crashed", "cancelled", "skipped"), run
-            assert run["status"] != "skipped" or run["id"] not in entered, f"it ran: {run}"
+            assert run["status"] != "skipped" or run["id"] not in started, f"it ran: {run}"
     for run in [run for run in runs.values() if run["status"] == "ok"][::25]:
-        assert host.log(run) == f"run {run['id']}\n", f"its log is not whole: {run}"
+        assert host.log(run) == f"run {run['id']}\n", f"its log is incomplete: {run}"
 
 
 def _each_alert_arrives_in_order(host, hook):
@@ -81,7 +81,7 @@ def _each_alert_arrives_in_order(host, hook):
     assert made and [alert["id"] for alert in alerts][-len(made) :] == made
     last = {}
     for alert in (alert for alert in alerts if alert["job"]):
-        news = alert["event"], alert["status"], alert["code"]
-        assert news != last.get(alert["job"]), f"it was told twice: {alert}"
-        assert alert["event"] != "recovery" or alert["job"] in last, f"a recovery from nothing: {alert}"
-        last[alert["job"]] = news
+        key = alert["event"], alert["status"], alert["code"]
+        assert key != last.get(alert["job"]), f"sent twice: {alert}"
+        assert alert["event"] != "recovery" or alert["job"] in last, f"a recovery with no failure: {alert}"
+        last[alert["job"]] = key

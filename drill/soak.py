@@ -1,4 +1,4 @@
-"""Many runs and upgrades, after which the host must be no larger."""
+"""Many runs and upgrades, during which the host's resource use must not grow."""
 
 import psutil
 

@@ -1,4 +1,4 @@
-"""Usage: with_apscheduler.py WORK MARKS COUNT. Its workers are forked, which restarts it the soonest."""
+"""Usage: with_apscheduler.py WORK FILE COUNT. Its workers are forked, which gives the fastest restart."""
 
 import sys
 import time
@@ -10,7 +10,7 @@ from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
 from apscheduler.schedulers.background import BackgroundScheduler
 
 
-def main(work, marks, count):
+def main(work, path, count):
     scheduler = BackgroundScheduler(
         jobstores={"default": SQLAlchemyJobStore(url="sqlite:///jobs.db")},
         executors={"default": ProcessPoolExecutor(4, {"mp_context": get_context("fork")})},
@@ -19,18 +19,18 @@ def main(work, marks, count):
     )
     scheduler.start()
     if work == "once":
-        scheduler.add_job("work:mark", args=[marks])
+        scheduler.add_job("work:record", args=[path])
     else:
         for _ in range(4):
             scheduler.add_job("time:sleep", args=[0.5])
         time.sleep(2)
     if work == "tick":
-        scheduler.add_job("work:mark", "cron", second="*", args=[marks])
+        scheduler.add_job("work:record", "cron", second="*", args=[path])
     elif work in ("burst", "rate"):
         due = int(time.time() + 2 + count * 0.004)
         for _ in range(count):
             scheduler.add_job(
-                "work:mark", "date", run_date=datetime.fromtimestamp(due, UTC), args=[marks, due]
+                "work:record", "date", run_date=datetime.fromtimestamp(due, UTC), args=[path, due]
             )
         assert time.time() < due, "the jobs were not all added in time"
     time.sleep(600)

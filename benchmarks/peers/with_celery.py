@@ -1,4 +1,4 @@
-"""Usage: with_celery.py WORK MARKS COUNT. It starts a Redis of its own, on a socket in this folder."""
+"""Usage: with_celery.py WORK FILE COUNT. It starts a Redis of its own, on a socket in this folder."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from celery import Celery
 
 SOCKET = os.path.abspath("redis.sock")
 app = Celery(broker=f"redis+socket://{SOCKET}")
-mark = app.task(name="mark")(work.mark)
+record = app.task(name="record")(work.record)
 
 
 def consume():
@@ -19,21 +19,21 @@ def consume():
     subprocess.Popen([sys.executable, "-m", "celery", "--quiet", "-A", "with_celery", "worker", *options])
 
 
-def main(kind, marks, count):
+def main(kind, path, count):
     subprocess.Popen(["redis-server", "--port", "0", "--unixsocket", SOCKET, "--appendonly", "yes"])
     while not os.path.exists(SOCKET):
         time.sleep(0.01)
     if kind == "rate":
         for _ in range(count):
-            mark.delay(marks)
+            record.delay(path)
     consume()
     if kind != "rate":
-        mark.delay("warm")
+        record.delay("warm")
         while not os.path.exists("warm"):
             time.sleep(0.05)
         first = int(time.time() + 2 + count * 0.003)
         for due in range(first, first + count) if kind == "tick" else [first] * count:
-            mark.apply_async([marks, due], eta=datetime.fromtimestamp(due, UTC))
+            record.apply_async([path, due], eta=datetime.fromtimestamp(due, UTC))
     time.sleep(600)
 
 

@@ -1,6 +1,6 @@
-"""Usage: with_huey.py WORK MARKS COUNT
+"""Usage: with_huey.py WORK FILE COUNT
 
-Huey's own scheduler looks once a second, so what is due is put on its queue at that instant: its best case.
+Huey's own scheduler polls once a second, so tasks are enqueued directly when due, which is its best case.
 """
 
 import os
@@ -12,7 +12,7 @@ import work
 from huey import SqliteHuey
 
 huey = SqliteHuey(filename="huey.db", results=False, fsync=not os.environ.get("NO_FSYNC"))
-mark = huey.task()(work.mark)
+record = huey.task()(work.record)
 
 
 def consume():
@@ -32,17 +32,17 @@ def consume():
     )
 
 
-def main(kind, marks, count):
+def main(kind, path, count):
     if kind == "rate":
         for _ in range(count):
-            mark(marks)
+            record(path)
     consume()
     time.sleep(2)
     for runs in {"tick": [1] * count, "burst": [count]}.get(kind, []):
         due = int(time.time()) + 1
         time.sleep(due - time.time())
         for _ in range(runs):
-            mark(marks, due)
+            record(path, due)
     time.sleep(600)
 
 

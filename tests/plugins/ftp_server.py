@@ -1,4 +1,4 @@
-"""A real FTP or FTPS server on loopback, with the habits of old and strict ones."""
+"""A real FTP or FTPS server on loopback, that can behave like an old or strict one."""
 
 import ssl
 import threading

@@ -4,7 +4,8 @@ import tracemalloc
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from jobyard_checks.http import Code, HttpCheck
+from jobyard_checks import http
+from jobyard_checks.http import HttpCheck
 
 from jobyard_sdk.testing import run_job
 from tests.plugins.servers import PASSWORD, WebServer, closed_port
@@ -15,7 +16,7 @@ def check(url, **settings):
     return run_job(HttpCheck, {"url": url, "critical": "60s", **settings}).result
 
 
-def verdict(url, **settings):
+def status_and_code(url, **settings):
     result = check(url, **settings)
     return result.status, result.code
 
@@ -28,10 +29,10 @@ def test_a_healthy_site_gives_metrics(site):
 
 def test_status_and_text_have_their_own_codes(site):
     broken = site.serve("/broken", 503, "sorry")
-    assert verdict(broken) == ("critical", Code.WRONG_STATUS)
-    assert verdict(broken, status=503) == ("ok", None)
-    assert verdict(site.url, status=[201, 204]) == ("critical", Code.WRONG_STATUS)
-    assert verdict(site.url, text="goodbye") == ("critical", Code.TEXT_MISSING)
+    assert status_and_code(broken) == ("critical", http.WRONG_STATUS)
+    assert status_and_code(broken, status=503) == ("ok", None)
+    assert status_and_code(site.url, status=[201, 204]) == ("critical", http.WRONG_STATUS)
+    assert status_and_code(site.url, text="goodbye") == ("critical", http.TEXT_MISSING)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def test_status_and_text_have_their_own_codes(site):
 )
 def test_text_is_found_across_two_reads(site, content_type, encoding):
     body = ("x" * 65_533 + "Grüße").encode(encoding)
-    assert verdict(site.serve("/page", 200, body, {"Content-Type": content_type}), text="Grüße") == (
+    assert status_and_code(site.serve("/page", 200, body, {"Content-Type": content_type}), text="Grüße") == (
         "ok",
         None,
     )
@@ -52,12 +53,12 @@ def test_the_time_is_that_of_the_whole_body(site):
         request.wfile.write(b"done")
 
     site.routes["/slow"] = slow_body
-    assert verdict(site.url + "/slow", warning="100ms") == ("warning", Code.SLOW)
+    assert status_and_code(site.url + "/slow", warning="100ms") == ("warning", http.SLOW)
 
 
 @pytest.mark.parametrize("path", ["/silent", "/drip-body", "/drip-headers", "/flood"])
 def test_a_site_that_never_finishes_is_critical_and_is_hung_up_on(site, path):
-    assert verdict(site.url + path, critical="300ms", max_size="1TiB") == ("critical", Code.SLOW)
+    assert status_and_code(site.url + path, critical="300ms", max_size="1TiB") == ("critical", http.SLOW)
     wait_for(lambda: len(site.finished) == len(site.requests))
 
 
@@ -66,7 +67,10 @@ def test_endless_and_inflating_bodies_take_bounded_memory(site):
     tracemalloc.start()
     try:
         for path in ["/flood", "/flood-redirect", "/bomb"]:
-            assert verdict(site.url + path, max_size="32MiB", text="never") == ("critical", Code.TOO_LARGE)
+            assert status_and_code(site.url + path, max_size="32MiB", text="never") == (
+                "critical",
+                http.TOO_LARGE,
+            )
         assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
     finally:
         tracemalloc.stop()
@@ -74,19 +78,22 @@ def test_endless_and_inflating_bodies_take_bounded_memory(site):
 
 def test_redirects(site):
     moved = site.serve("/old", 301, "", {"Location": "/"})
-    assert verdict(moved, text="hello") == ("ok", None)
-    assert verdict(moved, status=301) == ("ok", None)
-    assert verdict(site.url + "/loop") == ("critical", Code.REDIRECT_LOOP)
+    assert status_and_code(moved, text="hello") == ("ok", None)
+    assert status_and_code(moved, status=301) == ("ok", None)
+    assert status_and_code(site.url + "/loop") == ("critical", http.REDIRECT_LOOP)
 
 
 def test_a_body_that_breaks_off_is_critical(site):
-    assert verdict(site.serve("/cut", 200, "half", {"Content-Length": 100})) == ("critical", Code.UNREACHABLE)
+    assert status_and_code(site.serve("/cut", 200, "half", {"Content-Length": 100})) == (
+        "critical",
+        http.UNREACHABLE,
+    )
 
 
 def test_credentials_are_sent_but_not_on_to_another_site(site):
     with WebServer() as other:
         url = site.serve("/away", 302, "", {"Location": other.url})
-        assert verdict(url, user="me", password=PASSWORD, headers={"X-Key": "k"}) == ("ok", None)
+        assert status_and_code(url, user="me", password=PASSWORD, headers={"X-Key": "k"}) == ("ok", None)
     first, second = site.requests[0].headers, other.requests[0].headers
     assert base64.b64decode(first["Authorization"].split()[1]).decode() == f"me:{PASSWORD}"
     assert (first["X-Key"], second["X-Key"], second["Authorization"]) == ("k", None, None)
@@ -95,7 +102,7 @@ def test_credentials_are_sent_but_not_on_to_another_site(site):
 def test_no_secret_of_the_url_is_in_the_result():
     with closed_port() as port:
         result = check(f"http://me:hunter2@127.0.0.1:{port}/health?token=hunter2")
-    assert result.code == Code.UNREACHABLE
+    assert result.code == http.UNREACHABLE
     assert "refused" in result.message and "hunter2" not in repr(result)
 
 
@@ -103,24 +110,24 @@ def test_no_secret_of_the_url_is_in_the_result():
     ("days", "expected"),
     [
         (90, ("ok", None)),
-        (10, ("warning", Code.CERTIFICATE_EXPIRING)),
-        (1, ("critical", Code.CERTIFICATE_EXPIRING)),
-        (-1, ("critical", Code.TLS)),
+        (10, ("warning", http.CERTIFICATE_EXPIRING)),
+        (1, ("critical", http.CERTIFICATE_EXPIRING)),
+        (-1, ("critical", http.TLS)),
     ],
 )
 def test_certificate_expiry(authority, days, expected):
     with WebServer(authority.issue(not_after=datetime.now(UTC) + timedelta(days=days))) as secure:
-        assert verdict(secure.url, ca_file=authority.file) == expected
+        assert status_and_code(secure.url, ca_file=authority.file) == expected
 
 
 def test_certificates_are_checked(authority):
     with WebServer(authority.issue()) as unknown, WebServer(authority.issue("other.example")) as misnamed:
-        assert verdict(unknown.url) == ("critical", Code.TLS)
-        assert verdict(misnamed.url, ca_file=authority.file) == ("critical", Code.TLS)
+        assert status_and_code(unknown.url) == ("critical", http.TLS)
+        assert status_and_code(misnamed.url, ca_file=authority.file) == ("critical", http.TLS)
 
 
 @pytest.mark.parametrize(
-    ("settings", "complaint"),
+    ("settings", "message"),
     [
         ({"warning": 5}, "has no unit"),
         ({"warning": "5m"}, "swap them"),
@@ -129,6 +136,6 @@ def test_certificates_are_checked(authority):
         ({"warnign": "1s"}, "settings.warnign"),
     ],
 )
-def test_bad_settings_are_refused(site, settings, complaint):
-    assert complaint in check(**{"url": site.url, **settings}).message
+def test_bad_settings_are_refused(site, settings, message):
+    assert message in check(**{"url": site.url, **settings}).message
     assert not site.requests

@@ -30,7 +30,7 @@ nas:/export on /mnt/my share type nfs4 (rw)
 """
 
 
-def verdict(job, **settings):
+def status_and_code(job, **settings):
     result = run_job(job, settings).result
     return result.status, result.code
 
@@ -47,27 +47,30 @@ def where(request):
     return {} if request.param == "here" else request.getfixturevalue("remote")
 
 
-def pretend(sshd, cases):
+def fake_mounts(sshd, cases):
     """The other machine has MOUNTS. `cases` say what df prints, and all else is full."""
     sshd.install("mount", f"echo '{MOUNTS}'")
     sshd.install("df", f'echo header; case "$1 $3" in {cases} *) echo "dev 1000 1000 0 100% $3";; esac')
 
 
-def test_free_space_is_held_against_percentages_and_sizes(where, tmp_path):
+def test_free_space_is_compared_with_percentages_and_sizes(where, tmp_path):
     settings = {"paths": str(tmp_path), **LENIENT, **where}
     result = run_job(disk.DiskCheck, settings).result
     assert result.status == "ok"
     assert result.metrics[f"free_bytes:{tmp_path}"] == pytest.approx(
         shutil.disk_usage(tmp_path).free, rel=0.2
     )
-    low = disk.Code.LOW_SPACE
-    assert verdict(disk.DiskCheck, **settings | {"warning": "100 %", "critical": "0B"}) == ("warning", low)
-    assert verdict(disk.DiskCheck, **settings | {"critical": "9999TiB"}) == ("critical", low)
+    low = disk.LOW_SPACE
+    assert status_and_code(disk.DiskCheck, **settings | {"warning": "100 %", "critical": "0B"}) == (
+        "warning",
+        low,
+    )
+    assert status_and_code(disk.DiskCheck, **settings | {"critical": "9999TiB"}) == ("critical", low)
 
 
 def test_a_missing_path_is_critical(where, tmp_path):
     result = run_job(disk.DiskCheck, {"paths": [str(tmp_path / "gone")], **where}).result
-    assert (result.status, result.code) == ("critical", disk.Code.UNREADABLE)
+    assert (result.status, result.code) == ("critical", disk.UNREADABLE)
     assert result.message.endswith("gone: No such file or directory")
 
 
@@ -77,21 +80,21 @@ def test_by_default_the_real_mounts_are_measured():
 
 
 def test_full_read_only_and_pseudo_file_systems_raise_no_alert(sshd, remote):
-    pretend(sshd, '*" /" | *share) echo "dev 1000 500 500 50% $3";;')
+    fake_mounts(sshd, '*" /" | *share) echo "dev 1000 500 500 50% $3";;')
     result = run_job(disk.DiskCheck, remote).result
     assert result.status == "ok"
     assert {name.partition(":")[2] for name in result.metrics} == {"/", "/mnt/my share"}
-    assert verdict(disk.DiskCheck, paths=["/snap/core/1"], **remote) == ("ok", None)
+    assert status_and_code(disk.DiskCheck, paths=["/snap/core/1"], **remote) == ("ok", None)
 
 
 def test_a_disk_out_of_inodes_is_critical(sshd, remote):
-    pretend(sshd, '-Pk*) echo "dev 1000 500 500 50% $3";;')
-    assert verdict(disk.DiskCheck, **remote) == ("critical", disk.Code.LOW_INODES)
+    fake_mounts(sshd, '-Pk*) echo "dev 1000 500 500 50% $3";;')
+    assert status_and_code(disk.DiskCheck, **remote) == ("critical", disk.LOW_INODES)
 
 
 def test_a_local_disk_out_of_inodes_is_critical(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((1, 1, 100, 50, 50, 900, 0, 0, 0, 255)))
-    assert verdict(disk.DiskCheck, paths=[str(tmp_path)]) == ("critical", disk.Code.LOW_INODES)
+    assert status_and_code(disk.DiskCheck, paths=[str(tmp_path)]) == ("critical", disk.LOW_INODES)
 
 
 def test_a_hung_mount_is_critical_and_costs_one_thread(monkeypatch, tmp_path):
@@ -102,27 +105,30 @@ def test_a_hung_mount_is_critical_and_costs_one_thread(monkeypatch, tmp_path):
     settings = {"paths": [str(tmp_path)], **LENIENT}
     try:
         for _ in range(3):
-            assert verdict(disk.DiskCheck, **settings, answer_within="50ms") == ("critical", disk.Code.HUNG)
+            assert status_and_code(disk.DiskCheck, **settings, answer_within="50ms") == (
+                "critical",
+                disk.HUNG,
+            )
         assert len(wait_for(lambda: calls)) == 1
     finally:
         revived.set()
-    assert verdict(disk.DiskCheck, **settings) == ("ok", None)
+    assert status_and_code(disk.DiskCheck, **settings) == ("ok", None)
 
 
 def test_a_hung_remote_mount_is_named(sshd, remote):
     hung = sshd.root / "hung"
     hung.touch()
-    pretend(sshd, f'*share) while [ -e "{hung}" ]; do sleep 0.1; done;; *) echo "dev 10 5 5 50% $3";;')
-    patience = iter([1, 3, 9, 27])
+    fake_mounts(sshd, f'*share) while [ -e "{hung}" ]; do sleep 0.1; done;; *) echo "dev 10 5 5 50% $3";;')
+    timeouts = iter([1, 3, 9, 27])
     try:
         # A loaded machine may need longer just to log in.
         while not (
-            result := run_job(disk.DiskCheck, remote | {"answer_within": f"{next(patience)}s"}).result
+            result := run_job(disk.DiskCheck, remote | {"answer_within": f"{next(timeouts)}s"}).result
         ).metrics:
             pass
     finally:
         hung.unlink()
-    assert result.code == disk.Code.HUNG and result.message.startswith("/mnt/my share did not answer")
+    assert result.code == disk.HUNG and result.message.startswith("/mnt/my share did not answer")
 
 
 def test_mounts_of_bsd_and_exclusions():
@@ -136,7 +142,7 @@ def test_mounts_of_bsd_and_exclusions():
 def test_a_path_stays_data_on_the_other_machine(sshd, remote):
     odd = sshd.root / "-h 'a' $(touch made); \"b\" \\n"
     odd.mkdir()
-    assert verdict(disk.DiskCheck, paths=[odd.name], **LENIENT, **remote) == ("ok", None)
+    assert status_and_code(disk.DiskCheck, paths=[odd.name], **LENIENT, **remote) == ("ok", None)
     assert list(sshd.root.iterdir()) == [odd] and "touch" not in str(sshd.commands)
 
 
@@ -159,13 +165,13 @@ def test_bad_disk_settings_are_refused(settings):
         disk.DiskSettings(**settings)
 
 
-def test_each_ssh_trouble_has_its_code(sshd, remote):
+def test_each_ssh_error_has_its_code(sshd, remote):
     with closed_port() as port:
-        assert verdict(disk.DiskCheck, **remote | {"port": port}) == ("critical", ssh.SSH_FAILED)
+        assert status_and_code(disk.DiskCheck, **remote | {"port": port}) == ("critical", ssh.SSH_FAILED)
     sshd.key_file.write_text("no key")
-    assert verdict(disk.DiskCheck, **remote) == ("critical", ssh.SSH_LOGIN)
+    assert status_and_code(disk.DiskCheck, **remote) == ("critical", ssh.SSH_LOGIN)
     sshd.known_hosts.write_text("")
-    assert verdict(disk.DiskCheck, **remote) == ("critical", ssh.SSH_HOST_KEY)
+    assert status_and_code(disk.DiskCheck, **remote) == ("critical", ssh.SSH_HOST_KEY)
     assert not sshd.commands
 
 
@@ -186,20 +192,25 @@ def test_a_process_is_found_by_name_and_timed(where, program):
     settings = {"name": program.name, **where}
     result = run_job(process.ProcessCheck, settings).result
     assert (result.status, result.value) == ("ok", 1) and "hunter2" not in repr(result)
-    too_long, absent = process.Code.TOO_LONG, ("critical", process.Code.NOT_RUNNING)
-    wait_for(lambda: verdict(process.ProcessCheck, **settings, critical="1ms") == ("critical", too_long))
-    assert verdict(process.ProcessCheck, **settings, warning="1ms", critical="1h") == ("warning", too_long)
-    assert verdict(process.ProcessCheck, **settings, command_line="--other") == absent
-    assert verdict(process.ProcessCheck, **settings | {"name": program.name + "2"}) == absent
+    too_long, absent = process.TOO_LONG, ("critical", process.NOT_RUNNING)
+    wait_for(
+        lambda: status_and_code(process.ProcessCheck, **settings, critical="1ms") == ("critical", too_long)
+    )
+    assert status_and_code(process.ProcessCheck, **settings, warning="1ms", critical="1h") == (
+        "warning",
+        too_long,
+    )
+    assert status_and_code(process.ProcessCheck, **settings, command_line="--other") == absent
+    assert status_and_code(process.ProcessCheck, **settings | {"name": program.name + "2"}) == absent
 
 
 def test_a_process_that_has_ended_fails_only_if_it_must_run(program):
     program.stdin.close()
     wait_for(lambda: psutil.Process(program.pid).status() == psutil.STATUS_ZOMBIE)
-    name, absent = program.name[:15], ("critical", process.Code.NOT_RUNNING)
-    assert verdict(process.ProcessCheck, name=name) == absent
-    assert verdict(process.ProcessCheck, name=name, warning="1h") == ("ok", None)
-    assert verdict(process.ProcessCheck, name=name, warning="1h", must_run=True) == absent
+    name, absent = program.name[:15], ("critical", process.NOT_RUNNING)
+    assert status_and_code(process.ProcessCheck, name=name) == absent
+    assert status_and_code(process.ProcessCheck, name=name, warning="1h") == ("ok", None)
+    assert status_and_code(process.ProcessCheck, name=name, warning="1h", must_run=True) == absent
 
 
 def test_every_form_of_elapsed_time_is_read():
@@ -214,9 +225,9 @@ def test_the_newest_matching_file_must_be_fresh(tmp_path):
         os.utime(tmp_path / name, (0, time.time() - hours * 3600))
     path = str(tmp_path / "*.csv")
     assert run_job(file.FileCheck, {"path": path, "warning": "3h"}).value == str(tmp_path / "new [1].csv")
-    assert verdict(file.FileCheck, path=str(tmp_path / "new [1].csv")) == ("ok", None)
-    assert verdict(file.FileCheck, path=path, warning="1h", critical="3h") == ("warning", file.Code.STALE)
-    assert verdict(file.FileCheck, path=path, critical="1h") == ("critical", file.Code.STALE)
-    assert verdict(file.FileCheck, path=path, min_size="1KiB") == ("critical", file.Code.TOO_SMALL)
-    assert verdict(file.FileCheck, path=str(tmp_path / "*/*.xml")) == ("critical", file.Code.MISSING)
-    assert verdict(file.FileCheck, path=str(tmp_path / "old.csv/*")) == ("critical", file.Code.UNREADABLE)
+    assert status_and_code(file.FileCheck, path=str(tmp_path / "new [1].csv")) == ("ok", None)
+    assert status_and_code(file.FileCheck, path=path, warning="1h", critical="3h") == ("warning", file.STALE)
+    assert status_and_code(file.FileCheck, path=path, critical="1h") == ("critical", file.STALE)
+    assert status_and_code(file.FileCheck, path=path, min_size="1KiB") == ("critical", file.TOO_SMALL)
+    assert status_and_code(file.FileCheck, path=str(tmp_path / "*/*.xml")) == ("critical", file.MISSING)
+    assert status_and_code(file.FileCheck, path=str(tmp_path / "old.csv/*")) == ("critical", file.UNREADABLE)

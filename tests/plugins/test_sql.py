@@ -9,7 +9,8 @@ from pathlib import Path
 
 import jobyard_sql
 import pytest
-from jobyard_sql.database import Code, parse_url
+from jobyard_sql import codes
+from jobyard_sql.database import parse_url
 from jobyard_sql.procedure import Procedure
 from jobyard_sql.query import Query
 
@@ -108,7 +109,7 @@ def test_a_failure_is_rolled_back_and_explained(url, notes):
     result = call(url, "fail").result
     assert (result.status, result.code, result.message) == (
         "critical",
-        Code.STATEMENT,
+        codes.STATEMENT,
         "books do not balance",
     )
     assert not notes()
@@ -155,22 +156,22 @@ def test_a_cancelled_sqlite_query_is_interrupted(sqlite_url):
         ({"critical": 11, "direction": "below"}, "critical"),
     ],
 )
-def test_a_value_is_held_against_thresholds(any_url, thresholds, status):
+def test_a_value_is_compared_with_thresholds(any_url, thresholds, status):
     result = ask(any_url, "SELECT 4 + :more", parameters={"more": 6}, **thresholds)
     assert (result.status, result.value, result.metrics["value"]) == (status, 10, 10)
-    assert result.code == (None if status == "ok" else Code.THRESHOLD)
+    assert result.code == (None if status == "ok" else codes.THRESHOLD)
 
 
 @pytest.mark.parametrize("query", ["SELECT NULL", "SELECT 1 WHERE 1 = 0", "SELECT 'many'", "SELECT 'NaN'"])
 def test_thresholds_fail_without_a_number(any_url, query):
-    assert ask(any_url, query, critical=5).code == Code.NO_VALUE
+    assert ask(any_url, query, critical=5).code == codes.NO_VALUE
 
 
 def test_a_query_is_sent_as_written_and_changes_nothing(any_url):
     assert ask(any_url, "SELECT '100% :sure'").value == "100% :sure"
-    assert ask(any_url, "INSERT INTO notes (words) VALUES ('a')").code == Code.NO_VALUE
+    assert ask(any_url, "INSERT INTO notes (words) VALUES ('a')").code == codes.NO_VALUE
     assert ask(any_url, "SELECT count(*) FROM notes").value == 0
-    assert ask(any_url, "SELECT nonsense").code == Code.STATEMENT
+    assert ask(any_url, "SELECT nonsense").code == codes.STATEMENT
     assert "'b'" in ask(any_url, "SELECT :a + :b", parameters={"a": 1}).message
 
 
@@ -182,19 +183,19 @@ def test_intervals_and_decimals_are_numbers(url):
 def test_the_password_may_be_apart_from_the_url_and_is_never_shown(postgres, url):
     assert ask(url.replace(f":{postgres.password}", ""), "SELECT 1", password=postgres.password).value == 1
     refused = ask(url.replace(postgres.password, "hunter2"), "SELECT 1")
-    assert refused.code == Code.UNREACHABLE and "hunter2" not in repr(refused)
+    assert refused.code == codes.UNREACHABLE and "hunter2" not in repr(refused)
 
 
 @pytest.mark.parametrize("scheme", ["postgres", "mysql", "mssql"])
 def test_each_scheme_finds_its_driver(scheme):
     with closed_port() as port:
         result = ask(f"{scheme}://me:hunter2@127.0.0.1:{port}/shop", "SELECT 1")
-    assert (result.status, result.code) == ("critical", Code.UNREACHABLE)
+    assert (result.status, result.code) == ("critical", codes.UNREACHABLE)
     assert result.message.startswith("cannot connect to 127.0.0.1/shop") and "hunter2" not in repr(result)
 
 
 def test_a_missing_sqlite_file_is_not_created(tmp_path):
-    assert ask(f"sqlite:///{tmp_path}/typo.db", "SELECT 1").code == Code.UNREACHABLE
+    assert ask(f"sqlite:///{tmp_path}/typo.db", "SELECT 1").code == codes.UNREACHABLE
     assert not list(tmp_path.iterdir())
 
 

@@ -3,8 +3,9 @@
 import time
 
 import pytest
-from jobyard_sql.database import Code, parse_url
-from jobyard_sql.lag import Report, time_behind
+from jobyard_sql import codes
+from jobyard_sql.database import parse_url
+from jobyard_sql.lag import LagReport, time_behind
 from jobyard_sql.log_shipping import LogShipping, check_monitor_tables
 from jobyard_sql.replication import Replication, check_availability_groups
 from sqlalchemy import NullPool, create_engine
@@ -24,14 +25,14 @@ def primary():
         yield server
 
 
-def verdict(job, url, **settings):
+def status_and_code(job, url, **settings):
     result = run_job(job, {"url": url, **STRICT, **settings}).result
     assert result.status != "exception", result.detail
     return result.status, result.code
 
 
 def becomes(expected, job, url, **settings):
-    wait_for(lambda: verdict(job, url, **settings) == expected, timeout=90, what=expected)
+    wait_for(lambda: status_and_code(job, url, **settings) == expected, timeout=90, what=expected)
 
 
 def write(primary):
@@ -46,30 +47,33 @@ def pause(standby):
 
 
 def test_streaming_replication_seen_from_both_ends(primary):
-    assert verdict(Replication, primary.url()) == ("critical", Code.NOT_REPLICATING)
+    assert status_and_code(Replication, primary.url()) == ("critical", codes.NOT_REPLICATING)
     with primary.standby(wal_receiver_status_interval=1) as standby:
         ends = [primary.url(), standby.url()]
         written = write(primary)
         wait_for(lambda: time.monotonic() - written > 0.3)  # an idle primary is not lag
         for url in ends:
             becomes(OK, Replication, url)
-        assert verdict(Replication, primary.url(), standbys=2) == ("critical", Code.NOT_REPLICATING)
+        assert status_and_code(Replication, primary.url(), standbys=2) == ("critical", codes.NOT_REPLICATING)
 
         pause(standby)
         write(primary)
         for url in ends:
-            becomes(("warning", Code.LAG), Replication, url)
-            assert verdict(Replication, url, critical="200ms") == ("critical", Code.LAG)
+            becomes(("warning", codes.LAG), Replication, url)
+            assert status_and_code(Replication, url, critical="200ms") == ("critical", codes.LAG)
         standby.execute("SELECT pg_wal_replay_resume()")
         for url in ends:
             becomes(OK, Replication, url)
 
         primary.execute(f"CREATE USER guest PASSWORD '{primary.password}'")
-        assert verdict(Replication, primary.url().replace("jobyard", "guest")) == ("critical", Code.SETUP)
+        assert status_and_code(Replication, primary.url().replace("jobyard", "guest")) == (
+            "critical",
+            codes.SETUP,
+        )
         standby.execute("ALTER SYSTEM SET primary_conninfo = ''")
         standby.execute("SELECT pg_reload_conf()")
         for url in ends:
-            becomes(("critical", Code.NOT_REPLICATING), Replication, url)
+            becomes(("critical", codes.NOT_REPLICATING), Replication, url)
 
 
 def test_restoring_from_the_archive(primary):
@@ -81,13 +85,13 @@ def test_restoring_from_the_archive(primary):
 
         pause(standby)
         write(primary)
-        becomes(("warning", Code.RESTORE_LAG), LogShipping, **both)
+        becomes(("warning", codes.RESTORE_LAG), LogShipping, **both)
         standby.execute("SELECT pg_wal_replay_resume()")
         becomes(OK, LogShipping, **both)
-        assert verdict(LogShipping, standby.url()) == ("critical", Code.SETUP)
-    assert verdict(LogShipping, primary.url(), standby_url=primary.url()) == (
+        assert status_and_code(LogShipping, standby.url()) == ("critical", codes.SETUP)
+    assert status_and_code(LogShipping, primary.url(), standby_url=primary.url()) == (
         "critical",
-        Code.NOT_REPLICATING,
+        codes.NOT_REPLICATING,
     )
 
 
@@ -101,27 +105,27 @@ def test_archiving_that_stalls_or_fails(primary):
         write(primary)
 
     archive_with("''")
-    becomes(("warning", Code.ARCHIVE_LAG), LogShipping, primary.url())
+    becomes(("warning", codes.ARCHIVE_LAG), LogShipping, primary.url())
     archive_with("'false'")
-    becomes(("critical", Code.ARCHIVE_FAILING), LogShipping, primary.url())
+    becomes(("critical", codes.ARCHIVE_FAILING), LogShipping, primary.url())
     archive_with("DEFAULT")
     becomes(OK, LogShipping, primary.url())
 
 
 def test_a_server_that_does_not_archive(postgres):
-    assert verdict(LogShipping, postgres.url()) == ("critical", Code.SETUP)
+    assert status_and_code(LogShipping, postgres.url()) == ("critical", codes.SETUP)
 
 
 def test_lag_counts_from_the_oldest_position_that_is_not_applied():
     state = {}
-    assert time_behind(state, offered=10, offered_at=0, applied=10, now=5000) == 0
-    assert time_behind(state, offered=20, offered_at=5999, applied=10, now=6000) == 1
-    assert time_behind(state, offered=30, offered_at=6060, applied=10, now=6060) == 61
-    assert time_behind(state, offered=40, offered_at=6120, applied=25, now=6120) == 60
+    assert time_behind(state, latest=10, latest_at=0, applied=10, now=5000) == 0
+    assert time_behind(state, latest=20, latest_at=5999, applied=10, now=6000) == 1
+    assert time_behind(state, latest=30, latest_at=6060, applied=10, now=6060) == 61
+    assert time_behind(state, latest=40, latest_at=6120, applied=25, now=6120) == 60
     for step in range(1000):
-        behind = time_behind(state, offered=50 + step, offered_at=7000 + step, applied=25, now=7000 + step)
+        behind = time_behind(state, latest=50 + step, latest_at=7000 + step, applied=25, now=7000 + step)
     assert behind == 7999 - 6060 and len(state["pending"]) <= 200
-    assert time_behind(state, offered=2000, offered_at=8000, applied=2000, now=9000) == 0
+    assert time_behind(state, latest=2000, latest_at=8000, applied=2000, now=9000) == 0
 
 
 @pytest.fixture(scope="module")
@@ -150,13 +154,13 @@ def monitor_database(postgres):
     ("backup", "restore", "expected"),
     [
         ("11:50", "'2027-01-01 11:45'", OK),
-        ("11:20", "'2027-01-01 11:45'", ("warning", Code.ARCHIVE_LAG)),
-        ("11:50", "'2027-01-01 09:00'", ("critical", Code.RESTORE_LAG)),
-        ("11:50", "NULL", ("critical", Code.RESTORE_LAG)),
+        ("11:20", "'2027-01-01 11:45'", ("warning", codes.ARCHIVE_LAG)),
+        ("11:50", "'2027-01-01 09:00'", ("critical", codes.RESTORE_LAG)),
+        ("11:50", "NULL", ("critical", codes.RESTORE_LAG)),
     ],
 )
 def test_the_monitor_tables_of_sql_server(monitor_database, backup, restore, expected):
-    report = Report(LogShipping.Settings(url="mssql://127.0.0.1"))
+    report = LagReport(LogShipping.Settings(url="mssql://127.0.0.1"))
     with monitor_database.connect() as connection:
         connection.exec_driver_sql(
             f"""INSERT INTO dbo.log_shipping_monitor_primary VALUES ('shop', '2027-01-01 {backup}');
@@ -170,14 +174,14 @@ def test_the_monitor_tables_of_sql_server(monitor_database, backup, restore, exp
     ("row", "expected"),
     [
         ("'SYNCHRONIZING', false, 900, 0", OK),
-        ("'SYNCHRONIZING', false, 90, 64", ("warning", Code.LAG)),
-        ("'NOT SYNCHRONIZING', true, 0, 0", ("critical", Code.NOT_REPLICATING)),
-        ("'SYNCHRONIZED', false, 0, 0, 0, 1", ("critical", Code.NOT_REPLICATING)),
+        ("'SYNCHRONIZING', false, 90, 64", ("warning", codes.LAG)),
+        ("'NOT SYNCHRONIZING', true, 0, 0", ("critical", codes.NOT_REPLICATING)),
+        ("'SYNCHRONIZED', false, 0, 0, 0, 1", ("critical", codes.NOT_REPLICATING)),
     ],
 )
 def test_the_availability_groups_of_sql_server(monitor_database, row, expected):
     settings = Replication.Settings(url="mssql://127.0.0.1")
-    report = Report(settings)
+    report = LagReport(settings)
     with monitor_database.connect() as connection:
         connection.exec_driver_sql(f"INSERT INTO sys.dm_hadr_database_replica_states VALUES ({row})")
         check_availability_groups(connection, settings, report)

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import asyncssh
 import pytest
-from jobyard_transfer.folder import Code
+from jobyard_transfer import codes
 from jobyard_transfer.jobs import Download, Upload
 from pyftpdlib.filesystems import AbstractedFS
 from pyftpdlib.handlers import DTPHandler, FTPHandler
@@ -16,8 +16,8 @@ from tests.plugins.servers import PASSWORD, closed_port
 LARGE = bytes(range(256)) * 8192
 
 
-class Route:
-    """A job as a host would run it: its state and data folder last from run to run."""
+class TransferRunner:
+    """Runs a job as a host would, keeping its state and data folder between runs."""
 
     def __init__(self, tmp_path):
         self.local, self.remote, self.data = tmp_path / "local", tmp_path / "sshd" / "root", tmp_path / "data"
@@ -38,23 +38,23 @@ class Route:
 
 @pytest.fixture
 def serve(tmp_path, request, authority):
-    """Starts a server of a kind, and returns the route to it."""
+    """Starts a server of a kind, and returns a runner for it."""
 
     def start(kind, **options):
-        route = Route(tmp_path)
+        runner = TransferRunner(tmp_path)
         if kind == "sftp":
             sshd = request.getfixturevalue("sshd")
             sshd.sftp_class = options.get("sftp_class", sshd.sftp_class)
-            route.settings |= {"url": f"sftp://tester@127.0.0.1:{sshd.port}", "host_key": sshd.host_key}
-            return route
+            runner.settings |= {"url": f"sftp://tester@127.0.0.1:{sshd.port}", "host_key": sshd.host_key}
+            return runner
         if kind == "ftps":
             options.setdefault("certificate", authority.issue())
-            route.settings["ca_file"] = authority.file
+            runner.settings["ca_file"] = authority.file
         if kind == "ftp without MLSD":
             options["without"] = ["MLSD", "MLST"]
-        route.remote.parent.mkdir()
-        route.settings["url"] = servers.enter_context(ftp_server(route.remote, **options))
-        return route
+        runner.remote.parent.mkdir()
+        runner.settings["url"] = servers.enter_context(ftp_server(runner.remote, **options))
+        return runner
 
     with ExitStack() as servers:
         yield start
@@ -72,93 +72,95 @@ def fill(folder, files):
 @pytest.mark.parametrize("job", [Download, Upload])
 @pytest.mark.parametrize("kind", ["ftp", "ftp without MLSD", "ftps", "sftp"])
 def test_only_new_and_changed_files_that_match_are_transferred(serve, kind, job):
-    route = serve(kind)
-    source, target = route.ends(job)
-    assert route.run(job).message == "nothing new"
+    runner = serve(kind)
+    source, target = runner.ends(job)
+    assert runner.run(job).message == "nothing new"
     wanted = {"a é.csv": b"one\r\ntwo\n", "B.CSV": LARGE, "empty.csv": b""}
     fill(source, wanted | {"other.txt": b"x", ".hidden.csv": b"x", "c.csv.part": b"x"})
     (source / "folder.csv").mkdir()
 
-    first = route.run(job, pattern="*.csv*")
+    first = runner.run(job, pattern="*.csv*")
     assert (first.status, first.metrics) == ("ok", {"files": 3, "bytes": len(LARGE) + 9})
     assert contents(target) == wanted
 
     (target / "B.CSV").unlink()  # whoever reads them has taken it
     fill(source, {"empty.csv": b"no longer", "new.csv": b"new"})
     os.utime(source / "a é.csv", (1e9, 1e9))
-    assert route.run(job, pattern="*.csv").value == ["a é.csv", "empty.csv", "new.csv"]
+    assert runner.run(job, pattern="*.csv").value == ["a é.csv", "empty.csv", "new.csv"]
     assert contents(target)["empty.csv"] == b"no longer"
-    assert route.run(job, pattern="new.*").value == []
-    assert route.run(job, pattern="*.csv").value == []
-    assert route.run(job, pattern="B.*", only_new=False).value == ["B.CSV"]
+    assert runner.run(job, pattern="new.*").value == []
+    assert runner.run(job, pattern="*.csv").value == []
+    assert runner.run(job, pattern="B.*", only_new=False).value == ["B.CSV"]
 
 
 @pytest.mark.parametrize("kind", ["ftp", "sftp"])
 def test_folders_logins_and_ports_that_are_wrong_have_their_codes(serve, kind):
-    route = serve(kind)
-    (route.remote / "out box").mkdir()
-    fill(route.remote / "out box", {"a": b"a"})
-    url = route.settings["url"]
-    assert route.run(Download, url=url + "/out%20box/").value == ["a"]
-    assert route.run(Download, url=url + "/gone").code == Code.NO_FOLDER
-    assert route.run(Download, password="wrong").code == Code.LOGIN
-    assert route.run(Upload, local_dir=str(route.local / "gone")).code == Code.LOCAL
+    runner = serve(kind)
+    (runner.remote / "out box").mkdir()
+    fill(runner.remote / "out box", {"a": b"a"})
+    url = runner.settings["url"]
+    assert runner.run(Download, url=url + "/out%20box/").value == ["a"]
+    assert runner.run(Download, url=url + "/gone").code == codes.NO_FOLDER
+    assert runner.run(Download, password="wrong").code == codes.LOGIN
+    assert runner.run(Upload, local_dir=str(runner.local / "gone")).code == codes.LOCAL
     with closed_port() as port:
-        assert route.run(Download, url=f"{kind}://me@127.0.0.1:{port}").code == Code.UNREACHABLE
+        assert runner.run(Download, url=f"{kind}://me@127.0.0.1:{port}").code == codes.UNREACHABLE
 
 
 @pytest.mark.parametrize("kind", ["ftp", "sftp"])
 def test_a_silent_server_is_given_up_on(site, tmp_path, kind):
-    result = Route(tmp_path).run(Download, url=f"{kind}://me@127.0.0.1:{site.server_port}", timeout="200ms")
-    assert result.code == Code.UNREACHABLE
+    result = TransferRunner(tmp_path).run(
+        Download, url=f"{kind}://me@127.0.0.1:{site.server_port}", timeout="200ms"
+    )
+    assert result.code == codes.UNREACHABLE
 
 
 def test_a_server_that_knows_only_names(serve):
-    route = serve("ftp", without=["MLSD", "SIZE", "MDTM"])
-    fill(route.remote, {"a": b"a"})
-    (route.remote / "folder").mkdir()
-    assert [route.run(Download).value for _ in range(2)] == [["a"], []]
+    runner = serve("ftp", without=["MLSD", "SIZE", "MDTM"])
+    fill(runner.remote, {"a": b"a"})
+    (runner.remote / "folder").mkdir()
+    assert [runner.run(Download).value for _ in range(2)] == [["a"], []]
 
 
 def test_ftps_reuses_the_session_of_tls_1_2_too(serve):
-    route = serve("ftps", tls=ssl.TLSVersion.TLSv1_2)
-    fill(route.remote, {"a": b"a"})
-    assert route.run(Download).value == ["a"]
+    runner = serve("ftps", tls=ssl.TLSVersion.TLSv1_2)
+    fill(runner.remote, {"a": b"a"})
+    assert runner.run(Download).value == ["a"]
 
 
 def test_ftps_checks_the_authority(serve):
-    assert serve("ftps").run(Download, ca_file=None).code == Code.UNTRUSTED
+    assert serve("ftps").run(Download, ca_file=None).code == codes.UNTRUSTED
 
 
 def test_ftps_checks_the_name(serve, authority):
-    assert serve("ftps", certificate=authority.issue("other.example")).run(Download).code == Code.UNTRUSTED
+    assert serve("ftps", certificate=authority.issue("other.example")).run(Download).code == codes.UNTRUSTED
 
 
 def test_ftps_never_falls_back_to_clear_text(serve):
-    route = serve("ftp")
-    assert route.run(Download, url=route.settings["url"].replace("ftp", "ftps")).code == Code.UNTRUSTED
+    runner = serve("ftp")
+    assert runner.run(Download, url=runner.settings["url"].replace("ftp", "ftps")).code == codes.UNTRUSTED
 
 
 def test_sftp_checks_the_host_key(serve, sshd):
-    route = serve("sftp")
+    runner = serve("sftp")
     by_file = {"host_key": None, "known_hosts": str(sshd.known_hosts)}
     known = sshd.known_hosts.read_text()
     text = f"{known}# a comment\n@cert-authority * {sshd.host_key}\nnot a key\n".replace(" ", "  ")
     sshd.known_hosts.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert route.run(Download, **by_file).status == "ok"
+    assert runner.run(Download, **by_file).status == "ok"
     for text in ["", f"{known}@revoked * {sshd.host_key}\n"]:
         sshd.known_hosts.write_text(text)
-        assert route.run(Download, **by_file).code == Code.UNTRUSTED
-    changed = route.run(Download, host_key=sshd.client_key.export_public_key().decode())
-    assert changed.code == Code.UNTRUSTED and "has changed" in changed.message
+        assert runner.run(Download, **by_file).code == codes.UNTRUSTED
+    changed = runner.run(Download, host_key=sshd.client_key.export_public_key().decode())
+    assert changed.code == codes.UNTRUSTED and "has changed" in changed.message
 
 
 def test_sftp_logs_in_with_a_key(serve, sshd):
-    route = serve("sftp")
+    runner = serve("sftp")
     text = sshd.key_file.read_text().replace("\n", "\r\n")
-    assert route.run(Download, password="", key_file=str(sshd.key_file)).status == "ok"
-    assert route.run(Download, password="", private_key=text).status == "ok"
-    assert route.run(Download, private_key="nonsense").code == Code.LOGIN
+    assert runner.run(Download, password="", key_file=str(sshd.key_file)).status == "ok"
+    assert runner.run(Download, password="", private_key=text).status == "ok"
+    assert runner.run(Download, private_key="nonsense").code == codes.LOGIN
 
 
 def cutting(cut):
@@ -199,18 +201,18 @@ def cutting(cut):
 @pytest.mark.parametrize("kind", ["ftp", "sftp"])
 def test_a_dropped_connection_leaves_no_partial_file_and_the_next_run_completes_it(serve, kind, job):
     cut = [True]
-    route = serve(kind, **cutting(cut)[kind])
-    source, target = route.ends(job)
+    runner = serve(kind, **cutting(cut)[kind])
+    source, target = runner.ends(job)
     fill(source, {"a": b"small", "b": LARGE})
     fill(target, {"b": b"the old one"})
 
-    result = route.run(job)
-    assert (result.status, result.code, result.value) == ("critical", Code.INTERRUPTED, ["a"])
+    result = runner.run(job)
+    assert (result.status, result.code, result.value) == ("critical", codes.INTERRUPTED, ["a"])
     assert contents(target)["b"] == b"the old one"
 
     cut.clear()
     (target / "a").unlink()
-    assert route.run(job).value == ["b"]
+    assert runner.run(job).value == ["b"]
     assert contents(target) == {"b": LARGE}
 
 
@@ -218,10 +220,10 @@ def test_a_short_file_that_the_server_calls_complete_is_not_published(serve):
     def send_half(handler, path):
         handler.push_dtp_data(b"ha" if path.endswith("a") else b"whole", cmd="RETR")
 
-    route = serve("ftp", ftp_RETR=send_half)
-    fill(route.remote, {"a": b"half", "b": b"whole"})
-    assert route.run(Download).code == Code.INTERRUPTED
-    assert contents(route.local) == {"b": b"whole"}
+    runner = serve("ftp", ftp_RETR=send_half)
+    fill(runner.remote, {"a": b"half", "b": b"whole"})
+    assert runner.run(Download).code == codes.INTERRUPTED
+    assert contents(runner.local) == {"b": b"whole"}
 
 
 def test_one_refused_file_holds_up_no_other(serve):
@@ -230,14 +232,14 @@ def test_one_refused_file_holds_up_no_other(serve):
             handler.respond("550 Not for you") if path.endswith("a") else FTPHandler.ftp_RETR(handler, path)
         )
 
-    route = serve("ftp", ftp_RETR=deny)
-    fill(route.remote, {"a": b"a", "b": b"b"})
-    results = [route.run(Download) for _ in range(2)]
+    runner = serve("ftp", ftp_RETR=deny)
+    fill(runner.remote, {"a": b"a", "b": b"b"})
+    results = [runner.run(Download) for _ in range(2)]
     assert [(result.code, result.value) for result in results] == [
-        (Code.FILE_REFUSED, ["b"]),
-        (Code.FILE_REFUSED, []),
+        (codes.FILE_REFUSED, ["b"]),
+        (codes.FILE_REFUSED, []),
     ]
-    assert contents(route.local) == {"b": b"b"}
+    assert contents(runner.local) == {"b": b"b"}
 
 
 def test_a_server_that_will_not_rename_onto_a_file(serve):
@@ -246,11 +248,11 @@ def test_a_server_that_will_not_rename_onto_a_file(serve):
             os.link(old, new)
             os.unlink(old)
 
-    route = serve("ftp", abstracted_fs=Strict)
-    fill(route.local, {"a": b"new"})
-    fill(route.remote, {"a": b"old"})
-    assert route.run(Upload).status == "ok"
-    assert contents(route.remote) == {"a": b"new"}
+    runner = serve("ftp", abstracted_fs=Strict)
+    fill(runner.local, {"a": b"new"})
+    fill(runner.remote, {"a": b"old"})
+    assert runner.run(Upload).status == "ok"
+    assert contents(runner.remote) == {"a": b"new"}
 
 
 @pytest.mark.parametrize("kind", ["ftp", "ftp without MLSD", "sftp"])
@@ -266,23 +268,23 @@ def test_a_listed_name_cannot_lead_out_of_the_folder(serve, kind, tmp_path):
                 yield asyncssh.SFTPName(name.encode(), attrs=asyncssh.SFTPAttrs(size=1, permissions=0o100644))
 
     ftp = {"ftp_MLSD": listing("type=file;size=1; {}\r\n"), "ftp_NLST": listing("{}\r\n")}
-    route = serve(kind, **{"sftp_class": Sftp} if kind == "sftp" else ftp)
-    fill(route.remote, {"good": b"x", "escaped": b"x"})
-    result = route.run(Download)
-    assert (result.status, result.code) == ("warning", Code.UNSAFE_NAME)
-    assert contents(route.local) == {"good": b"x"} and not (tmp_path / "escaped").exists()
+    runner = serve(kind, **{"sftp_class": Sftp} if kind == "sftp" else ftp)
+    fill(runner.remote, {"good": b"x", "escaped": b"x"})
+    result = runner.run(Download)
+    assert (result.status, result.code) == ("warning", codes.UNSAFE_NAME)
+    assert contents(runner.local) == {"good": b"x"} and not (tmp_path / "escaped").exists()
 
 
 def test_a_link_in_the_target_is_replaced_and_not_followed(serve, tmp_path):
-    route = serve("ftp")
-    fill(route.remote, {"a": b"new"})
-    (route.local / "a").symlink_to(tmp_path / "elsewhere")
-    assert route.run(Download).value == ["a"]
+    runner = serve("ftp")
+    fill(runner.remote, {"a": b"new"})
+    (runner.local / "a").symlink_to(tmp_path / "elsewhere")
+    assert runner.run(Download).value == ["a"]
     assert not (tmp_path / "elsewhere").exists()
 
 
 @pytest.mark.parametrize(
-    ("settings", "complaint"),
+    ("settings", "message"),
     [
         ({"url": "http://127.0.0.1/a"}, "write it like"),
         ({"url": "ftp://me:hun#ter2@127.0.0.1/a"}, "write it like"),
@@ -292,6 +294,6 @@ def test_a_link_in_the_target_is_replaced_and_not_followed(serve, tmp_path):
         ({"url": "sftp://127.0.0.1"}, "needs a user"),
     ],
 )
-def test_bad_settings_are_refused(settings, complaint):
-    with pytest.raises(ValueError, match=complaint):
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
         Download.Settings(**settings)

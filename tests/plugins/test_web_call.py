@@ -2,8 +2,8 @@ import json
 from xml.etree import ElementTree
 
 import pytest
+from jobyard_web import codes
 from jobyard_web.call import Call
-from jobyard_web.trouble import Code
 
 from jobyard_sdk.testing import run_job
 from tests.plugins.servers import WebServer, closed_port
@@ -85,19 +85,19 @@ def test_a_refusal_has_its_status_as_code_and_quotes_no_secret(site):
 
 @pytest.mark.parametrize("path", ["/silent", "/drip-body", "/drip-headers"])
 def test_a_service_that_never_finishes_is_critical(site, path):
-    assert call(url=site.url + path, timeout="200ms").code == Code.SLOW
+    assert call(url=site.url + path, timeout="200ms").code == codes.SLOW
 
 
 @pytest.mark.parametrize(
     ("path", "code"),
-    [("/flood", Code.TOO_LARGE), ("/flood-redirect", Code.TOO_LARGE), ("/loop", Code.REDIRECT)],
+    [("/flood", codes.TOO_LARGE), ("/flood-redirect", codes.TOO_LARGE), ("/loop", codes.REDIRECT)],
 )
 def test_an_endless_answer_is_critical(site, path, code):
     assert call(url=site.url + path).code == code
 
 
 def test_a_post_is_not_turned_into_a_get(site):
-    assert call(url=site.serve("/login", 302, "", {"Location": "/"}), json={}).code == Code.REDIRECT
+    assert call(url=site.serve("/login", 302, "", {"Location": "/"}), json={}).code == codes.REDIRECT
     assert call(url=site.serve("/moved", 307, "", {"Location": "/"}), json={}).status == "ok"
     assert {request.command for request in site.requests} == {"POST"}
 
@@ -112,9 +112,9 @@ def test_keys_do_not_follow_a_redirect_to_another_site(site):
 
 def test_certificates_are_checked(authority):
     with WebServer(authority.issue()) as secure, closed_port() as port:
-        assert call(url=secure.url).code == Code.TLS
+        assert call(url=secure.url).code == codes.TLS
         assert call(url=secure.url, ca_file=authority.file).status == "ok"
-        assert call(url=f"https://127.0.0.1:{port}").code == Code.UNREACHABLE
+        assert call(url=f"https://127.0.0.1:{port}").code == codes.UNREACHABLE
 
 
 @pytest.mark.parametrize("key", ["operation", "method"])
@@ -152,26 +152,26 @@ def test_the_login_is_not_sent_to_the_site_of_an_imported_schema(site, wsdl):
     assert [request.headers["Authorization"] for request in other.requests] == [None]
 
 
-def test_each_soap_trouble_has_its_code(site, wsdl):
-    def trouble(**changes):
+def test_each_soap_error_has_its_code(site, wsdl):
+    def failure(**changes):
         result = call(**{"wsdl": wsdl, "operation": "Reserve", "arguments": ORDER, **changes})
         assert result.status == "critical", result
         return result.code, result.message
 
-    assert trouble(arguments=ORDER | {"count": 11}) == (Code.FAULT, "Reserve failed: sold out")
-    assert trouble(operation="Order") == (Code.WRONG_CALL, "there is no operation Order; there are: Reserve")
-    assert trouble(arguments={"colour": "red"})[0] == Code.WRONG_CALL
-    assert trouble(arguments={})[0] == Code.WRONG_CALL
-    assert trouble(wsdl=site.url)[0] == Code.WSDL
-    assert trouble(wsdl=site.serve("/page", 200, "<html/>"))[0] == Code.WSDL
-    assert trouble(wsdl=site.serve("/none", 404))[0] == Code.WSDL
-    assert trouble(url=site.serve("/down", 503, "later"))[0] == 503
-    assert trouble(url=site.url)[0] == Code.UNREADABLE
-    assert trouble(url=site.url + "/page")[0] == Code.UNREADABLE
+    assert failure(arguments=ORDER | {"count": 11}) == (codes.FAULT, "Reserve failed: sold out")
+    assert failure(operation="Order") == (codes.WRONG_CALL, "there is no operation Order; there are: Reserve")
+    assert failure(arguments={"colour": "red"})[0] == codes.WRONG_CALL
+    assert failure(arguments={})[0] == codes.WRONG_CALL
+    assert failure(wsdl=site.url)[0] == codes.WSDL
+    assert failure(wsdl=site.serve("/page", 200, "<html/>"))[0] == codes.WSDL
+    assert failure(wsdl=site.serve("/none", 404))[0] == codes.WSDL
+    assert failure(url=site.serve("/down", 503, "later"))[0] == 503
+    assert failure(url=site.url)[0] == codes.UNREADABLE
+    assert failure(url=site.url + "/page")[0] == codes.UNREADABLE
 
 
 @pytest.mark.parametrize(
-    ("settings", "complaint"),
+    ("settings", "message"),
     [
         ({}, "set url"),
         ({"wsdl": "a.wsdl"}, "name the operation"),
@@ -180,6 +180,6 @@ def test_each_soap_trouble_has_its_code(site, wsdl):
         ({"url": "http://127.0.0.1", "token": "a\nb"}, "one line"),
     ],
 )
-def test_bad_settings_are_refused(settings, complaint):
-    with pytest.raises(ValueError, match=complaint):
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
         Call.Settings(**settings)

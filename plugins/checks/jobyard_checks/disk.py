@@ -2,31 +2,29 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from enum import IntEnum
 from pathlib import PurePath
 
 from pydantic import Field, field_validator
 
-from jobyard_checks.findings import Finding, Trouble, conclude
+from jobyard_checks.issues import CheckError, Issue, to_result
 from jobyard_checks.mounts import Mount, Usage, list_mounts, measure
 from jobyard_checks.ssh import SshSettings
 from jobyard_sdk import BaseJob, Context, Result
 from jobyard_sdk.units import Quantity, Size
 
 _IMAGES = re.compile(r"squashfs|iso9660|cd9660|udf|erofs|cramfs|fuse\.(snapfuse|squashfuse)")
-# Most pseudo file systems have no size, and are left out for that. These have one, or must not be touched.
+# Most pseudo file systems have no size, and so are skipped. These have a size, or must not be accessed.
 _PSEUDO = re.compile(
     r"(dev)?tmpfs|ramfs|rootfs|devfs|fdescfs|proc(fs)?|sysfs|efivarfs|hugetlbfs|autofs|binfmt_misc|nsfs"
     r"|cgroup2?|debugfs|tracefs|rpc_pipefs|fuse\.(gvfsd-fuse|portal|lxcfs)|"  # the last: a drive with no disk
 )
 
 
-class Code(IntEnum):
-    HUNG = 1
-    UNREADABLE = 2
-    LOW_SPACE = 3
-    LOW_INODES = 4
-    NOTHING_TO_CHECK = 5
+HUNG = 1
+UNREADABLE = 2
+LOW_SPACE = 3
+LOW_INODES = 4
+NOTHING_TO_CHECK = 5
 
 
 class Percentage(Quantity):
@@ -54,27 +52,27 @@ class DiskSettings(SshSettings):
 
     @field_validator("paths", "exclude", mode="before")
     @classmethod
-    def _one_or_many(cls, paths: object) -> object:
+    def _to_list(cls, paths: object) -> object:
         return [paths] if isinstance(paths, str) else paths
 
     @field_validator("paths")
     @classmethod
-    def _are_paths(cls, paths: list[str]) -> list[str]:
+    def _check_paths(cls, paths: list[str]) -> list[str]:
         if any(not path or re.search(r"[\x00-\x1f]", path) for path in paths):
             raise ValueError("a path is empty or holds a control character")
         return list(dict.fromkeys(paths))
 
     @field_validator("warning", "critical", "inodes_warning", "inodes_critical")
     @classmethod
-    def _is_possible(cls, limit: Quantity | None) -> Quantity | None:
+    def _check_percentage(cls, limit: Quantity | None) -> Quantity | None:
         if limit and "%" in limit and (limit.amount > 100 or not re.fullmatch(r"[0-9.]+\s*%", limit)):
             raise ValueError(f'"{limit}" is not a percentage; write one from "0%" to "100%"')
         return limit
 
     def model_post_init(self, _: object) -> None:
-        alike = self.critical and self.critical.endswith("%") == self.warning.endswith("%")
-        both_given = self.critical and "warning" in self.model_fields_set
-        if alike and both_given and self.critical and self.critical.amount > self.warning.amount:
+        warning, critical = self.warning, self.critical
+        same_unit = critical and critical.endswith("%") == warning.endswith("%")
+        if critical and same_unit and "warning" in self.model_fields_set and critical.amount > warning.amount:
             raise ValueError("these are amounts of free space, so critical must not be more than warning")
 
 
@@ -84,29 +82,30 @@ class DiskCheck(BaseJob):
     def run(self, ctx: Context) -> Result:
         try:
             return _check(ctx.settings)
-        except Trouble as trouble:
-            return trouble.result
+        except CheckError as error:
+            return error.result
 
 
 def _check(settings: DiskSettings) -> Result:
     mounts = list_mounts(settings)
     paths = settings.paths or real_mounts(mounts, settings.exclude)
-    findings: list[Finding] = []
+    issues: list[Issue] = []
     disks: dict[str, Usage] = {}
+    metrics: dict[str, float] = {}
     for path, reading in measure(settings, paths).items():
         if reading is None:
-            findings.append(Finding(f"{path} did not answer within {settings.answer_within}", Code.HUNG))
+            issues.append(Issue(f"{path} did not answer within {settings.answer_within}", HUNG))
         elif isinstance(reading, str):
-            # Another user's private mount is none of our business, unless it was asked for.
+            # Another user's private mount is skipped, unless `paths` names it.
             if settings.paths or reading != "Permission denied":
-                findings.append(Finding(f"{path}: {reading}", Code.UNREADABLE))
+                issues.append(Issue(f"{path}: {reading}", UNREADABLE))
         elif reading.used + reading.free and not _is_on_image(path, mounts):
             disks[path] = reading
-            findings += _shortages(path, reading, settings)
-    if not (disks or findings or settings.paths):
-        raise Trouble("found no writable file system; name some in paths", Code.NOTHING_TO_CHECK)
-    metrics = dict(metric for path, usage in disks.items() for metric in _metrics(path, usage))
-    return conclude(findings, _summary(disks), metrics=metrics)
+            metrics.update(_metrics(path, reading))
+            issues += _shortages(path, reading, settings)
+    if not (disks or issues or settings.paths):
+        raise CheckError("found no writable file system; name some in paths", NOTHING_TO_CHECK)
+    return to_result(issues, _summary(disks), metrics=metrics)
 
 
 def real_mounts(mounts: Sequence[Mount], exclude: Sequence[str]) -> list[str]:
@@ -114,9 +113,9 @@ def real_mounts(mounts: Sequence[Mount], exclude: Sequence[str]) -> list[str]:
     visible = {mount.path: mount for mount in mounts}  # the last one mounted on a path hides the others
     chosen: dict[str, str] = {}
     for mount in sorted(visible.values(), key=lambda mount: len(mount.path)):
-        of_a_container = mount.kind == "overlay" and mount.path != "/"
-        unreal = of_a_container or _PSEUDO.fullmatch(mount.kind) or _IMAGES.fullmatch(mount.kind)
-        if not (unreal or mount.read_only or any(PurePath(mount.path).is_relative_to(e) for e in exclude)):
+        in_container = mount.kind == "overlay" and mount.path != "/"
+        virtual = in_container or _PSEUDO.fullmatch(mount.kind) or _IMAGES.fullmatch(mount.kind)
+        if not (virtual or mount.read_only or any(PurePath(mount.path).is_relative_to(e) for e in exclude)):
             chosen.setdefault(mount.device if mount.device.startswith("/dev/") else mount.path, mount.path)
     return list(chosen.values())
 
@@ -126,22 +125,22 @@ def _is_on_image(path: str, mounts: Sequence[Mount]) -> bool:
     return bool(above and _IMAGES.fullmatch(max(above, key=lambda mount: len(mount.path)).kind))
 
 
-def _shortages(path: str, usage: Usage, settings: DiskSettings) -> Iterator[Finding]:
+def _shortages(path: str, usage: Usage, settings: DiskSettings) -> Iterator[Issue]:
     total = usage.used + usage.free
     warning = settings.warning.out_of(total)
     critical = settings.critical.out_of(total) if settings.critical else min(total * 0.05, warning / 2)
     if usage.free < max(warning, critical):
-        yield Finding(f"{path} has only {_free(usage)}", Code.LOW_SPACE, usage.free < critical)
+        yield Issue(f"{path} has only {_free(usage)}", LOW_SPACE, usage.free < critical)
     if usage.inodes:
         share = 100 * usage.free_inodes / usage.inodes
         if share < max(settings.inodes_warning.amount, settings.inodes_critical.amount):
             message = f"{path} has only {usage.free_inodes:,} inodes free ({share:.1f}%)"
-            yield Finding(message, Code.LOW_INODES, share < settings.inodes_critical.amount)
+            yield Issue(message, LOW_INODES, share < settings.inodes_critical.amount)
 
 
 def _metrics(path: str, usage: Usage) -> Iterator[tuple[str, float]]:
     yield f"free_bytes:{path}", usage.free
-    yield f"free_percent:{path}", round(_percent_free(usage), 2)
+    yield f"free_percent:{path}", round(usage.percent_free, 2)
     if usage.inodes:
         yield f"free_inodes:{path}", usage.free_inodes
 
@@ -149,14 +148,10 @@ def _metrics(path: str, usage: Usage) -> Iterator[tuple[str, float]]:
 def _summary(disks: dict[str, Usage]) -> str:
     if not disks:
         return "only images and pseudo file systems, which cannot fill up"
-    fullest = min(disks, key=lambda path: _percent_free(disks[path]))
+    fullest = min(disks, key=lambda path: disks[path].percent_free)
     among = f", the least of {len(disks)} file systems" if len(disks) > 1 else ""
     return f"{fullest} has {_free(disks[fullest])}{among}"
 
 
 def _free(usage: Usage) -> str:
-    return f"{Size.about(usage.free)} free ({_percent_free(usage):.1f}%)"
-
-
-def _percent_free(usage: Usage) -> float:
-    return 100 * usage.free / (usage.used + usage.free)
+    return f"{Size.about(usage.free)} free ({usage.percent_free:.1f}%)"

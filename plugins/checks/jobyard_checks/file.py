@@ -4,20 +4,17 @@ import glob
 import os
 import time
 from contextlib import suppress
-from enum import IntEnum
 
 from pydantic import Field
 
-from jobyard_checks.findings import CheckSettings, Finding, conclude, require_order, too_long
+from jobyard_checks.issues import CheckSettings, Issue, require_order, to_result, too_long
 from jobyard_sdk import BaseJob, Context, Result
 from jobyard_sdk.units import Duration, Size
 
-
-class Code(IntEnum):
-    MISSING = 1
-    UNREADABLE = 2
-    STALE = 3
-    TOO_SMALL = 4
+MISSING = 1
+UNREADABLE = 2
+STALE = 3
+TOO_SMALL = 4
 
 
 class FileSettings(CheckSettings):
@@ -38,30 +35,30 @@ class FileCheck(BaseJob):
         try:
             files = _matches(os.path.expanduser(settings.path))
         except OSError as error:
-            return Result.critical(f"{error.filename}: {error.strerror}", code=Code.UNREADABLE)
+            return Result.critical(f"{error.filename}: {error.strerror}", code=UNREADABLE)
         if not files:
-            return Result.critical(f"there is no {settings.path}", code=Code.MISSING, metrics={"files": 0})
+            return Result.critical(f"there is no {settings.path}", code=MISSING, metrics={"files": 0})
         newest = max(files, key=lambda path: files[path].st_mtime)
         age, size = max(time.time() - files[newest].st_mtime, 0), files[newest].st_size
         name = os.fsencode(newest).decode(errors="replace")
         message = f"{name} was last changed {Duration.about(age)} ago"
-        findings = too_long(age, settings.warning, settings.critical, message, Code.STALE)
+        issues = too_long(age, settings.warning, settings.critical, message, STALE)
         if settings.min_size and size < settings.min_size.bytes:
             small = f"{name} holds {Size.about(size)}, less than {settings.min_size}"
-            findings.append(Finding(small, Code.TOO_SMALL))
+            issues.append(Issue(small, TOO_SMALL))
         metrics = {"files": len(files), "age_seconds": round(age, 1), "bytes": size}
-        return conclude(findings, message, value=name, metrics=metrics)
+        return to_result(issues, message, value=name, metrics=metrics)
 
 
 def _matches(pattern: str) -> dict[str, os.stat_result]:
-    if os.path.exists(pattern):  # a name such as "report [final].csv" is no glob
+    if os.path.exists(pattern):  # a name such as "report [final].csv" is not a glob
         return {pattern: os.stat(pattern)}
     files = {}
     for path in glob.iglob(pattern, recursive=True):
         with suppress(FileNotFoundError):
             files[path] = os.stat(path)
     if not files:
-        # A glob finds nothing in a folder that it may not read. That is not the same as a missing file.
+        # glob ignores an unreadable folder. Raise for one, so the file is not reported as missing.
         with suppress(FileNotFoundError), os.scandir(_fixed_folder(pattern)):
             pass
     return files

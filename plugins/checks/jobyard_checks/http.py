@@ -1,4 +1,4 @@
-"""checks.http: a site answers in time, with the right status and text, and a certificate that will last."""
+"""checks.http: a site's response time, status, text and certificate expiry."""
 
 import codecs
 import os
@@ -8,28 +8,25 @@ import ssl
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import IntEnum
 from urllib.parse import urlsplit
 
 import requests
 from pydantic import Field, SecretStr, field_validator
 
-from jobyard_checks.fetch import BoundedSession, public_form, root_cause
-from jobyard_checks.findings import CheckSettings, Finding, Trouble, conclude, require_order, too_long
+from jobyard_checks.issues import CheckError, CheckSettings, Issue, require_order, to_result, too_long
+from jobyard_checks.session import BoundedSession, redact_url, root_cause
 from jobyard_sdk import BaseJob, Context, Result
 from jobyard_sdk.units import Duration, Size
 
-
-class Code(IntEnum):
-    UNREACHABLE = 1
-    UNKNOWN_HOST = 2
-    TLS = 3
-    REDIRECT_LOOP = 4
-    TOO_LARGE = 5
-    WRONG_STATUS = 6
-    TEXT_MISSING = 7
-    SLOW = 8
-    CERTIFICATE_EXPIRING = 9
+UNREACHABLE = 1
+UNKNOWN_HOST = 2
+TLS = 3
+REDIRECT_LOOP = 4
+TOO_LARGE = 5
+WRONG_STATUS = 6
+TEXT_MISSING = 7
+SLOW = 8
+CERTIFICATE_EXPIRING = 9
 
 
 class HttpSettings(CheckSettings):
@@ -53,7 +50,7 @@ class HttpSettings(CheckSettings):
 
     @field_validator("url")
     @classmethod
-    def _is_http(cls, url: str) -> str:
+    def _check_url(cls, url: str) -> str:
         try:
             prepared = str(requests.Request("GET", url.strip()).prepare().url)
         except (requests.RequestException, ValueError):
@@ -64,12 +61,12 @@ class HttpSettings(CheckSettings):
 
     @field_validator("status", mode="before")
     @classmethod
-    def _one_or_many(cls, status: object) -> object:
+    def _to_list(cls, status: object) -> object:
         return status if isinstance(status, list) else [status]
 
     @field_validator("headers")
     @classmethod
-    def _are_sendable(cls, headers: dict[str, str]) -> dict[str, str]:
+    def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
         for name, value in headers.items():
             if not (re.fullmatch(r"[!-9;-~]+", name) and re.fullmatch(r"[ -~\t]*", value.strip())):
                 raise ValueError(f"the header {name!r} must be plain ASCII on one line")
@@ -84,7 +81,7 @@ class HttpSettings(CheckSettings):
 
 
 @dataclass(frozen=True)
-class Answer:
+class Measurement:
     status: int
     size: int
     seconds: float
@@ -96,21 +93,21 @@ class HttpCheck(BaseJob):
 
     def run(self, ctx: Context) -> Result:
         settings: HttpSettings = ctx.settings
-        site, deadline = public_form(settings.url), settings.deadline
+        site, deadline = redact_url(settings.url), settings.deadline
         session = BoundedSession(private_headers=list(settings.headers))
         try:
-            answer = session.within(deadline.seconds, lambda: _fetch(session, settings))
-        except Trouble as trouble:
-            return trouble.result
+            measured = session.within(deadline.seconds, lambda: _fetch(session, settings))
+        except CheckError as error:
+            return error.result
         except (TimeoutError, requests.Timeout):
             message = f"{site} gave no whole answer within {deadline}"
-            return Result.critical(message, code=Code.SLOW, metrics={"seconds": deadline.seconds})
+            return Result.critical(message, code=SLOW, metrics={"seconds": deadline.seconds})
         except (OSError, ValueError) as error:
-            return _explain(site, error).result
-        return _judge(site, answer, session.adapter.certificate_expiries, settings)
+            return _explain(site, error)
+        return _evaluate(site, measured, session.adapter.certificate_expiries, settings)
 
 
-def _fetch(session: requests.Session, settings: HttpSettings) -> Answer:
+def _fetch(session: requests.Session, settings: HttpSettings) -> Measurement:
     began = time.monotonic()
     login = (settings.user.encode(), settings.password.get_secret_value().encode()) if settings.user else None
     with session.request(
@@ -125,19 +122,19 @@ def _fetch(session: requests.Session, settings: HttpSettings) -> Answer:
         stream=True,
     ) as response:
         size, has_text = _scan(response, settings)
-    return Answer(response.status_code, size, time.monotonic() - began, has_text)
+    return Measurement(response.status_code, size, time.monotonic() - began, has_text)
 
 
 def _scan(response: requests.Response, settings: HttpSettings) -> tuple[int, bool]:
-    """Reads the body to its end, and keeps only as much of it as the search for the text needs."""
+    """Reads the whole body, keeping only enough to search for the text."""
     wanted, window, size = settings.text or "", "", 0
     found = not wanted
     decoder = _decoder(response)
     for chunk in response.iter_content(65_536):
         size += len(chunk)
         if size > settings.max_size.bytes:
-            message = f"{public_form(settings.url)} sent more than max_size ({settings.max_size})"
-            raise Trouble(message, Code.TOO_LARGE)
+            message = f"{redact_url(settings.url)} sent more than max_size ({settings.max_size})"
+            raise CheckError(message, TOO_LARGE)
         if not found:
             window = window[-len(wanted) :] + decoder.decode(chunk)
             found = wanted in window
@@ -152,35 +149,35 @@ def _decoder(response: requests.Response) -> codecs.IncrementalDecoder:
         return codecs.getincrementaldecoder("utf-8")("replace")
 
 
-def _explain(site: str, error: Exception) -> Trouble:
+def _explain(site: str, error: Exception) -> Result:
     cause = root_cause(error)
     if isinstance(error, requests.TooManyRedirects):
-        return Trouble(f"{site} redirects in a loop, or more than 10 times", Code.REDIRECT_LOOP)
+        return Result.critical(f"{site} redirects in a loop, or more than 10 times", code=REDIRECT_LOOP)
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return Trouble(f"the certificate of {site} is not trusted: {cause.verify_message}", Code.TLS)
-    codes: dict[type, Code] = {ssl.SSLError: Code.TLS, socket.gaierror: Code.UNKNOWN_HOST}
-    code = codes.get(type(cause), Code.UNREACHABLE)
-    return Trouble(f"{site}: {getattr(cause, 'strerror', None) or cause!s:.300}", code)
+        return Result.critical(f"the certificate of {site} is not trusted: {cause.verify_message}", code=TLS)
+    codes: dict[type, int] = {ssl.SSLError: TLS, socket.gaierror: UNKNOWN_HOST}
+    code = codes.get(type(cause), UNREACHABLE)
+    return Result.critical(f"{site}: {getattr(cause, 'strerror', None) or cause!s:.300}", code=code)
 
 
-def _judge(site: str, answer: Answer, expiries: list[float], settings: HttpSettings) -> Result:
-    message = f"{site} answered {answer.status} in {Duration.about(answer.seconds)}"
-    findings = too_long(answer.seconds, settings.warning, settings.deadline, message, Code.SLOW)
-    if answer.status not in (settings.status or range(400)):
+def _evaluate(site: str, measured: Measurement, expiries: list[float], settings: HttpSettings) -> Result:
+    message = f"{site} answered {measured.status} in {Duration.about(measured.seconds)}"
+    issues = too_long(measured.seconds, settings.warning, settings.deadline, message, SLOW)
+    if measured.status not in (settings.status or range(400)):
         instead = ", not " + " or ".join(map(str, settings.status)) if settings.status else ""
-        findings.append(Finding(f"{site} answered {answer.status}{instead}", Code.WRONG_STATUS))
-    elif not answer.has_text:
-        findings.append(Finding(f"{site} does not hold the text {settings.text!r}", Code.TEXT_MISSING))
-    metrics = {"seconds": round(answer.seconds, 4), "bytes": answer.size, "status": answer.status}
+        issues.append(Issue(f"{site} answered {measured.status}{instead}", WRONG_STATUS))
+    elif not measured.has_text:
+        issues.append(Issue(f"{site} does not hold the text {settings.text!r}", TEXT_MISSING))
+    metrics = {"seconds": round(measured.seconds, 4), "bytes": measured.size, "status": measured.status}
     if expiries:
         left = min(expiries) - time.time()
-        findings += _expiring(site, left, settings)
+        issues += _expiring(site, left, settings)
         metrics["certificate_days"] = round(left / 86_400, 2)
-    return conclude(findings, message, value=answer.status, metrics=metrics)
+    return to_result(issues, message, value=measured.status, metrics=metrics)
 
 
-def _expiring(site: str, left: float, settings: HttpSettings) -> Iterator[Finding]:
+def _expiring(site: str, left: float, settings: HttpSettings) -> Iterator[Issue]:
     critical = left < settings.certificate_critical.seconds
     if critical or left < settings.certificate_warning.seconds:
         message = f"the certificate of {site} expires in {Duration.about(left)}"
-        yield Finding(message, Code.CERTIFICATE_EXPIRING, critical)
+        yield Issue(message, CERTIFICATE_EXPIRING, critical)

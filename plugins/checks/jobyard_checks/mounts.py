@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from jobyard_checks.ssh import NoAnswer, SshSettings, run_remotely
+from jobyard_checks.ssh import SshSettings, SshTimeoutError, run_remotely
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Usage:
     inodes: int = 0
     free_inodes: int = 0
 
+    @property
+    def percent_free(self) -> float:
+        return 100 * self.free / (self.used + self.free)
+
 
 # For each path: its usage, the reason why it could not be read, or None if it did not answer.
 Readings = dict[str, Usage | str | None]
@@ -38,7 +42,7 @@ Readings = dict[str, Usage | str | None]
 # Linux: "/dev/sda1 on / type ext4 (rw,noatime)". BSD and macOS: "/dev/ada0p2 on / (ufs, local)".
 _MOUNT_LINE = re.compile(r"^(.+?) on (/.*?)(?: type (\S+))? \(([^()]*)\)", re.MULTILINE)
 _DF_NUMBERS = re.compile(r"\s(\d+)\s+(\d+)\s+(-?\d+)\s+(?:\d+%|-)\s+/")
-# Each path is measured in the background, so that one which hangs holds up no other.
+# Each path is measured in the background, so a hung mount does not delay the others.
 _DF_SCRIPT = (
     "n=0; while IFS= read -r path; do ("
     'space=$(df -Pk -- "$path" 2>&1 | tail -n 1); inodes=$(df -Pi -- "$path" 2>/dev/null | tail -n 1); '
@@ -46,7 +50,7 @@ _DF_SCRIPT = (
     ") & n=$((n+1)); done; wait"
 )
 
-# A thread stuck on a dead mount cannot be stopped. Later runs wait for it, so that threads do not pile up.
+# A thread stuck on a dead mount cannot be stopped. Later runs wait for it instead of starting another.
 _probes: dict[str, Future[Usage | str]] = {}
 
 
@@ -61,8 +65,8 @@ def list_mounts(settings: SshSettings) -> list[Mount]:
 
 def parse_mounts(listing: str) -> list[Mount]:
     mounts = []
-    for device, path, kind, words in _MOUNT_LINE.findall(listing):
-        options = re.split(r",\s*", words)
+    for device, path, kind, text in _MOUNT_LINE.findall(listing):
+        options = re.split(r",\s*", text)
         mounts.append(Mount(device, path, kind or options[0], not {"ro", "read-only"}.isdisjoint(options)))
     return mounts
 
@@ -78,13 +82,13 @@ def measure(settings: SshSettings, paths: Sequence[str]) -> Readings:
     return {path: _probes[path].result() if _probes[path].done() else None for path in paths}
 
 
-def _probe(path: str, answer: Future[Usage | str]) -> None:
+def _probe(path: str, future: Future[Usage | str]) -> None:
     try:
         path = os.path.expanduser(path)
         space = shutil.disk_usage(path)
-        answer.set_result(Usage(space.used, space.free, *_inodes(path)))
+        future.set_result(Usage(space.used, space.free, *_inodes(path)))
     except OSError as error:
-        answer.set_result(error.strerror or str(error))
+        future.set_result(error.strerror or str(error))
 
 
 def _inodes(path: str) -> tuple[int, int]:
@@ -97,8 +101,8 @@ def _inodes(path: str) -> tuple[int, int]:
 def _measure_remotely(settings: SshSettings, paths: Sequence[str]) -> Readings:
     try:
         output = run_remotely(settings, _DF_SCRIPT, stdin="".join(f"{path}\n" for path in paths))
-    except NoAnswer as late:
-        output = late.output_so_far
+    except SshTimeoutError as error:
+        output = error.output
     readings: Readings = dict.fromkeys(paths)
     for index, space, inodes in re.findall(r"^df\t(\d+)\t(.*)\t(.*)$", output, re.MULTILINE):
         readings[paths[int(index)]] = _parse_df(space, inodes)

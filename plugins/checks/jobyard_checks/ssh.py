@@ -1,4 +1,4 @@
-"""Looking at another machine through the system's `ssh` program."""
+"""Runs commands on another machine with the system's `ssh` program."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from jobyard_checks.findings import CheckSettings, Trouble
+from jobyard_checks.issues import CheckError, CheckSettings
 from jobyard_sdk.units import Duration
 
 SSH_FAILED = 10
@@ -26,27 +26,27 @@ class SshSettings(CheckSettings):
 
     @field_validator("ssh")
     @classmethod
-    def _is_only_a_destination(cls, text: str | None) -> str | None:
+    def _check_destination(cls, text: str | None) -> str | None:
         if text is not None and (not _DESTINATION.fullmatch(text.strip()) or text.count(":") == 1):
             raise ValueError('write "user@host" or "host"; a port goes in the setting "port"')
         return text and text.strip()
 
     @field_validator("key_file", "known_hosts")
     @classmethod
-    def _is_only_a_path(cls, text: str | None) -> str | None:
+    def _check_path(cls, text: str | None) -> str | None:
         if text and re.search(r'["$%\x00-\x1f]', text):
             raise ValueError('ssh gives a meaning to ", $, % and control characters; use a path without them')
         return text
 
 
-class NoAnswer(Trouble):
+class SshTimeoutError(CheckError):
     def __init__(self, settings: SshSettings, output: bytes | None) -> None:
         super().__init__(f"{settings.ssh} did not answer within {settings.answer_within}", SSH_FAILED)
-        self.output_so_far = (output or b"").decode(errors="replace")
+        self.output = (output or b"").decode(errors="replace")
 
 
 def run_remotely(settings: SshSettings, script: str, *, stdin: str = "") -> str:
-    """The output of `script`, which is a constant on one line with no single quote. Data goes in `stdin`."""
+    """`script` must be a one-line constant with no single quote. Pass data in `stdin`."""
     try:
         done = subprocess.run(
             ["ssh", *_options(settings), "--", str(settings.ssh), f"env LC_ALL=C sh -c '{script}'"],
@@ -55,9 +55,9 @@ def run_remotely(settings: SshSettings, script: str, *, stdin: str = "") -> str:
             timeout=settings.answer_within.seconds,
         )
     except FileNotFoundError:
-        raise Trouble("the ssh program is not on PATH; install the OpenSSH client", SSH_FAILED) from None
-    except subprocess.TimeoutExpired as late:
-        raise NoAnswer(settings, late.stdout) from None
+        raise CheckError("the ssh program is not on PATH; install the OpenSSH client", SSH_FAILED) from None
+    except subprocess.TimeoutExpired as error:
+        raise SshTimeoutError(settings, error.stdout) from None
     if done.returncode:
         raise _explain(settings, done.stderr.decode(errors="replace").strip() or f"exit {done.returncode}")
     return done.stdout.decode(errors="replace")
@@ -79,13 +79,13 @@ def _quoted(path: str) -> str:
     return '"' + Path(os.path.expanduser(path)).absolute().as_posix().replace("\\", "\\\\") + '"'
 
 
-def _explain(settings: SshSettings, complaint: str) -> Trouble:
-    if "Host key verification failed" in complaint:
-        return Trouble(
+def _explain(settings: SshSettings, stderr: str) -> CheckError:
+    if "Host key verification failed" in stderr:
+        return CheckError(
             f"the host key of {settings.ssh} is unknown or has changed; verify it and add it to known_hosts",
             SSH_HOST_KEY,
         )
-    last_words = " ".join(complaint.splitlines()[-3:])[-500:]
-    if "Permission denied (" in complaint:
-        return Trouble(f"{last_words} Check the user and key_file.", SSH_LOGIN)
-    return Trouble(f"ssh {settings.ssh}: {last_words}", SSH_FAILED)
+    tail = " ".join(stderr.splitlines()[-3:])[-500:]
+    if "Permission denied (" in stderr:
+        return CheckError(f"{tail} Check the user and key_file.", SSH_LOGIN)
+    return CheckError(f"ssh {settings.ssh}: {tail}", SSH_FAILED)

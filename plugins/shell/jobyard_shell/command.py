@@ -7,21 +7,19 @@ import sys
 import tempfile
 from pathlib import PureWindowsPath
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from jobyard_sdk import BaseJob, Context, Result
 from jobyard_shell import nagios
 from jobyard_shell.output import Output
 
-# The codes that a shell gives.
+# The same exit codes as a shell's.
 CANNOT_START = 126
 NOT_FOUND = 127
 SIGNALLED = 128
 
 
-class CommandSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
-
+class CommandSettings(BaseModel, extra="forbid", hide_input_in_errors=True):
     command: str | list[str] = Field(description="A line for the shell, or a program and its arguments")
     shell: str | None = Field(None, description="What runs a line, with -c. Default: /bin/sh; cmd on Windows")
     cwd: str | None = Field(None, description="The folder to run in. Default: the job's data folder")
@@ -30,7 +28,7 @@ class CommandSettings(BaseModel):
 
     @field_validator("command")
     @classmethod
-    def _is_runnable(cls, command: str | list[str]) -> str | list[str]:
+    def _check_command(cls, command: str | list[str]) -> str | list[str]:
         if not "".join(command).strip() or "\0" in "".join(command):
             raise ValueError("the command is empty or holds a NUL character")
         return command

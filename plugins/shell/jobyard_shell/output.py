@@ -1,12 +1,12 @@
-"""Passing a command's output on to the run's log, while keeping its two ends for the result."""
+"""Copies a command's output to the run's log, and keeps its head and tail for the result."""
 
 import os
 import secrets
 import threading
 from contextlib import suppress
 
-_KEPT = 8192
-_MORE_THAN_A_PIPE_HOLDS = 2**21
+_MAX_KEPT = 8192
+_READ_SIZE = 2**21  # more than a pipe holds
 
 
 class Output:
@@ -15,8 +15,8 @@ class Output:
     def __init__(self) -> None:
         self._source, self.descriptor = os.pipe()
         self._head = self._tail = b""
-        # A background child may hold the pipe open for ever, so the end is marked and not waited for.
-        self._end_mark = secrets.token_bytes(32)
+        # A background child may hold the pipe open for ever, so a sentinel ends the output, not EOF.
+        self._sentinel = secrets.token_bytes(32)
         self._copied = threading.Event()
 
     def __enter__(self) -> "Output":
@@ -24,7 +24,7 @@ class Output:
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.write(self.descriptor, self._end_mark)
+        os.write(self.descriptor, self._sentinel)
         os.close(self.descriptor)
         self._copied.wait()
 
@@ -37,13 +37,13 @@ class Output:
         return self._tail.decode(errors="replace")
 
     def _copy(self) -> None:
-        # Each read empties the pipe, so the mark is never split between two.
-        while chunk := os.read(self._source, _MORE_THAN_A_PIPE_HOLDS):
+        # Each read empties the pipe, so the sentinel is never split between two.
+        while chunk := os.read(self._source, _READ_SIZE):
             if self._copied.is_set():
-                continue  # it must not land in another run's log
-            chunk, ended, _ = chunk.partition(self._end_mark)
-            self._head += chunk[: _KEPT - len(self._head)]
-            self._tail = (self._tail + chunk[-_KEPT:])[-_KEPT:]
+                continue  # later output must not go to another run's log
+            chunk, ended, _ = chunk.partition(self._sentinel)
+            self._head += chunk[: _MAX_KEPT - len(self._head)]
+            self._tail = (self._tail + chunk[-_MAX_KEPT:])[-_MAX_KEPT:]
             with suppress(OSError), open(1, "wb", closefd=False) as log:
                 log.write(chunk)
             if ended:

@@ -3,16 +3,16 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, StatementError
 
 from jobyard_sdk import BaseJob, Context, Result
 from jobyard_sdk.units import Duration
+from jobyard_sql import codes
 
 _DRIVERS = {
     "postgres": "postgresql+psycopg",
@@ -27,21 +27,8 @@ _MYSQL_CANCEL_ADVICE = (
 )
 
 
-class Code(IntEnum):
-    UNREACHABLE = 1
-    STATEMENT = 2
-    SETUP = 3
-    NO_VALUE = 4
-    THRESHOLD = 5
-    NOT_REPLICATING = 6
-    LAG = 7
-    ARCHIVE_FAILING = 8
-    ARCHIVE_LAG = 9
-    RESTORE_LAG = 10
-
-
-class Trouble(Exception):
-    def __init__(self, message: str, code: Code) -> None:
+class SqlError(Exception):
+    def __init__(self, message: str, code: int) -> None:
         super().__init__(message)
         self.code = code
 
@@ -67,9 +54,7 @@ def _checked_url(text: str) -> str:
 DatabaseUrl = Annotated[str, AfterValidator(_checked_url)]
 
 
-class DatabaseSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
-
+class DatabaseSettings(BaseModel, extra="forbid", hide_input_in_errors=True):
     url: DatabaseUrl = Field(description="postgresql://user@host/database, mysql://, mssql:// or sqlite:///")
     password: SecretStr = Field(SecretStr(""), description="The password, kept apart from the URL")
     connect_timeout: Duration = Field(Duration("15s"), description="How long connecting may take")
@@ -88,9 +73,9 @@ class DatabaseJob(BaseJob):
         try:
             with connect(ctx, ctx.settings.address) as connection:
                 return self.use(connection, ctx)
-        except Trouble as trouble:
-            first_line, _, rest = str(trouble).strip().partition("\n")
-            return Result.critical(first_line[:1000], detail=rest[:8000], code=trouble.code)
+        except SqlError as error:
+            first_line, _, rest = str(error).strip().partition("\n")
+            return Result.critical(first_line[:1000], detail=rest[:8000], code=error.code)
 
     def use(self, connection: Connection, ctx: Context) -> Result:
         raise NotImplementedError
@@ -106,29 +91,29 @@ def connect(ctx: Context, url: URL) -> Iterator[Connection]:
             connection = stack.enter_context(engine.connect())
         except (*errors, TypeError) as error:  # TypeError: an option in the URL that the driver lacks
             place = "/".join(filter(None, [url.host, url.database]))
-            raise Trouble(f"cannot connect to {place}: {_reason(error, url)}", Code.UNREACHABLE) from None
+            raise SqlError(f"cannot connect to {place}: {_reason(error, url)}", codes.UNREACHABLE) from None
         try:
-            with _cancelled_with(ctx, connection):
+            with _cancel_with_run(ctx, connection):
                 yield connection
         except errors as error:
             with suppress(*errors):
                 connection.invalidate()
-            raise Trouble(_reason(error, url), Code.STATEMENT) from None
+            raise SqlError(_reason(error, url), codes.STATEMENT) from None
 
 
 def rows(connection: Connection, statement: str) -> list[Any]:
     return list(connection.exec_driver_sql(statement, execution_options={"no_parameters": True}))
 
 
-def _engine(url: URL, patience: Duration) -> Engine:
+def _engine(url: URL, timeout: Duration) -> Engine:
     kind = url.get_backend_name()
     if kind == "sqlite" and url.database and url.database != ":memory:" and "uri" not in url.query:
         path = Path(url.database).expanduser()
         if not path.is_file():  # connecting would make an empty one
-            raise Trouble(f"there is no database at {path.absolute()}", Code.UNREACHABLE)
+            raise SqlError(f"there is no database at {path.absolute()}", codes.UNREACHABLE)
         url = url.set(database=str(path))
     option = {"sqlite": "timeout", "mssql": "login_timeout"}.get(kind, "connect_timeout")
-    arguments: dict[str, Any] = {option: max(round(patience.seconds), 1)}
+    arguments: dict[str, Any] = {option: max(round(timeout.seconds), 1)}
     if kind == "mysql" and url.password:
         arguments["password"] = url.password.encode()  # the driver would encode text as Latin-1
     return create_engine(url, poolclass=NullPool, connect_args=arguments, hide_parameters=True)
@@ -136,18 +121,18 @@ def _engine(url: URL, patience: Duration) -> Engine:
 
 def _reason(error: BaseException, url: URL) -> str:
     cause = error.orig if isinstance(error, StatementError) and error.orig else error
-    words = cause.args[0] if cause.args and isinstance(cause.args[0], tuple) else cause.args
-    text = " ".join(word.decode(errors="replace") if isinstance(word, bytes) else str(word) for word in words)
+    parts = cause.args[0] if cause.args and isinstance(cause.args[0], tuple) else cause.args
+    text = " ".join(part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts)
     return text.replace(url.password, "***") if url.password and len(url.password) > 3 else text
 
 
 @contextmanager
-def _cancelled_with(ctx: Context, connection: Connection) -> Iterator[None]:
+def _cancel_with_run(ctx: Context, connection: Connection) -> Iterator[None]:
     driver = connection.connection.driver_connection
     ended = threading.Event()
 
     def watch() -> None:
-        # Again and again: a request that comes between two statements cancels nothing.
+        # Repeat the request, since one that arrives between two statements has no effect.
         while not ended.wait(0.2):
             if ctx.cancelled:
                 try:
@@ -159,7 +144,9 @@ def _cancelled_with(ctx: Context, connection: Connection) -> Iterator[None]:
                     ended.wait(2)
 
     if connection.dialect.name == "postgresql":
-        _end_statement_when_client_dies(connection)
+        # Ends the statement if the worker is killed. Not supported before version 14, or on Windows.
+        with suppress(DBAPIError), connection.begin():
+            connection.exec_driver_sql("SET client_connection_check_interval = '1s'")
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield
@@ -168,7 +155,7 @@ def _cancelled_with(ctx: Context, connection: Connection) -> Iterator[None]:
 
 
 def _cancel(engine: Engine, driver: Any) -> None:
-    """SQL Server is not asked: it ends a batch when the connection closes, as it does with the worker."""
+    """SQL Server needs no request: it ends the batch when the worker's connection closes."""
     if engine.name == "postgresql":
         driver.cancel_safe(timeout=2)
     elif engine.name == "sqlite":
@@ -176,9 +163,3 @@ def _cancel(engine: Engine, driver: Any) -> None:
     elif engine.name == "mysql":
         with engine.connect() as other:
             other.exec_driver_sql(f"KILL {int(driver.thread_id())}")
-
-
-def _end_statement_when_client_dies(connection: Connection) -> None:
-    """For a worker that is killed outright. Servers before version 14, or on Windows, cannot do it."""
-    with suppress(DBAPIError), connection.begin():
-        connection.exec_driver_sql("SET client_connection_check_interval = '1s'")

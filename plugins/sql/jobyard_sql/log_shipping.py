@@ -8,8 +8,9 @@ from sqlalchemy import URL, Connection
 
 from jobyard_sdk import Context, Result
 from jobyard_sdk.units import Duration
-from jobyard_sql.database import Code, DatabaseJob, DatabaseUrl, Trouble, connect, parse_url, rows
-from jobyard_sql.lag import LagSettings, Report, time_behind
+from jobyard_sql import codes
+from jobyard_sql.database import DatabaseJob, DatabaseUrl, SqlError, connect, parse_url, rows
+from jobyard_sql.lag import LagReport, LagSettings, time_behind
 
 _ARCHIVER = """
     SELECT pg_is_in_recovery() AS is_standby, current_setting('archive_mode') <> 'off' AS enabled,
@@ -56,7 +57,7 @@ class LogShipping(DatabaseJob):
 
     def use(self, connection: Connection, ctx: Context) -> Result:
         settings: LogShippingSettings = ctx.settings
-        report = Report(settings)
+        report = LagReport(settings)
         if settings.kind == "mssql":
             check_monitor_tables(connection, report)
         else:
@@ -70,42 +71,44 @@ class LogShipping(DatabaseJob):
         return report.result()
 
 
-def _check_archiving(primary: Connection, report: Report) -> Any:
+def _check_archiving(primary: Connection, report: LagReport) -> Any:
     [archiver] = rows(primary, _ARCHIVER)
     if archiver.is_standby:
-        # Alone, a standby cannot tell an idle primary from a broken archive.
-        raise Trouble("url is a standby; give the primary as url, and this one as standby_url", Code.SETUP)
+        # To a standby, an idle primary and a broken archive look the same.
+        raise SqlError("url is a standby; give the primary as url, and this one as standby_url", codes.SETUP)
     if not archiver.enabled:
-        raise Trouble("archive_mode is off, so no WAL is archived", Code.SETUP)
+        raise SqlError("archive_mode is off, so no WAL is archived", codes.SETUP)
     [(waiting, seconds)] = rows(primary, _WAITING)
     report.metrics["waiting_files"] = waiting
     if waiting and archiver.failing:
-        report.fail(f"archiving {archiver.last_failed_wal} fails; see the server's log", Code.ARCHIVE_FAILING)
-    report.lag("archiving", float(seconds), Code.ARCHIVE_LAG, "archive_lag_seconds")
+        report.fail(
+            f"archiving {archiver.last_failed_wal} fails; see the server's log", codes.ARCHIVE_FAILING
+        )
+    report.lag("archiving", float(seconds), codes.ARCHIVE_LAG, "archive_lag_seconds")
     return archiver
 
 
-def _check_restoring(standby: Connection, archiver: Any, state: dict[str, Any], report: Report) -> None:
+def _check_restoring(standby: Connection, archiver: Any, state: dict[str, Any], report: LagReport) -> None:
     [(restoring, applied)] = rows(standby, "SELECT pg_is_in_recovery(), pg_last_wal_replay_lsn() - '0/0'")
     if not restoring:
-        report.fail("standby_url is not a standby, or has been promoted", Code.NOT_REPLICATING)
+        report.fail("standby_url is not a standby, or has been promoted", codes.NOT_REPLICATING)
         return
     seconds = 0.0
-    # A segment's name is its timeline and the two halves of its position. A timeline's history is no segment.
+    # A segment's name is its timeline and the two halves of its position. History files do not match.
     if segment := re.match(r"[0-9A-F]{8}([0-9A-F]{8})([0-9A-F]{8})", archiver.last_archived_wal or ""):
         start = (int(segment[1], 16) << 32) + int(segment[2], 16) * archiver.segment_size
         archived_at, now = float(archiver.archived_at), float(archiver.now)
-        seconds = time_behind(state, offered=start + 1, offered_at=archived_at, applied=int(applied), now=now)
-    report.lag("restoring", seconds, Code.RESTORE_LAG, "restore_lag_seconds")
+        seconds = time_behind(state, latest=start + 1, latest_at=archived_at, applied=int(applied), now=now)
+    report.lag("restoring", seconds, codes.RESTORE_LAG, "restore_lag_seconds")
 
 
-def check_monitor_tables(connection: Connection, report: Report) -> None:
+def check_monitor_tables(connection: Connection, report: LagReport) -> None:
     steps = rows(connection, _MONITOR_TABLES)
     if not steps:
-        raise Trouble("log shipping is not set up on this server", Code.SETUP)
+        raise SqlError("log shipping is not set up on this server", codes.SETUP)
     for step, name, done, now in steps:
-        code, side = (Code.ARCHIVE_LAG, "archive") if step == "backup" else (Code.RESTORE_LAG, "restore")
+        code, stage = (codes.ARCHIVE_LAG, "archive") if step == "backup" else (codes.RESTORE_LAG, "restore")
         if done is None:
             report.fail(f"the {step} of {name} has never run", code)
         else:
-            report.lag(f"the {step} of {name}", (now - done).total_seconds(), code, f"{side}_lag_seconds")
+            report.lag(f"the {step} of {name}", (now - done).total_seconds(), code, f"{stage}_lag_seconds")

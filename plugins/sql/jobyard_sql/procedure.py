@@ -10,16 +10,17 @@ from pydantic import Field, field_validator
 from sqlalchemy import Connection
 
 from jobyard_sdk import Context, Result
-from jobyard_sql.database import Code, DatabaseJob, DatabaseSettings, Trouble
-from jobyard_sql.values import plain
+from jobyard_sql import codes
+from jobyard_sql.database import DatabaseJob, DatabaseSettings, SqlError
+from jobyard_sql.values import to_json
 
 Parameters = dict[str, Any] | list[Any]
 # A statement with the driver's placeholders, and the values for them.
-Call = tuple[str, list[Any]]
+BoundStatement = tuple[str, list[Any]]
 
 _WORD = r"[^\W\d][\w$]*"
 _PART = rf'{_WORD}|"[\w $.-]+"|\[[\w $.-]+\]|`[\w $.-]+`'
-_ROWS_KEPT = 100
+_MAX_ROWS = 100
 
 
 class ProcedureSettings(DatabaseSettings):
@@ -28,14 +29,14 @@ class ProcedureSettings(DatabaseSettings):
 
     @field_validator("procedure")
     @classmethod
-    def _is_only_a_name(cls, name: str) -> str:
+    def _check_name(cls, name: str) -> str:
         if not re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", name.strip()):
             raise ValueError('write only a name, such as "billing.close_day"; values go in parameters')
         return name.strip()
 
     @field_validator("parameters")
     @classmethod
-    def _are_named_plainly(cls, parameters: Parameters) -> Parameters:
+    def _check_parameters(cls, parameters: Parameters) -> Parameters:
         if isinstance(parameters, list):
             return parameters
         for name in parameters:
@@ -55,7 +56,7 @@ class Procedure(DatabaseJob):
         settings: ProcedureSettings = ctx.settings
         driver: Any = connection.connection.driver_connection
         if settings.kind == "postgresql":
-            # One statement is a transaction by itself, and only then may a procedure commit as it goes.
+            # A procedure may run COMMIT only outside a transaction block. One statement is still atomic.
             connection.execution_options(isolation_level="AUTOCOMMIT")
             driver.add_notice_handler(lambda notice: ctx.log.info("%s", notice.message_primary))
         build = {"postgresql": _postgresql_call, "mysql": _mysql_call, "mssql": _sql_server_call}
@@ -65,19 +66,19 @@ class Procedure(DatabaseJob):
         cursor.execute(statement, tuple(json.dumps(v) if isinstance(v, dict) else v for v in values))
         returned = _returned_rows(cursor)
         if ctx.cancelled and settings.kind != "postgresql":
-            raise Trouble("cancelled before the commit", Code.STATEMENT)
+            raise SqlError("cancelled before the commit", codes.STATEMENT)
         driver.commit()
         seconds = round(time.monotonic() - began, 4)
         return Result.ok(f"called {settings.procedure}", value=returned, metrics={"seconds": seconds})
 
 
 def _returned_rows(cursor: Any) -> Any:
-    """The start of the first result. All are read, since an error may come after any of them."""
+    """The first rows of the first result set. Reads every set, since an error may follow any of them."""
     first: list[dict[str, Any]] = []
     while True:
         if cursor.description and not first:
             columns = [column[0] for column in cursor.description]
-            first = plain([dict(zip(columns, row, strict=True)) for row in cursor.fetchmany(_ROWS_KEPT)])
+            first = to_json([dict(zip(columns, row, strict=True)) for row in cursor.fetchmany(_MAX_ROWS)])
         if not cursor.nextset():
             return first if first and len(json.dumps(first)) < 500_000 else None
 
@@ -87,7 +88,7 @@ def _schema_and_name(procedure: str) -> tuple[str | None, str]:
     return (schemas[-1] if schemas else None), name
 
 
-def _postgresql_call(cursor: Any, procedure: str, parameters: Parameters) -> Call:
+def _postgresql_call(cursor: Any, procedure: str, parameters: Parameters) -> BoundStatement:
     schema, name = _schema_and_name(procedure)
     cursor.execute(
         """SELECT prokind = 'p', proargnames, proargmodes::text[] FROM pg_proc
@@ -116,8 +117,8 @@ def _postgresql_call(cursor: Any, procedure: str, parameters: Parameters) -> Cal
     return f"{'CALL' if is_procedure else 'SELECT * FROM'} {procedure}({', '.join(slots)})", values
 
 
-def _mysql_call(cursor: Any, procedure: str, parameters: Parameters) -> Call:
-    """MySQL takes parameters only in order, and those that come back only through variables."""
+def _mysql_call(cursor: Any, procedure: str, parameters: Parameters) -> BoundStatement:
+    """MySQL takes parameters only in order, and returns OUT values only through variables."""
     schema, name = _schema_and_name(procedure)
     cursor.execute(
         """SELECT parameter_name, parameter_mode FROM information_schema.parameters
@@ -128,11 +129,11 @@ def _mysql_call(cursor: Any, procedure: str, parameters: Parameters) -> Call:
     modes = {parameter.lower(): mode for parameter, mode in cursor.fetchall()}
     inputs = [parameter for parameter, mode in modes.items() if mode != "OUT"]
     values = list(parameters.values()) if isinstance(parameters, dict) else parameters
-    if not modes:  # it takes none or does not exist, and the server will say which
+    if not modes:  # it has no parameters or does not exist; the server reports which
         return f"CALL {procedure}({', '.join(['%s'] * len(values))})", values
     keys = [key.lower() for key in parameters] if isinstance(parameters, dict) else inputs
     if sorted(keys) != sorted(inputs) or len(values) != len(inputs):
-        raise Trouble(f"{procedure} takes these parameters: {', '.join(inputs) or 'none'}", Code.STATEMENT)
+        raise SqlError(f"{procedure} takes these parameters: {', '.join(inputs) or 'none'}", codes.STATEMENT)
     given = dict(zip(keys, values, strict=True))
     slots = ["%s" if mode == "IN" else f"@jobyard_{at}" for at, mode in enumerate(modes.values())]
     for slot, (parameter, mode) in zip(slots, modes.items(), strict=True):
@@ -141,7 +142,7 @@ def _mysql_call(cursor: Any, procedure: str, parameters: Parameters) -> Call:
     return f"CALL {procedure}({', '.join(slots)})", [given[key] for key in inputs if modes[key] == "IN"]
 
 
-def _sql_server_call(cursor: Any, procedure: str, parameters: Parameters) -> Call:
+def _sql_server_call(cursor: Any, procedure: str, parameters: Parameters) -> BoundStatement:
     if isinstance(parameters, list):
         return f"EXEC {procedure} {', '.join(['%s'] * len(parameters))}", parameters
     return f"EXEC {procedure} {', '.join(f'@{name} = %s' for name in parameters)}", list(parameters.values())

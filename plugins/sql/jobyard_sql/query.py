@@ -1,4 +1,4 @@
-"""sql.query: holds the value of a query against thresholds."""
+"""sql.query: compares the value of a query with thresholds."""
 
 import math
 import time
@@ -8,8 +8,9 @@ from pydantic import Field
 from sqlalchemy import Connection, text
 
 from jobyard_sdk import Context, Result
-from jobyard_sql.database import Code, DatabaseJob, DatabaseSettings, Trouble
-from jobyard_sql.values import plain
+from jobyard_sql import codes
+from jobyard_sql.database import DatabaseJob, DatabaseSettings, SqlError
+from jobyard_sql.values import to_json
 
 
 class QuerySettings(DatabaseSettings):
@@ -46,21 +47,23 @@ class Query(DatabaseJob):
             if limit is None:
                 continue
             if number is None:
-                raise Trouble(f"{message}; the thresholds need a number", Code.NO_VALUE)
+                raise SqlError(f"{message}; the thresholds need a number", codes.NO_VALUE)
             if (number > limit) if direction == "above" else (number < limit):
                 message += f", {direction} {limit:.15g}"
-                return make(message, code=Code.THRESHOLD, value=value, metrics=metrics)
+                return make(message, code=codes.THRESHOLD, value=value, metrics=metrics)
         return Result.ok(message, value=value, metrics=metrics)
 
 
 def _fetch_value(connection: Connection, settings: QuerySettings) -> Any:
     if settings.parameters:
         result = connection.execute(text(settings.query), settings.parameters)
-    else:  # as it is, whatever colons and percent signs it holds
+    else:  # sent unchanged, including colons and percent signs
         result = connection.exec_driver_sql(settings.query, execution_options={"no_parameters": True})
     if not result.returns_rows:
-        raise Trouble("that is not a query, and sql.query does not commit; use sql.procedure", Code.NO_VALUE)
-    return plain(result.scalar())
+        raise SqlError(
+            "that is not a query, and sql.query does not commit; use sql.procedure", codes.NO_VALUE
+        )
+    return to_json(result.scalar())
 
 
 def _as_number(value: Any) -> float | None:

@@ -6,8 +6,9 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from jobyard_sdk import Context, Result
-from jobyard_sql.database import Code, DatabaseJob, Trouble, rows
-from jobyard_sql.lag import LagSettings, Report, time_behind
+from jobyard_sql import codes
+from jobyard_sql.database import DatabaseJob, SqlError, rows
+from jobyard_sql.lag import LagReport, LagSettings, time_behind
 
 _SENDERS = """
     SELECT concat_ws(' at ', application_name, host(client_addr)) AS name, state,
@@ -18,7 +19,7 @@ _SENDERS = """
     WHERE state IS NULL OR (state <> 'backup' AND replay_lsn IS NOT NULL)
     ORDER BY 1"""
 _RECEIVER = """
-    SELECT status, latest_end_lsn - '0/0' AS offered, extract(epoch FROM latest_end_time) AS offered_at,
+    SELECT status, latest_end_lsn - '0/0' AS latest, extract(epoch FROM latest_end_time) AS latest_at,
            pg_last_wal_replay_lsn() - '0/0' AS applied, extract(epoch FROM clock_timestamp()) AS now
     FROM pg_stat_wal_receiver"""
 _AVAILABILITY_GROUPS = """
@@ -40,7 +41,7 @@ class Replication(DatabaseJob):
 
     def use(self, connection: Connection, ctx: Context) -> Result:
         settings: ReplicationSettings = ctx.settings
-        report = Report(settings)
+        report = LagReport(settings)
         if settings.kind == "mssql":
             check_availability_groups(connection, settings, report)
         elif rows(connection, "SELECT pg_is_in_recovery()")[0][0]:
@@ -50,49 +51,53 @@ class Replication(DatabaseJob):
         return report.result()
 
 
-def _check_primary(connection: Connection, settings: ReplicationSettings, report: Report) -> None:
+def _check_primary(connection: Connection, settings: ReplicationSettings, report: LagReport) -> None:
     standbys = rows(connection, _SENDERS)
     if any(standby.state is None for standby in standbys):
-        raise Trouble(_NEEDS_RIGHTS, Code.SETUP)
-    _count(len(standbys), settings, report)
+        raise SqlError(_NEEDS_RIGHTS, codes.SETUP)
+    _check_count(len(standbys), settings, report)
     for standby in standbys:
-        # The server goes on showing the last delay that it measured for a while after the standby caught up.
+        # The server still shows the last measured lag for a while after the standby has caught up.
         seconds = float(standby.seconds or 0) if standby.bytes > 0 else 0
         if standby.state == "catchup" and standby.seconds is None:
-            report.fail(f"{standby.name} is still catching up", Code.LAG)
-        report.lag(standby.name, seconds, Code.LAG, "lag_seconds")
+            report.fail(f"{standby.name} is still catching up", codes.LAG)
+        report.lag(standby.name, seconds, codes.LAG, "lag_seconds")
     report.metrics["lag_bytes"] = max([0, *(int(standby.bytes) for standby in standbys)])
 
 
-def _check_standby(connection: Connection, state: dict[str, Any], report: Report) -> None:
+def _check_standby(connection: Connection, state: dict[str, Any], report: LagReport) -> None:
     receivers = rows(connection, _RECEIVER)
     if receivers and receivers[0].status is None:
-        raise Trouble(_NEEDS_RIGHTS, Code.SETUP)
+        raise SqlError(_NEEDS_RIGHTS, codes.SETUP)
     if not receivers or receivers[0].status != "streaming":
-        raise Trouble("the standby is not streaming from its primary", Code.NOT_REPLICATING)
-    _, offered, offered_at, applied, now = receivers[0]
-    offered, applied = int(offered or 0), int(applied)
+        raise SqlError("the standby is not streaming from its primary", codes.NOT_REPLICATING)
+    _, latest, latest_at, applied, now = receivers[0]
+    latest, applied = int(latest or 0), int(applied)
     seconds = time_behind(
-        state, offered=offered, offered_at=float(offered_at or now), applied=applied, now=float(now)
+        state, latest=latest, latest_at=float(latest_at or now), applied=applied, now=float(now)
     )
-    report.lag("the standby", seconds, Code.LAG, "lag_seconds")
-    report.metrics["lag_bytes"] = max(offered - applied, 0)
+    report.lag("the standby", seconds, codes.LAG, "lag_seconds")
+    report.metrics["lag_bytes"] = max(latest - applied, 0)
 
 
-def check_availability_groups(connection: Connection, settings: ReplicationSettings, report: Report) -> None:
-    copies = rows(connection, _AVAILABILITY_GROUPS)
-    _count(len({copy.server for copy in copies}), settings, report)
-    for copy in copies:
-        name = f"{copy.name} on {copy.server}"
-        if copy.is_suspended or copy.state not in ("SYNCHRONIZED", "SYNCHRONIZING"):
-            state = "suspended" if copy.is_suspended else str(copy.state).lower()
-            report.fail(f"{name} is {state}", Code.NOT_REPLICATING)
+def check_availability_groups(
+    connection: Connection, settings: ReplicationSettings, report: LagReport
+) -> None:
+    replicas = rows(connection, _AVAILABILITY_GROUPS)
+    _check_count(len({replica.server for replica in replicas}), settings, report)
+    for replica in replicas:
+        name = f"{replica.name} on {replica.server}"
+        if replica.is_suspended or replica.state not in ("SYNCHRONIZED", "SYNCHRONIZING"):
+            state = "suspended" if replica.is_suspended else str(replica.state).lower()
+            report.fail(f"{name} is {state}", codes.NOT_REPLICATING)
         else:
-            report.lag(name, float(copy.seconds or 0) if copy.kilobytes else 0, Code.LAG, "lag_seconds")
-    report.metrics["lag_bytes"] = max([0, *(1024 * copy.kilobytes for copy in copies)])
+            report.lag(
+                name, float(replica.seconds or 0) if replica.kilobytes else 0, codes.LAG, "lag_seconds"
+            )
+    report.metrics["lag_bytes"] = max([0, *(1024 * replica.kilobytes for replica in replicas)])
 
 
-def _count(connected: int, settings: ReplicationSettings, report: Report) -> None:
+def _check_count(connected: int, settings: ReplicationSettings, report: LagReport) -> None:
     report.metrics["standbys"] = connected
     if connected < settings.standbys:
-        report.fail(f"standbys connected: {connected} of {settings.standbys}", Code.NOT_REPLICATING)
+        report.fail(f"standbys connected: {connected} of {settings.standbys}", codes.NOT_REPLICATING)

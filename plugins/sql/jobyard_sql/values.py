@@ -1,4 +1,4 @@
-"""What a database returns, as JSON can hold it."""
+"""Converts database values to JSON values."""
 
 import json
 import math
@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 
-def plain(value: object) -> Any:
+def to_json(value: object) -> Any:
     return json.loads(json.dumps(value, default=_convert), parse_constant=str)
 
 

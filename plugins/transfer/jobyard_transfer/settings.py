@@ -3,16 +3,14 @@
 import re
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from jobyard_sdk.units import Duration
 
 _PORTS = {"ftp": 21, "ftps": 21, "sftp": 22}
 
 
-class TransferSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
-
+class TransferSettings(BaseModel, extra="forbid", hide_input_in_errors=True):
     url: str = Field(description="The folder on the server: ftp://, ftps:// or sftp://user@host/folder")
     local_dir: str = Field(".", description="The folder on this machine. Default: the job's data folder")
     pattern: list[str] = Field(["*"], min_length=1, description='Globs for the names to take: "*.csv"')
@@ -29,13 +27,13 @@ class TransferSettings(BaseModel):
 
     @field_validator("url")
     @classmethod
-    def _is_a_folder_on_a_server(cls, url: str) -> str:
+    def _check_url(cls, url: str) -> str:
         try:
             parts = urlsplit(url.strip())
-            sound = parts.scheme in _PORTS and parts.hostname and parts.port != 0
+            valid = parts.scheme in _PORTS and parts.hostname and parts.port != 0
         except ValueError:
-            sound = False
-        if not sound or re.search(r"[?#\x00-\x1f]|%[01][0-9a-fA-F]", url.strip()):
+            valid = False
+        if not valid or re.search(r"[?#\x00-\x1f]|%[01][0-9a-fA-F]", url.strip()):
             raise ValueError(
                 'write it like "sftp://user@host:22/folder", with ftp, ftps or sftp; '
                 'a password and a glob go in the settings "password" and "pattern"'
@@ -46,19 +44,19 @@ class TransferSettings(BaseModel):
 
     @field_validator("pattern", mode="before")
     @classmethod
-    def _one_or_many(cls, pattern: object) -> object:
+    def _to_list(cls, pattern: object) -> object:
         return [pattern] if isinstance(pattern, str) else pattern
 
     @field_validator("pattern")
     @classmethod
-    def _are_names(cls, patterns: list[str]) -> list[str]:
+    def _check_patterns(cls, patterns: list[str]) -> list[str]:
         if any(not pattern or "/" in pattern for pattern in patterns):
             raise ValueError('a pattern matches names, such as "*.csv"; folders go in url and local_dir')
         return patterns
 
     @field_validator("encoding")
     @classmethod
-    def _is_known(cls, encoding: str) -> str:
+    def _check_encoding(cls, encoding: str) -> str:
         try:
             "a".encode(encoding)
         except LookupError:
@@ -96,6 +94,6 @@ class TransferSettings(BaseModel):
         return self.password.get_secret_value() or unquote(self.address.password or "")
 
     @property
-    def place(self) -> str:
+    def safe_url(self) -> str:
         """The URL without its login."""
         return f"{self.address.scheme}://{self.address.netloc.rpartition('@')[2]}{self.path}"

@@ -12,8 +12,9 @@ from typing import BinaryIO
 import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
-from jobyard_transfer.folder import Code, Entry, RemoteFolder, Trouble, reason
+from jobyard_transfer import codes
 from jobyard_transfer.settings import TransferSettings
+from jobyard_transfer.storage import FileInfo, RemoteStorage, TransferError, reason
 
 _ERRORS = (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError)
 _PUBLIC_KEY = re.compile(r"(?:ssh|ecdsa)-\S+\s+AAAA\S+")
@@ -21,23 +22,23 @@ _PUBLIC_KEY = re.compile(r"(?:ssh|ecdsa)-\S+\s+AAAA\S+")
 
 class _RefuseUnknown(paramiko.MissingHostKeyPolicy):
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        raise Trouble(
+        raise TransferError(
             f"the host key of {hostname} is not known ({key.fingerprint}); once you have verified it, "
             f'add it to known_hosts or set host_key = "{key.get_name()} {key.get_base64()}"',
-            Code.UNTRUSTED,
+            codes.UNTRUSTED,
         )
 
 
 @contextmanager
-def open_sftp(settings: TransferSettings) -> Iterator[RemoteFolder]:
+def open_sftp(settings: TransferSettings) -> Iterator[RemoteStorage]:
     with closing(paramiko.SSHClient()) as client:
         client.set_missing_host_key_policy(_RefuseUnknown)
         _load_host_keys(client.get_host_keys(), settings)
-        yield _SftpFolder(_connect(client, settings), settings)
+        yield _SftpStorage(_connect(client, settings), settings)
 
 
 def _connect(client: paramiko.SSHClient, settings: TransferSettings) -> paramiko.SFTPClient:
-    key, patience = _private_key(settings), settings.timeout.seconds
+    key, timeout = _private_key(settings), settings.timeout.seconds
     try:
         client.connect(
             settings.host,
@@ -45,32 +46,29 @@ def _connect(client: paramiko.SSHClient, settings: TransferSettings) -> paramiko
             settings.login,
             password=settings.secret if settings.secret and not key else None,
             pkey=key,
-            sock=socket.create_connection((settings.host, settings.port), patience),
+            sock=socket.create_connection((settings.host, settings.port), timeout),
             look_for_keys=not (key or settings.secret),
             allow_agent=False,
-            timeout=patience,
-            banner_timeout=patience,
-            auth_timeout=patience,
+            timeout=timeout,
+            banner_timeout=timeout,
+            auth_timeout=timeout,
         )
-        return _start_sftp(client, patience)
+        # paramiko's `open_sftp` does the same, but has no timeout.
+        transport = client.get_transport()
+        assert transport
+        channel = transport.open_session(timeout=timeout)
+        channel.settimeout(timeout)
+        channel.invoke_subsystem("sftp")
+        return paramiko.SFTPClient(channel)
     except paramiko.BadHostKeyException as error:
         message = f"the host key of {settings.host} has changed to {error.key.fingerprint}; find out why"
-        raise Trouble(message, Code.UNTRUSTED) from None
+        raise TransferError(message, codes.UNTRUSTED) from None
     except _ERRORS as error:
         if isinstance(error, paramiko.AuthenticationException) or "No authentication methods" in str(error):
             message = f"cannot log in as {settings.login}; check password, key_file or private_key"
-            raise Trouble(message, Code.LOGIN) from None
-        raise Trouble(f"cannot connect to {settings.place}: {reason(error)}", Code.UNREACHABLE) from None
-
-
-def _start_sftp(client: paramiko.SSHClient, patience: float) -> paramiko.SFTPClient:
-    """As `open_sftp` of paramiko does, which has no timeout."""
-    transport = client.get_transport()
-    assert transport
-    channel = transport.open_session(timeout=patience)
-    channel.settimeout(patience)
-    channel.invoke_subsystem("sftp")
-    return paramiko.SFTPClient(channel)
+            raise TransferError(message, codes.LOGIN) from None
+        message = f"cannot connect to {settings.safe_url}: {reason(error)}"
+        raise TransferError(message, codes.UNREACHABLE) from None
 
 
 def _load_host_keys(keys: paramiko.HostKeys, settings: TransferSettings) -> None:
@@ -78,7 +76,7 @@ def _load_host_keys(keys: paramiko.HostKeys, settings: TransferSettings) -> None
         name = settings.host if settings.port == 22 else f"[{settings.host}]:{settings.port}"
         lines = [f"{name} {key}" for key in _PUBLIC_KEY.findall(settings.host_key)]
         if not lines:
-            raise Trouble('write host_key as a public key: "ssh-ed25519 AAAA..."', Code.UNTRUSTED)
+            raise TransferError('write host_key as a public key: "ssh-ed25519 AAAA..."', codes.UNTRUSTED)
     else:
         path = Path(settings.known_hosts).expanduser()
         lines = _read(path).splitlines() if path.exists() else []
@@ -101,70 +99,69 @@ def _private_key(settings: TransferSettings) -> paramiko.PKey | None:
         with suppress(paramiko.SSHException, ValueError, TypeError):
             return kind.from_private_key(io.StringIO(text), settings.secret or None)
     message = "cannot read the private key; use OpenSSH's format, with its passphrase (if any) as password"
-    raise Trouble(message, Code.LOGIN)
+    raise TransferError(message, codes.LOGIN)
 
 
 def _read(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
-        raise Trouble(f"cannot read {path}: {reason(error)}", Code.LOCAL) from None
+        raise TransferError(f"cannot read {path}: {reason(error)}", codes.LOCAL) from None
 
 
-class _SftpFolder(RemoteFolder):
+class _SftpStorage(RemoteStorage):
     def __init__(self, sftp: paramiko.SFTPClient, settings: TransferSettings) -> None:
         self._sftp = sftp
-        with self._explained(f"open {settings.place}", Code.NO_FOLDER):
+        with self._wrap_errors(f"open {settings.safe_url}", codes.NO_FOLDER):
             sftp.chdir(re.sub(r"^/~(/|$)", "", settings.path) or ".")
 
     def names(self) -> list[str]:
-        with self._explained("list the folder", Code.NO_FOLDER):
+        with self._wrap_errors("list the folder", codes.NO_FOLDER):
             return self._sftp.listdir()
 
-    def files(self, wanted: Callable[[str], bool]) -> list[Entry]:
+    def files(self, wanted: Callable[[str], bool]) -> list[FileInfo]:
         found = []
-        with self._explained("list the folder", Code.NO_FOLDER):
-            for listed in self._sftp.listdir_attr():
-                if wanted(listed.filename):
-                    with suppress(FileNotFoundError, PermissionError):  # a link that leads nowhere
-                        facts = (
-                            self._sftp.stat(listed.filename) if stat.S_ISLNK(listed.st_mode or 0) else listed
-                        )
-                        if stat.S_IFMT(facts.st_mode or 0) in (stat.S_IFREG, 0):
-                            found.append(Entry(listed.filename, facts.st_size, str(facts.st_mtime)))
+        with self._wrap_errors("list the folder", codes.NO_FOLDER):
+            for attrs in self._sftp.listdir_attr():
+                if wanted(name := attrs.filename):
+                    with suppress(FileNotFoundError, PermissionError):  # a broken link
+                        if stat.S_ISLNK(attrs.st_mode or 0):
+                            attrs = self._sftp.stat(name)
+                        if stat.S_IFMT(attrs.st_mode or 0) in (stat.S_IFREG, 0):
+                            found.append(FileInfo(name, attrs.st_size, str(attrs.st_mtime)))
         return found
 
     def size(self, name: str) -> int | None:
-        with self._explained("measure the file on the server"):
+        with self._wrap_errors("measure the file on the server"):
             return self._sftp.stat(name).st_size
 
     def get(self, name: str, into: BinaryIO) -> None:
-        with self._explained(f"fetch {name}"):
+        with self._wrap_errors(f"fetch {name}"):
             self._sftp.getfo(name, into)
 
     def put(self, name: str, content: BinaryIO) -> None:
-        with self._explained("write to the server"):
+        with self._wrap_errors("write to the server"):
             self._sftp.putfo(content, name, confirm=False)
 
     def rename(self, old: str, new: str) -> None:
-        with self._explained(f"rename to {new}"):
+        with self._wrap_errors(f"rename to {new}"):
             try:
                 self._sftp.posix_rename(old, new)
             except OSError:
                 self._sftp.rename(old, new)
 
     def remove(self, name: str) -> None:
-        with self._explained(f"remove {name}"):
+        with self._wrap_errors(f"remove {name}"):
             self._sftp.remove(name)
 
     @contextmanager
-    def _explained(self, doing: str, refused: Code = Code.FILE_REFUSED) -> Iterator[None]:
+    def _wrap_errors(self, action: str, refused: int = codes.FILE_REFUSED) -> Iterator[None]:
         try:
             yield
         except UnicodeError:
-            raise Trouble(f"cannot {doing}: a file's name is not UTF-8; rename it", refused) from None
+            raise TransferError(f"cannot {action}: a file's name is not UTF-8; rename it", refused) from None
         except _ERRORS as error:
             channel = self._sftp.get_channel()
             connected = channel and not channel.closed and not isinstance(error, TimeoutError)
-            code = refused if connected and isinstance(error, OSError) else Code.INTERRUPTED
-            raise Trouble(f"cannot {doing}: {reason(error)}", code) from None
+            code = refused if connected and isinstance(error, OSError) else codes.INTERRUPTED
+            raise TransferError(f"cannot {action}: {reason(error)}", code) from None

@@ -9,12 +9,12 @@ from typing import Any
 import requests
 
 from jobyard_sdk import BaseJob, Context, Result
-from jobyard_web.session import Session, public_form
+from jobyard_web.error import CallError
+from jobyard_web.session import Session, redact_url
 from jobyard_web.settings import CallSettings
-from jobyard_web.soap import call_operation
-from jobyard_web.trouble import Trouble
+from jobyard_web.soap import call_operation, to_text
 
-_LARGEST_VALUE = 1_000_000
+_MAX_VALUE_SIZE = 1_000_000
 
 
 class Call(BaseJob):
@@ -24,35 +24,35 @@ class Call(BaseJob):
         settings: CallSettings = ctx.settings
         began = time.monotonic()
         try:
-            message, value = _call_in_time(settings)
-        except Trouble as trouble:
-            message, detail = settings.redact(str(trouble)), settings.redact(trouble.detail)
-            return Result.critical(message[:1000], detail=detail[:8000], code=trouble.code)
+            message, value = _call_with_timeout(settings)
+        except CallError as error:
+            message, detail = settings.redact(str(error)), settings.redact(error.detail)
+            return Result.critical(message[:1000], detail=detail[:8000], code=error.code)
         # NaN is not JSON, but services send it.
-        text = json.dumps(value)
+        text = json.dumps(value, default=to_text)
         value = json.loads(text, parse_constant=str)
-        if len(text) > _LARGEST_VALUE:
+        if len(text) > _MAX_VALUE_SIZE:
             message, value = f"{message}; the answer is too large to keep", None
         return Result.ok(message, value=value, metrics={"seconds": round(time.monotonic() - began, 4)})
 
 
-def _call_in_time(settings: CallSettings) -> tuple[str, Any]:
-    """On a thread, since a name look-up or dripping headers heed no timeout of requests."""
+def _call_with_timeout(settings: CallSettings) -> tuple[str, Any]:
+    """Uses a thread, since the timeout in requests covers neither DNS nor slowly sent headers."""
     session = Session(settings)
-    answer: Future[tuple[str, Any]] = Future()
+    future: Future[tuple[str, Any]] = Future()
 
     def call() -> None:
         try:
-            answer.set_result((call_operation if settings.wsdl else _call_endpoint)(session, settings))
+            future.set_result((call_operation if settings.wsdl else _call_endpoint)(session, settings))
         except Exception as error:
-            answer.set_exception(error)
+            future.set_exception(error)
 
     with session:
         threading.Thread(target=call, daemon=True).start()
         try:
-            return answer.result(settings.timeout.seconds)
+            return future.result(settings.timeout.seconds)
         except TimeoutError:
-            raise session.too_slow() from None
+            raise session.timeout_error() from None
 
 
 def _call_endpoint(session: Session, settings: CallSettings) -> tuple[str, Any]:
@@ -67,9 +67,9 @@ def _call_endpoint(session: Session, settings: CallSettings) -> tuple[str, Any]:
     )
     if "charset" not in response.headers.get("Content-Type", "").lower():
         response.encoding = "utf-8-sig"
-    message = f"{method} {public_form(str(settings.url))} answered {response.status_code}"
+    message = f"{method} {redact_url(str(settings.url))} answered {response.status_code}"
     if response.status_code not in (settings.status or range(200, 300)):
-        raise Trouble(message, response.status_code, response.text)
+        raise CallError(message, response.status_code, response.text)
     try:
         return message, response.json()
     except requests.JSONDecodeError:

@@ -4,16 +4,14 @@ import re
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from jobyard_sdk.units import Duration, Size
 
 _SECRET_NAME = re.compile(r"auth|cookie|key|pass|pwd|secret|sig|token", re.IGNORECASE)
 
 
-class CallSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
-
+class CallSettings(BaseModel, extra="forbid", hide_input_in_errors=True):
     url: str | None = Field(None, description="The address to call. With wsdl, it replaces the one in there")
     method: str | None = Field(
         None, description="The HTTP method. Default: GET, or POST when there is a body"
@@ -35,14 +33,14 @@ class CallSettings(BaseModel):
 
     @field_validator("url")
     @classmethod
-    def _is_http(cls, url: str | None) -> str | None:
+    def _check_url(cls, url: str | None) -> str | None:
         if url is not None and not re.match(r"\s*https?://[^/\s]", url, re.IGNORECASE):
             raise ValueError('write a whole address, such as "https://example.com/api/orders"')
         return url and url.strip()
 
     @field_validator("status", mode="before")
     @classmethod
-    def _listed(cls, status: object) -> object:
+    def _to_list(cls, status: object) -> object:
         return [status] if isinstance(status, int | str) else status
 
     def model_post_init(self, _: object) -> None:
@@ -59,8 +57,9 @@ class CallSettings(BaseModel):
             raise ValueError("set json or body, not both")
         elif self.method and not re.fullmatch(r"[A-Za-z]+", self.method):
             raise ValueError('method must be one word, such as "POST"')
-        if not all(map(_is_sendable, self.all_headers.items())):
-            raise ValueError("each header, and the token, must be plain ASCII on one line")
+        for name, value in self.all_headers.items():
+            if not (re.fullmatch(r"[!-9;-~]+", name) and re.fullmatch(r"[ -~\t]*", value)):
+                raise ValueError("each header, and the token, must be plain ASCII on one line")
 
     @property
     def all_headers(self) -> dict[str, str]:
@@ -73,7 +72,7 @@ class CallSettings(BaseModel):
         return (self.user.encode(), self.password.get_secret_value().encode()) if self.user else None
 
     def redact(self, text: str) -> str:
-        """A server may quote the request in its complaint."""
+        """A server may quote the request in its error."""
         secrets = [self.password.get_secret_value(), self.token.get_secret_value().strip()]
         named = [*self.headers.items(), *self.params.items(), *self.arguments.items()]
         for parts in map(urlsplit, [self.url or "", self.wsdl or ""]):
@@ -84,7 +83,3 @@ class CallSettings(BaseModel):
             if len(secret) > 3:
                 text = text.replace(secret, "***")
         return text
-
-
-def _is_sendable(header: tuple[str, str]) -> bool:
-    return bool(re.fullmatch(r"[!-9;-~]+", header[0]) and re.fullmatch(r"[ -~\t]*", header[1]))

@@ -1,4 +1,4 @@
-"""Calling a SOAP operation by its WSDL."""
+"""Calls a SOAP operation by its WSDL."""
 
 # Most of zeep has no annotations.
 # mypy: allow-untyped-calls
@@ -13,35 +13,36 @@ from pydantic import TypeAdapter
 from zeep.exceptions import Error, Fault, TransportError
 from zeep.helpers import serialize_object
 
-from jobyard_web.session import Session, public_form
+from jobyard_web import codes
+from jobyard_web.error import CallError
+from jobyard_web.session import Session, redact_url
 from jobyard_web.settings import CallSettings
-from jobyard_web.trouble import Code, Trouble
 
 
 def call_operation(session: Session, settings: CallSettings) -> tuple[str, Any]:
-    """A message and the answer."""
+    """Returns a message and the response."""
     client, service = _open(session, settings)
     name = str(settings.operation or settings.method)
     operations = dict(service)
     if name not in operations:
-        raise Trouble(f"there is no operation {name}; there are: {', '.join(operations)}", Code.WRONG_CALL)
+        raise CallError(f"there is no operation {name}; there are: {', '.join(operations)}", codes.WRONG_CALL)
     try:
         arguments = _with_booleans(service._binding.get(name), settings.arguments)
         client.create_message(service, name, **arguments)
     except (Error, TypeError, ValueError, AttributeError) as error:
-        raise Trouble(f"the arguments do not fit {name}: {error}", Code.WRONG_CALL) from None
+        raise CallError(f"the arguments do not fit {name}: {error}", codes.WRONG_CALL) from None
     try:
-        answer = operations[name](**arguments)
+        response = operations[name](**arguments)
     except Fault as fault:
-        detail = "" if fault.detail is None else str(_plain(fault.detail))
-        raise Trouble(f"{name} failed: {fault.message}", Code.FAULT, detail) from None
+        detail = "" if fault.detail is None else to_text(fault.detail)
+        raise CallError(f"{name} failed: {fault.message}", codes.FAULT, detail) from None
     except TransportError as error:
-        code = error.status_code if error.status_code >= 300 else Code.UNREADABLE
+        code = error.status_code if error.status_code >= 300 else codes.UNREADABLE
         message = f"{name} was answered with status {error.status_code} and no SOAP message"
-        raise Trouble(message, code, (error.content or b"").decode(errors="replace")) from None
+        raise CallError(message, code, (error.content or b"").decode(errors="replace")) from None
     except Error as error:
-        raise Trouble(f"cannot read the answer to {name}: {error}", Code.UNREADABLE) from None
-    return f"{name} answered", _plain(serialize_object(answer, dict))
+        raise CallError(f"cannot read the answer to {name}: {error}", codes.UNREADABLE) from None
+    return f"{name} answered", serialize_object(response, dict)
 
 
 def _open(session: Session, settings: CallSettings) -> tuple[Any, Any]:
@@ -50,7 +51,7 @@ def _open(session: Session, settings: CallSettings) -> tuple[Any, Any]:
         client = zeep.Client(wsdl, transport=zeep.Transport(session=session))
         service = client.service
     except (Error, OSError, ValueError) as error:
-        raise Trouble(f"cannot use {public_form(wsdl)} as a WSDL: {error}", Code.WSDL) from None
+        raise CallError(f"cannot use {redact_url(wsdl)} as a WSDL: {error}", codes.WSDL) from None
     return client, client.create_service(service._binding.name, settings.url) if settings.url else service
 
 
@@ -66,14 +67,8 @@ def _with_booleans(operation: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
-    if isinstance(value, dict):
-        return {name: _plain(part) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_plain(part) for part in value]
+def to_text(value: Any) -> str:
+    """For a value of a type that JSON lacks."""
     if etree.iselement(value):
-        return etree.tostring(value, encoding="unicode")
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return value if isinstance(value, str | int | float | None) else str(value)
+        return str(etree.tostring(value, encoding="unicode"))
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks import marks
+from benchmarks import timestamps
 from tests.support.hosts import Host, plugin_zip
 from tests.support.waiting import wait_for
 
@@ -34,8 +34,8 @@ def running_host(folder, *arguments, **options):
         host.stop()
 
 
-def marking_plugin(name, path, **keys):
-    body = f"mark({str(path)!r}, ctx.scheduled_for.timestamp())"
+def recording_plugin(name, path, **keys):
+    body = f"record({str(path)!r}, ctx.scheduled_for.timestamp())"
     source = (PEERS / "work.py").read_text()
     main = f"{source}\nfrom jobyard_sdk import BaseJob\nclass Job(BaseJob):\n    def run(self, ctx): {body}\n"
     return plugin_zip(name, files={"main.py": main}, **keys)
@@ -50,42 +50,42 @@ class Jobyard:
             schedule = {"start": datetime.fromtimestamp(due, UTC).isoformat()}
             jobs = {f"j{number}": {} for number in range(count // 4)}
             for plugin in "abcd":
-                host.upload(marking_plugin(plugin, folder / "marks", jobs=jobs, schedule=schedule))
+                host.upload(recording_plugin(plugin, folder / "times", jobs=jobs, schedule=schedule))
             assert time.time() < due, "the jobs were not all added in time"
-            late = marks.lateness(folder / "marks", count, 0.99)
+            late = timestamps.lateness(folder / "times", count, 0.99)
             wait_for(lambda: len(host.runs(status="ok")) == count)
             return late
 
     def tick(self):
         with scratch() as folder, running_host(folder) as host:
-            host.upload(marking_plugin("a", folder / "marks", schedule="* * * * * ?"))
-            return marks.lateness(folder / "marks", TICKS, 0.5)
+            host.upload(recording_plugin("a", folder / "times", schedule="* * * * * ?"))
+            return timestamps.lateness(folder / "times", TICKS, 0.5)
 
     def rate(self):
         with scratch() as folder, running_host(folder) as host:
-            return drain_backlog(host, folder / "marks", BACKLOG)
+            return drain_backlog(host, folder / "times", BACKLOG)
 
     def new_code(self):
         with scratch() as folder, running_host(folder) as host:
-            host.upload(marking_plugin("a", folder / "old"))
+            host.upload(recording_plugin("a", folder / "old"))
             host.run("a.job")
             began = time.time()
-            host.upload(marking_plugin("a", folder / "marks", version="2"))
+            host.upload(recording_plugin("a", folder / "times", version="2"))
             host.run("a.job", wait=False)
-            return marks.read(folder / "marks", 1)[0][1] - began
+            return timestamps.read(folder / "times", 1)[0][1] - began
 
 
 def drain_backlog(host, path, count):
     """Runs a second, from the first one's start until the last one's result is stored."""
     names = [f"j{number}" for number in range(4)]
     host.upload(
-        marking_plugin("backlog", path, jobs={name: {} for name in [*names, "go"]}, shards=count // 4)
+        recording_plugin("backlog", path, jobs={name: {} for name in [*names, "go"]}, shards=count // 4)
     )
     host.patch("/jobs/backlog.go", {"shards": 1})
     for name in names:
         host.patch(f"/jobs/backlog.{name}", {"after": "backlog.go"})
     host.run("backlog.go", wait=False)
-    first = sorted(entered for _, entered in marks.read(path, count + 1))[1]
+    first = sorted(started for _, started in timestamps.read(path, count + 1))[1]
     wait_for(lambda: not host.get("/runs", status="queued,running", limit=1)["items"])
     return count / (time.time() - first)
 
@@ -97,12 +97,12 @@ class Peer:
         self._backlog = backlog
 
     @contextmanager
-    def _running(self, folder, work, count, marks_file="marks"):
+    def _running(self, folder, work, count, filename="times"):
         if not (folder / "work.py").exists():
             shutil.copytree(PEERS, folder, dirs_exist_ok=True)
         with (folder / "log").open("a") as log:
             process = subprocess.Popen(
-                [sys.executable, f"with_{self.name.split()[0].lower()}.py", work, marks_file, str(count)],
+                [sys.executable, f"with_{self.name.split()[0].lower()}.py", work, filename, str(count)],
                 cwd=folder,
                 env=self._env,
                 stdout=log,
@@ -110,7 +110,7 @@ class Peer:
                 start_new_session=True,
             )
         try:
-            yield folder / marks_file
+            yield folder / filename
         except TimeoutError:
             print((folder / "log").read_text(), file=sys.stderr)
             raise
@@ -120,25 +120,25 @@ class Peer:
 
     def burst(self):
         with scratch() as folder, self._running(folder, "burst", BURST) as path:
-            return marks.lateness(path, BURST, 0.99)
+            return timestamps.lateness(path, BURST, 0.99)
 
     def tick(self):
         with scratch() as folder, self._running(folder, "tick", TICKS) as path:
-            return marks.lateness(path, TICKS, 0.5)
+            return timestamps.lateness(path, TICKS, 0.5)
 
     def rate(self):
         with scratch() as folder, self._running(folder, "rate", self._backlog) as path:
-            return marks.rate(path, self._backlog)
+            return timestamps.rate(path, self._backlog)
 
     def new_code(self):
         with scratch() as folder:
             with self._running(folder, "once", 1, "old") as path:
-                marks.read(path, 1)
+                timestamps.read(path, 1)
                 began = time.time()
                 with (folder / "work.py").open("a") as source:
                     source.write("# new\n")
             with self._running(folder, "once", 1) as path:
-                return marks.read(path, 1)[0][1] - began
+                return timestamps.read(path, 1)[0][1] - began
 
 
 JOBYARD = Jobyard()

@@ -1,4 +1,4 @@
-"""An HTTP session that can be held to a deadline. The timeout of requests bounds only each silence."""
+"""An HTTP session with a total deadline. The timeout in requests applies only to each read."""
 
 import socket
 import ssl
@@ -15,40 +15,40 @@ import requests
 from requests.adapters import HTTPAdapter
 
 T = TypeVar("T")
-# After an orderly close, a server that has filled our window would wait a minute for it to open.
+# After a normal close, a server that has filled our TCP receive window would block for a minute.
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
-class _WatchingAdapter(HTTPAdapter):
-    """Keeps each socket that it opens, to read its certificate and to break it off from another thread."""
+class _TrackingAdapter(HTTPAdapter):
+    """Keeps each socket that it opens, to read its certificate and to abort it from another thread."""
 
     def __init__(self) -> None:
         super().__init__()
         self.certificate_expiries: list[float] = []
         self._sockets: list[socket.socket] = []
-        self._broken_off = False
+        self._aborted = False
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
-        watch = self._watch
+        track = self._track
 
-        class Watched(type(pool).ConnectionCls):  # type: ignore[misc]
+        class _TrackedConnection(type(pool).ConnectionCls):  # type: ignore[misc]
             def connect(self) -> None:
                 super().connect()
-                watch(self.sock)
+                track(self.sock)
 
-        pool.ConnectionCls = Watched
+        pool.ConnectionCls = _TrackedConnection
         return pool
 
-    def _watch(self, sock: socket.socket) -> None:
+    def _track(self, sock: socket.socket) -> None:
         self._sockets.append(sock)
-        if self._broken_off:
+        if self._aborted:
             raise TimeoutError
         if hasattr(sock, "getpeercert") and (certificate := sock.getpeercert()):
             self.certificate_expiries.append(ssl.cert_time_to_seconds(certificate["notAfter"]))
 
-    def break_off(self) -> None:
-        self._broken_off = True
+    def abort(self) -> None:
+        self._aborted = True
         for sock in self._sockets:
             plain = getattr(sock, "socket", sock)  # TLS inside TLS wraps its socket
             with suppress(OSError):
@@ -57,40 +57,40 @@ class _WatchingAdapter(HTTPAdapter):
 
 
 class BoundedSession(requests.Session):
-    """For one use, through `within`."""
+    """Use it once, through `within`."""
 
     def __init__(self, private_headers: list[str]) -> None:
         super().__init__()
         self.max_redirects = 10
-        self.adapter = _WatchingAdapter()
+        self.adapter = _TrackingAdapter()
         self.mount("http://", self.adapter)
         self.mount("https://", self.adapter)
         self.hooks["response"].append(_skip_body_of_redirect)
         self._private_headers = private_headers
 
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
-        """A header may hold a key, so it follows a redirect no further than a password does."""
+        """A header may hold a key, so it is dropped on a redirect to another site."""
         if self.should_strip_auth(str(response.request.url), str(prepared_request.url)):  # type: ignore[no-untyped-call]
             for name in self._private_headers:
                 prepared_request.headers.pop(name, None)
         super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
 
     def within(self, seconds: float, work: Callable[[], T]) -> T:
-        """Raises TimeoutError when `work` takes longer, wherever it is stuck: a name look-up included."""
-        outcome: Future[T] = Future()
+        """Raises TimeoutError when `work` takes longer, even if it is stuck in a DNS lookup."""
+        future: Future[T] = Future()
 
         def attempt() -> None:
             try:
                 with self:
-                    outcome.set_result(work())
+                    future.set_result(work())
             except Exception as error:
-                outcome.set_exception(error)
+                future.set_exception(error)
 
         threading.Thread(target=attempt, daemon=True).start()
         try:
-            return outcome.result(seconds)
+            return future.result(seconds)
         finally:
-            self.adapter.break_off()
+            self.adapter.abort()
 
 
 def _skip_body_of_redirect(response: requests.Response, **_: object) -> None:
@@ -99,14 +99,14 @@ def _skip_body_of_redirect(response: requests.Response, **_: object) -> None:
         response.close()
 
 
-def public_form(url: str) -> str:
-    """Without the login and the query, which may hold secrets."""
+def redact_url(url: str) -> str:
+    """Removes the login and query, which may hold secrets."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """The outer errors of requests repeat the whole URL, and say little."""
+    """The outer errors repeat the whole URL and omit the cause."""
     while not isinstance(error, ssl.SSLError) and (inner := error.__cause__ or error.__context__):
         error = inner
     return error

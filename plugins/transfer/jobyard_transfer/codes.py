@@ -1,0 +1,11 @@
+"""The result codes of a transfer."""
+
+UNREACHABLE = 1
+UNTRUSTED = 2
+LOGIN = 3
+NO_FOLDER = 4
+INTERRUPTED = 5
+FILE_REFUSED = 6
+LOCAL = 7
+UNSAFE_NAME = 8
+TOO_MANY = 9

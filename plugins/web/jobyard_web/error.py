@@ -1,0 +1,8 @@
+"""The error of a failed call."""
+
+
+class CallError(Exception):
+    def __init__(self, message: str, code: int, detail: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.detail = detail
