@@ -10,7 +10,7 @@ from jobyard.cli import main
 
 
 @dataclass
-class Answer:
+class Output:
     out: str
     err: str
 
@@ -38,7 +38,7 @@ def call(monkeypatch, capsys, tmp_path):
         capsys.readouterr()
         with pytest.raises(SystemExit) as ending:
             main()
-        answer = Answer(*capsys.readouterr())
+        answer = Output(*capsys.readouterr())
         assert ending.value.code == expect, answer
         return answer
 
@@ -46,7 +46,7 @@ def call(monkeypatch, capsys, tmp_path):
 
 
 @pytest.fixture
-def ask(call, shared_host, monkeypatch):
+def as_admin(call, shared_host, monkeypatch):
     """`call`, as the shared host's admin."""
     monkeypatch.setenv("JOBYARD_HOME", str(shared_host.home))
     return call

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from jobyard.cli.commands.logs import _whole_sequences
-from jobyard.cli.output import harmless
+from jobyard.cli.output import sanitise
 from tests.cli.terminal import Terminal
 from tests.support.hosts import JOBYARD, plugin_zip
 from tests.support.waiting import wait_for
@@ -21,7 +21,7 @@ HOSTILE = "[bold]x[/bold] \x1b]0;title\x07 \x1b[2J \x9b1A \u202e"
 SHOWN = r"[bold]x[/bold] \x1b]0;title\x07 \x1b[2J \x9b1A \u202e"
 
 
-def test_a_jobs_words_cannot_steer_a_terminal_but_a_pipe_gets_the_logs_bytes(shared_host):
+def test_a_jobs_output_cannot_control_a_terminal_but_a_pipe_gets_the_logs_bytes(shared_host):
     body = f"os.write(1, {HOSTILE!r}.encode() + b'\\xff'); raise ValueError({HOSTILE!r})"
     shared_host.upload(plugin_zip("hostile", body))
     with Terminal(shared_host, "run", "hostile.job", "--wait") as terminal:
@@ -39,7 +39,7 @@ def test_a_jobs_words_cannot_steer_a_terminal_but_a_pipe_gets_the_logs_bytes(sha
 def test_a_log_may_arrive_cut_at_any_byte():
     data = "\x1b[31mgrün\x1b[0m\r\n".encode()
     for cut in range(len(data)):
-        assert "".join(map(harmless, _whole_sequences([data[:cut], data[cut:]]))) == "grün\n"
+        assert "".join(map(sanitise, _whole_sequences([data[:cut], data[cut:]]))) == "grün\n"
 
 
 def test_status_fits_80_columns(shared_host):
@@ -87,9 +87,9 @@ def test_a_slow_upload_shows_a_progress_bar(shared_host, tmp_path):
         url = f"http://127.0.0.1:{slow.getsockname()[1]}"
         with (
             Terminal(shared_host, "upload", large.name, "--url", url, "--token", "x") as terminal,
-            slow.accept()[0] as line,
+            slow.accept()[0] as connection,
         ):
-            wait_for(lambda: line.recv(2**20) and re.search(r"Uploading .*/1.0 GiB", terminal.text))
+            wait_for(lambda: connection.recv(2**20) and re.search(r"Uploading .*/1.0 GiB", terminal.text))
             assert psutil.Process(terminal.process.pid).memory_info().rss < 2**28
 
 

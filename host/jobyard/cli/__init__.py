@@ -1,4 +1,4 @@
-"""The command line: a client of the API, the author's kit, and `serve`."""
+"""The command line."""
 
 import io
 import os
@@ -16,21 +16,21 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except BrokenPipeError:
-        # Or Python would complain as it flushes on the way out.
+        # Otherwise Python's flush at exit would fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
 
 
 def _run() -> None:
-    # Imported here, so that Ctrl-C is quiet from the first moment.
-    from jobyard.cli.output import complain
+    # Imported here, so that Ctrl-C during an import prints no traceback.
+    from jobyard.cli.output import note
     from jobyard.cli.root import app
     from jobyard.model.errors import JobyardError
 
     try:
         app(prog_name="jobyard", windows_expand_args=False)
     except JobyardError as error:
-        complain(str(error))
+        note(f"Error: {error}", "red")
         sys.exit(1)
     finally:
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Printing. What a user or a job wrote stays text: no markup is read in it, and it cannot steer a terminal."""
+"""Printing. Text from a user or a job is never read as markup, and cannot control the terminal."""
 
 import json
 import os
@@ -15,8 +15,8 @@ import typer
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _GAP = "  "
-_NARROWEST_COLUMN = 8
-_ROOM_FOR_PROSE = 22
+_MIN_COLUMN_WIDTH = 8
+_MIN_TEXT_WIDTH = 22
 
 
 class Coloured(NamedTuple):
@@ -24,36 +24,32 @@ class Coloured(NamedTuple):
     colour: str | None  # as typer.style names them
 
 
-def harmless(text: str) -> str:
-    """Colour codes are dropped, and any other control character is spelled out."""
+def sanitise(text: str) -> str:
+    """Drops colour codes, and escapes other control characters."""
     plain = _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], plain)
 
 
 def one_line(text: str) -> str:
-    return " ".join(harmless(text).split())
+    return " ".join(sanitise(text).split())
 
 
 def say(text: str = "", colour: str | None = None, *, bold: bool = False) -> None:
-    print(_painted(harmless(text), colour, sys.stdout, bold=bold), flush=True)
+    print(_styled(sanitise(text), colour, sys.stdout, bold=bold), flush=True)
 
 
 def note(text: str = "", colour: str | None = None) -> None:
-    """On stderr, so that it stays out of what a script reads."""
-    print(_painted(harmless(text), colour, sys.stderr), file=sys.stderr, flush=True)
+    """Prints to stderr, which scripts do not parse."""
+    print(_styled(sanitise(text), colour, sys.stderr), file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:
     note(f"Warning: {text}", "yellow")
 
 
-def complain(text: str) -> None:
-    note(f"Error: {text}", "red")
-
-
 def paragraph(text: str, colour: str | None = None, *, indent: str = "") -> None:
-    """On a terminal it is wrapped between words, with a hanging indent."""
-    lines = harmless(text).splitlines()
+    """On a terminal, wraps the text with a hanging indent."""
+    lines = sanitise(text).splitlines()
     if sys.stdout.isatty():
         lines = [part for line in lines for part in _wrapped(line, terminal_width() - len(indent) - 2)]
     say(indent + f"\n{indent}  ".join(lines), colour)
@@ -78,11 +74,11 @@ def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]],
         for cell, width in zip(cells, widths, strict=True):
             start += width + len(_GAP)
             spare = width - _width(cell.text)
-            line += _painted(cell.text, cell.colour, sys.stdout, bold=bold)
+            line += _styled(cell.text, cell.colour, sys.stdout, bold=bold)
             line += " " * spare + _GAP if spare >= 0 else "\n" + " " * start
         text = _fitted(last.text, start)
         line = line.rstrip() if text[:1] in ("", "\n") else line
-        print(line + _painted(text, last.colour, sys.stdout, bold=bold))
+        print(line + _styled(text, last.colour, sys.stdout, bold=bold))
     sys.stdout.flush()
 
 
@@ -91,13 +87,13 @@ def terminal_width() -> int:
 
 
 def _column_widths(rows: list[list[int]], indent: int) -> list[int]:
-    """On a narrow terminal, the longest cells stick out of their column, and their rows go on below."""
+    """On a narrow terminal, the longest cells overflow, and their rows continue on the next line."""
     columns = [sorted(set(column)) for column in zip(*rows, strict=True)]
     if sys.stdout.isatty():
-        room = terminal_width() - indent - len(_GAP) * len(columns) - _NARROWEST_COLUMN
+        room = terminal_width() - indent - len(_GAP) * len(columns) - _MIN_COLUMN_WIDTH
         while sum(column[-1] for column in columns) > room:
             widest = max(columns, key=lambda column: column[-1], default=[])
-            if len(widest) < 2 or widest[-1] <= _ROOM_FOR_PROSE:
+            if len(widest) < 2 or widest[-1] <= _MIN_TEXT_WIDTH:
                 break
             widest.pop()
     return [column[-1] for column in columns]
@@ -121,7 +117,7 @@ def _fitted(text: str, start: int) -> str:
     if not text or not sys.stdout.isatty() or _width(text) <= (room := terminal_width() - start):
         return text
     lines = _wrapped(text, room)
-    if max(map(_width, lines)) <= room and (room >= _ROOM_FOR_PROSE or len(lines) <= 2):
+    if max(map(_width, lines)) <= room and (room >= _MIN_TEXT_WIDTH or len(lines) <= 2):
         return f"\n{' ' * start}".join(lines)
     return "".join(f"\n    {line}" for line in _wrapped(text, terminal_width() - 4))
 
@@ -130,11 +126,8 @@ def _wrapped(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, max(width, 1), break_long_words=False, break_on_hyphens=False) or [""]
 
 
-def _painted(text: str, colour: str | None, stream: TextIO, *, bold: bool = False) -> str:
-    if text and (colour or bold) and stream.isatty() and _wants_colour():
+def _styled(text: str, colour: str | None, stream: TextIO, *, bold: bool = False) -> str:
+    no_colour = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    if text and (colour or bold) and stream.isatty() and not no_colour:
         return typer.style(text, fg=colour, bold=bold or None)
     return text
-
-
-def _wants_colour() -> bool:
-    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

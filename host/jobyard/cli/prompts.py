@@ -1,4 +1,4 @@
-"""Reading a password or a secret. It never comes from the command line, which every process can read."""
+"""Reads a password or a secret; never from the command line, which every process can read."""
 
 import sys
 
@@ -6,7 +6,7 @@ import typer
 
 from jobyard.model.errors import Refused, TooLarge
 
-_LARGEST = 2**20
+_MAX_BYTES = 2**20
 
 
 def ask(what: str, *, from_stdin: bool = False, twice: bool = False) -> str:
@@ -21,12 +21,12 @@ def is_interactive() -> bool:
 
 
 def read_stdin(what: str) -> str:
-    """One line loses its line end, which is only the editor's or echo's. Several, like a key file, stay whole."""
-    data = sys.stdin.buffer.read(_LARGEST + 1) if sys.stdin else b""
-    if len(data) > _LARGEST:
+    """Strips the line end from a single line. Several lines, such as a key file, are kept whole."""
+    data = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
+    if len(data) > _MAX_BYTES:
         raise TooLarge(f"the {what} on stdin is over 1MiB; check what is piped in")
     try:
-        text = data.decode("utf-8-sig")  # never a guess, which would store another value unseen
+        text = data.decode("utf-8-sig")  # a guessed encoding could silently change the value
     except UnicodeDecodeError:
         raise Refused(
             f"the {what} on stdin is not UTF-8 text; save it as UTF-8, or encode it as base64"

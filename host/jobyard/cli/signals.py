@@ -1,35 +1,35 @@
-"""Cleaning up when a command is told to stop."""
+"""Handles the signals that stop a command."""
 
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
-_SECONDS_TO_CLEAN_UP = 20
-
-
-def stop_signals() -> list[signal.Signals]:
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-        numbers.append(signal.SIGHUP)
-    return numbers
+_CLEANUP_TIMEOUT = 20
 
 
 @contextmanager
-def unwinding_on_stop() -> Iterator[None]:
-    """SIGTERM and a closed terminal act like Ctrl-C. For a while a second one is ignored, to let the cleanup end."""
-    deaf_until = 0.0
-
-    def stop(*_: object) -> None:
-        nonlocal deaf_until
-        if time.monotonic() >= deaf_until:
-            deaf_until = time.monotonic() + _SECONDS_TO_CLEAN_UP
-            raise KeyboardInterrupt
-
-    before = {number: signal.signal(number, stop) for number in stop_signals()}
+def handling_stop(handler: Callable[[int, object], None]) -> Iterator[None]:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def interrupt_on_stop() -> AbstractContextManager[None]:
+    """Makes SIGTERM and SIGHUP act like Ctrl-C. Repeats are ignored for a while, so that cleanup can finish."""
+    ignore_until = 0.0
+
+    def stop(*_: object) -> None:
+        nonlocal ignore_until
+        if time.monotonic() >= ignore_until:
+            ignore_until = time.monotonic() + _CLEANUP_TIMEOUT
+            raise KeyboardInterrupt
+
+    return handling_stop(stop)

@@ -22,7 +22,6 @@ def parse_duration(value: object) -> float:
 
 
 def parse_size(value: object) -> int:
-    """Bytes in `"512MiB"`."""
     return int(_amount(Size, value))
 
 

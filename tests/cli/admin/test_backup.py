@@ -14,7 +14,7 @@ from jobyard.app.backup import safe_walk
 from jobyard.app.backup.create import LABEL
 from jobyard.model.errors import Conflict, JobyardError, Refused
 from jobyard.store import Store
-from tests.cli.calling import call
+from tests.cli.in_process import call
 from tests.support.hosts import Api, Host, plugin_zip
 
 BODY = """

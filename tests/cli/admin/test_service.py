@@ -14,7 +14,7 @@ from jobyard.app.home import Home
 from jobyard.cli.admin import service_managers
 from jobyard.cli.admin.service_files import Service
 from jobyard.model.errors import Conflict, NotFound, Refused
-from tests.cli.calling import call
+from tests.cli.in_process import call
 from tests.support.waiting import missing
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's")
@@ -25,7 +25,7 @@ AWKWARD = 'my home 100% $HOME "é" \\n'
 
 @pytest.fixture(autouse=True)
 def calls(tmp_path, monkeypatch):
-    """Nothing here reaches the machine's own service manager. Returns what the stand-ins were asked."""
+    """Nothing here reaches the machine's own service manager. Returns what the stubs were asked."""
     (programs := tmp_path / "bin").mkdir()
     (log := tmp_path / "calls").touch()
     for name in ("systemctl", "launchctl"):
@@ -119,7 +119,7 @@ def test_a_system_service_runs_as_the_homes_owner_and_its_key_is_never_deleted(t
     assert "the-only-copy" in (tmp_path / "system/jobyard.env").read_text()
 
 
-def test_another_homes_unit_and_a_strangers_are_left_alone(tmp_path):
+def test_another_homes_unit_and_a_foreign_one_are_left_alone(tmp_path):
     call("service", "install", "--system", "--home", tmp_path / "one")
     with pytest.raises(Conflict, match="another home"):
         call("service", "install", "--system", "--home", tmp_path / "on")

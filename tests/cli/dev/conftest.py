@@ -8,7 +8,7 @@ from tests.support.hosts import JOBYARD
 
 
 @dataclass
-class Desk:
+class Workspace:
     """An author's folder, with no host, and a temp folder of its own."""
 
     folder: object
@@ -38,6 +38,6 @@ _HOST_VARIABLES = ("JOBYARD_URL", "JOBYARD_TOKEN", "JOBYARD_HOME")
 
 
 @pytest.fixture
-def desk(tmp_path, tmp_path_factory):
-    (tmp_path / "desk").mkdir()
-    return Desk(tmp_path / "desk", tmp_path_factory.mktemp("t"))
+def workspace(tmp_path, tmp_path_factory):
+    (tmp_path / "workspace").mkdir()
+    return Workspace(tmp_path / "workspace", tmp_path_factory.mktemp("t"))

@@ -2,7 +2,7 @@ import pytest
 
 from jobyard.cli.dev.check_config import check_config_file
 from jobyard.model.errors import JobyardError
-from tests.cli.calling import call
+from tests.cli.in_process import call
 from tests.support.archives import make_rar
 from tests.support.hosts import job_source, plugin_zip
 

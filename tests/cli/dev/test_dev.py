@@ -12,21 +12,21 @@ from tests.support.hosts import JOBYARD, is_alive, job_source, plugin_zip
 from tests.support.waiting import wait_for
 
 
-def write_plugin(desk, *arguments, **options):
-    zipfile.ZipFile(BytesIO(plugin_zip("p", *arguments, **options))).extractall(desk.folder)
+def write_plugin(workspace, *arguments, **options):
+    zipfile.ZipFile(BytesIO(plugin_zip("p", *arguments, **options))).extractall(workspace.folder)
 
 
 class Session:
     """Its output goes to a file in the very folder that it watches."""
 
-    def __init__(self, desk, *arguments):
-        self._desk = desk
-        self._log = desk.folder / "dev.log"
+    def __init__(self, workspace, *arguments):
+        self._desk = workspace
+        self._log = workspace.folder / "dev.log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*JOBYARD, "dev", *arguments],
-                cwd=desk.folder,
-                env=desk.environment() | {"API_KEY": "hunter2-hunter2"},
+                cwd=workspace.folder,
+                env=workspace.environment() | {"API_KEY": "hunter2-hunter2"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -51,11 +51,11 @@ class Session:
 
 
 @pytest.fixture
-def start(desk):
+def start(workspace):
     sessions = []
 
     def start(*arguments):
-        sessions.append(Session(desk, *arguments))
+        sessions.append(Session(workspace, *arguments))
         return sessions[-1]
 
     yield start
@@ -65,16 +65,16 @@ def start(desk):
         print(session.output)
 
 
-def test_it_reloads_survives_errors_and_leaves_nothing(desk, start):
+def test_it_reloads_survives_errors_and_leaves_nothing(workspace, start):
     jobs = {
         "tick": {"schedule": "@every 300ms", "labels": "gpu", "env": {"KEY": {"secret": "api-key"}}},
         "slow": {"after": "erp.export"},
     }
-    write_plugin(desk, "def (", jobs=jobs, tool={"group": "finance"})
+    write_plugin(workspace, "def (", jobs=jobs, tool={"group": "finance"})
     dev = start("--secret", "api-key", "--run", "slow")
     dev.expect("SyntaxError")
 
-    source = desk.folder / "main.py"
+    source = workspace.folder / "main.py"
     body = "if 'slow' in ctx.job: print('under way'); subprocess.run(['sleep', '300'])\n"
     source.write_text(job_source(body + "return Result.ok(f'first {len(os.environ[\"KEY\"])}')"))
     dev.expect(": first 15")
@@ -84,8 +84,8 @@ def test_it_reloads_survives_errors_and_leaves_nothing(desk, start):
     dev.expect("keeps running")
     dev.expect(": first 15", after="keeps running")
 
-    (desk.folder / ".main.py.new").write_text(job_source("raise ValueError('second')"))
-    (desk.folder / ".main.py.new").replace(source)
+    (workspace.folder / ".main.py.new").write_text(job_source("raise ValueError('second')"))
+    (workspace.folder / ".main.py.new").replace(source)
     dev.expect("ValueError: second")
     dev.expect(f'File "{source}"')
 
@@ -93,7 +93,7 @@ def test_it_reloads_survives_errors_and_leaves_nothing(desk, start):
     assert dev.output.count("Reloaded") <= 2
 
 
-def test_once_has_a_debugger_its_own_dependencies_and_typed_settings(desk):
+def test_once_has_a_debugger_its_own_dependencies_and_typed_settings(workspace):
     manifest = """
         [project]
         name = "p"
@@ -104,25 +104,26 @@ def test_once_has_a_debugger_its_own_dependencies_and_typed_settings(desk):
     body = "import own\nbreakpoint()\nreturn Result.warning(own.__file__, value=ctx.settings.size + 1)"
     source = job_source(body, extra="class Settings(BaseModel):\n    size: int")
     write_files(
-        desk.folder, {"pyproject.toml": manifest, "main.py": source} | wheels_folder(make_wheel("own", "1"))
+        workspace.folder,
+        {"pyproject.toml": manifest, "main.py": source} | wheels_folder(make_wheel("own", "1")),
     )
-    printed = desk.cli(
+    printed = workspace.cli(
         "dev", "--once", "Job", "--set", "size=20", input="p ctx.settings.size * 2\ncontinue\n"
     )
     for expected in ("(Pdb) 40", "p.job warning", "site-packages", "value: 21"):
         assert expected in printed
 
 
-def test_once_runs_a_template_and_nothing_else_and_exits_1_on_a_failure(desk):
+def test_once_runs_a_template_and_nothing_else_and_exits_1_on_a_failure(workspace):
     jobs = {"base": {"template": True}, "other": {"schedule": "@every 10ms"}}
-    body = f"open({str(desk.folder)!r} + '/ran-' + ctx.job, 'w')\nraise OSError(ctx.settings['why'])"
-    write_plugin(desk, body, jobs=jobs)
-    assert "OSError: no disk" in desk.cli("dev", "--once", "p.base", "--set", "why=no disk", expect=1)
-    assert [path.name for path in desk.folder.glob("ran-*")] == ["ran-base"]
+    body = f"open({str(workspace.folder)!r} + '/ran-' + ctx.job, 'w')\nraise OSError(ctx.settings['why'])"
+    write_plugin(workspace, body, jobs=jobs)
+    assert "OSError: no disk" in workspace.cli("dev", "--once", "p.base", "--set", "why=no disk", expect=1)
+    assert [path.name for path in workspace.folder.glob("ran-*")] == ["ran-base"]
 
 
-def test_once_ends_its_job_when_it_is_terminated(desk, start):
-    write_plugin(desk, "child = subprocess.Popen(['sleep', '300'])\nprint('under way')\nchild.wait()")
+def test_once_ends_its_job_when_it_is_terminated(workspace, start):
+    write_plugin(workspace, "child = subprocess.Popen(['sleep', '300'])\nprint('under way')\nchild.wait()")
     dev = start("--once", "job")
     dev.expect("under way")
     assert dev.stop(lambda pid: os.kill(pid, signal.SIGTERM)) == 1

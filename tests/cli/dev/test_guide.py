@@ -13,23 +13,24 @@ FILES = {name: text for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\
 FIRST_STEPS, *LATER_STEPS = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
 
 
-def follow(desk, steps):
-    env = desk.environment()
+def follow(workspace, steps):
+    env = workspace.environment()
     env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), env["PATH"]])
-    done = subprocess.run(["sh", "-ec", steps], cwd=desk.folder, env=env, capture_output=True, text=True)
+    done = subprocess.run(["sh", "-ec", steps], cwd=workspace.folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-def test_the_first_steps_run_a_job(desk):
-    assert "greeter.hello ok" in follow(desk, FIRST_STEPS)
+def test_the_first_steps_run_a_job(workspace):
+    assert "greeter.hello ok" in follow(workspace, FIRST_STEPS)
 
 
-def test_the_example_plugin_passes_its_test_and_every_command(desk):
+def test_the_example_plugin_passes_its_test_and_every_command(workspace):
     assert len(FILES) == len(re.findall("```(python|toml)", GUIDE))
-    write_files(desk.folder, FILES)
+    write_files(workspace.folder, FILES)
     printed = follow(
-        desk, "\n".join(["python -m pytest -q --disable-plugin-autoload --basetemp=../pytest", *LATER_STEPS])
+        workspace,
+        "\n".join(["python -m pytest -q --disable-plugin-autoload --basetemp=../pytest", *LATER_STEPS]),
     )
     for expected in ("1 passed", "inbox.count ok", "signed in with 7 characters", "inbox 1.0.0 is ready"):
         assert expected in printed

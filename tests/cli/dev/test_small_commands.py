@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from jobyard.model.errors import Conflict, Refused
-from tests.cli.calling import call
+from tests.cli.in_process import call
 from tests.support.archives import write_files
 
 
@@ -71,9 +71,9 @@ def test_next_refuses_what_it_cannot_read(arguments):
         call("next", *arguments)
 
 
-def test_import_prints_utf8_toml_whatever_the_locale(desk):
-    (desk.folder / "crontab").write_text("0 6 * * * root echo café €\n", "utf-8")
-    printed = desk.cli("import", "crontab", "--system", env={"PYTHONIOENCODING": "ascii"})
+def test_import_prints_utf8_toml_whatever_the_locale(workspace):
+    (workspace.folder / "crontab").write_text("0 6 * * * root echo café €\n", "utf-8")
+    printed = workspace.cli("import", "crontab", "--system", env={"PYTHONIOENCODING": "ascii"})
     assert "echo café €" in printed
 
 

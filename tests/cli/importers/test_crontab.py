@@ -7,7 +7,7 @@ from jobyard.model.errors import Refused
 from jobyard.model.secret_refs import find_references
 
 
-def test_an_entry_keeps_crons_policies_and_surroundings(imported):
+def test_an_entry_keeps_crons_policies_and_environment(imported):
     assert imported("# Rotate the logs\n5 4 * * SAT nice /usr/bin/rotate.sh --all\n").jobs == {
         "rotate": {
             "uses": "shell.command",

@@ -1,1 +1,1 @@
-"""Looking after a host: backups, moving its database, and running it as a service."""
+"""Commands that run, back up and install a host."""

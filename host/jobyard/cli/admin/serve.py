@@ -101,7 +101,7 @@ def holds_password(url: str) -> bool:
 
 def _print_what_to_try(host: RunningHost, home: Home) -> None:
     say(f"\nThe demo is running at {host.url}", bold=True)
-    if sys.stdout.isatty():  # in a log file, the link would let in whoever reads that
+    if sys.stdout.isatty():  # anyone who reads a log file could sign in with the link
         code = create_link(host.services, Caller(BUILT_IN_ADMIN, admin=True))
         say("Open the console with this link. It works once, within ten minutes:")
         say(f"  {link_url(host.services.config.host.url or host.url, code)}", "cyan")

@@ -11,7 +11,7 @@ import typer
 from jobyard.app.home import Home
 from jobyard.cli.admin.serve import LogFormat
 from jobyard.cli.admin.service_files import Service
-from jobyard.cli.admin.service_managers import Manager, find_manager
+from jobyard.cli.admin.service_managers import ServiceManager, find_manager
 from jobyard.cli.admin.system_accounts import account_name, user_id
 from jobyard.cli.options import HomeOption
 from jobyard.cli.output import note, say
@@ -23,7 +23,7 @@ from jobyard.sources import read_config_file
 app = typer.Typer(help="Run the host as a systemd or launchd service.", no_args_is_help=True)
 
 # After `shutdown_grace`, runs are cancelled and get their own `grace`, and workers tear down.
-_SECONDS_TO_CLOSE = 90
+_CLOSE_TIMEOUT = 90
 
 _Scope = Annotated[
     bool | None,
@@ -64,11 +64,11 @@ def install_or_print(
     options = [str(word) for option, value in chosen if value for word in (option, value)]
     given = {"JOBYARD_DATABASE": database, "JOBYARD_SECRET_KEY": os.environ.get("JOBYARD_SECRET_KEY")}
     credentials = {variable: value.strip() for variable, value in given.items() if value}
-    place = Home.find(home)
-    if not all(word.isprintable() for word in [str(place.root), *options, *credentials.values()]):
+    target = Home.find(home)
+    if not all(word.isprintable() for word in [str(target.root), *options, *credentials.values()]):
         raise Refused("a path or value has a control character, which a service cannot take; leave it out")
-    runs_as = _account(account, place) if is_system else None
-    service = Service(place, options, runs_as, _stop_seconds(place), credentials)
+    runs_as = _account(account, target) if is_system else None
+    service = Service(target, options, runs_as, _stop_seconds(target), credentials)
     (_install if ctx.info_name == "install" else _print)(manager, service)
 
 
@@ -76,32 +76,31 @@ def install_or_print(
 def uninstall(system: _Scope = None, unit: _Unit = "jobyard", home: HomeOption = None) -> None:
     """Stop the service and remove it. The home is left as it is."""
     manager, _ = _manager(unit, system)
-    remarks = manager.uninstall()
-    say("\n".join([f"Stopped and removed {manager.file}.", *remarks]))
+    say("\n".join([f"Stopped and removed {manager.file}.", *manager.uninstall()]))
 
 
-def _manager(unit: str, system: bool | None) -> tuple[Manager, bool]:
+def _manager(unit: str, system: bool | None) -> tuple[ServiceManager, bool]:
     is_system = user_id() == 0 if system is None else system
     return find_manager(normalise_name(unit), system=is_system), is_system
 
 
-def _print(manager: Manager, service: Service) -> None:
+def _print(manager: ServiceManager, service: Service) -> None:
     sys.stdout.buffer.write(manager.text(service).encode())
     if service.credentials:
         note(
-            f"Not printed: {' and '.join(service.credentials)}. Set that in {manager.place_of_credentials()}."
+            f"Not printed: {' and '.join(service.credentials)}. Set that in {manager.credentials_location()}."
         )
 
 
-def _install(manager: Manager, service: Service) -> None:
+def _install(manager: ServiceManager, service: Service) -> None:
     _create_home(service)
-    remarks = manager.install(service)
+    notes = manager.install(service)
     runs_as = f", as {service.account}" if service.account else ""
-    say("\n".join([f"Installed and started {manager.file}, on {service.home.root}{runs_as}.", *remarks]))
+    say("\n".join([f"Installed and started {manager.file}, on {service.home.root}{runs_as}.", *notes]))
 
 
 def _create_home(service: Service) -> None:
-    """The service's account may not be allowed to."""
+    """Done here, since the service's account may lack the permission."""
     try:
         for folder, mode in [(service.home.root, 0o755), (service.home.state, 0o700)]:
             if not folder.exists():
@@ -124,4 +123,4 @@ def _account(given: str | None, home: Home) -> str:
 
 def _stop_seconds(home: Home) -> int:
     settings = read_config(read_config_file(home.config) or "").host
-    return math.ceil(settings.shutdown_grace) + _SECONDS_TO_CLOSE
+    return math.ceil(settings.shutdown_grace) + _CLOSE_TIMEOUT

@@ -1,6 +1,7 @@
-"""What a service manager reads: a systemd unit, or a launchd property list."""
+"""Builds a systemd unit or a launchd property list."""
 
 import plistlib
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,17 +9,17 @@ from pathlib import Path
 
 from jobyard.app.home import Home
 
-MARK = "Written by jobyard service install"
+MARKER = "Written by jobyard service install"
 
-_WATCHDOG_SECONDS = 60
-_START_SECONDS = 900  # an upgrade may have a large database to migrate
+_WATCHDOG_TIMEOUT = 60
+_START_TIMEOUT = 900  # an upgrade may have a large database to migrate
 
 
 @dataclass(frozen=True)
 class Service:
     home: Home
     options: list[str]  # for `jobyard serve`
-    account: str | None  # None: a service of the user's own
+    account: str | None  # None for a user service
     stop_seconds: int
     credentials: Mapping[str, str] = field(repr=False)
 
@@ -28,14 +29,13 @@ class Service:
         return [sys.executable, "-P", "-m", "jobyard", "serve", "--home", str(self.home.root), *self.options]
 
 
-def systemd_unit(service: Service, environment_file: Path, *, is_written: bool = False) -> str:
-    """`is_written` says that the environment file is there."""
-    # Without its credentials a host must not start, as it would start afresh on SQLite.
-    may_be_missing = "" if is_written or service.credentials else "-"
-    pattern = "".join(f"\\{c}" if c in "*?[\\" else c for c in str(environment_file))
+def systemd_unit(service: Service, environment_file: Path, *, file_exists: bool = False) -> str:
+    # Without its credentials a host must not start: it would use an empty SQLite database.
+    may_be_missing = "" if file_exists or service.credentials else "-"
+    pattern = re.sub(r"([*?[\\])", r"\\\1", str(environment_file))
     system = service.account is not None
     lines = [
-        f"# {MARK}. Put changes in a drop-in: systemctl edit",
+        f"# {MARKER}. Put changes in a drop-in: systemctl edit",
         "[Unit]",
         "Description=jobyard job server",
         *["Wants=network-online.target", "After=network-online.target time-sync.target"] * system,
@@ -51,8 +51,8 @@ def systemd_unit(service: Service, environment_file: Path, *, is_written: bool =
         "SyslogIdentifier=jobyard",
         "Restart=always",
         "RestartSec=3",
-        f"WatchdogSec={_WATCHDOG_SECONDS}",
-        f"TimeoutStartSec={_START_SECONDS}",
+        f"WatchdogSec={_WATCHDOG_TIMEOUT}",
+        f"TimeoutStartSec={_START_TIMEOUT}",
         "# Only the host is told to stop. It lets the runs under way finish.",
         "KillMode=mixed",
         f"TimeoutStopSec={service.stop_seconds}",
@@ -70,7 +70,7 @@ def environment_text(earlier: str, credentials: Mapping[str, str]) -> str:
     lines = [line for line in earlier.splitlines() if line.partition("=")[0].strip() not in credentials]
     lines = lines or ["# The host's environment, as NAME=value. jobyard service install keeps what is here."]
     for name, value in credentials.items():
-        escaped = "".join(f"\\{c}" if c in '"\\$`' else c for c in value)
+        escaped = re.sub(r'(["\\$`])', r"\\\1", value)
         lines.append(f'{name}="{escaped}"')
     return "\n".join(lines)
 
@@ -78,7 +78,7 @@ def environment_text(earlier: str, credentials: Mapping[str, str]) -> str:
 def launchd_plist(service: Service, label: str, environment: Mapping[str, str]) -> str:
     log = str(service.home.state / "host.log")
     keys = {
-        "Comment": MARK,
+        "Comment": MARKER,
         "Label": label,
         "ProgramArguments": service.command,
         "EnvironmentVariables": dict(environment),
@@ -93,13 +93,12 @@ def launchd_plist(service: Service, label: str, environment: Mapping[str, str]) 
 
 
 def home_argument(home: Home) -> str:
-    """As it stands in a unit."""
     return f"--home {_argument(str(home.root))} "
 
 
 def _command_line(command: list[str]) -> str:
     program, words = command[0], [_argument(word) for word in command]
-    # Variables are expanded in a program's name for itself, by which Python finds its packages, but not in its path.
+    # systemd expands $ in argv[0], which Python uses to find its packages, but not in the program's path.
     return " ".join([f"@{_quoted(program)}", *words] if "$" in program else words)
 
 
@@ -108,6 +107,6 @@ def _argument(word: str) -> str:
 
 
 def _quoted(word: str) -> str:
-    if word and all(c.isascii() and (c.isalnum() or c in "/._-:=") for c in word):
+    if re.fullmatch(r"[\w/.:=-]+", word, re.ASCII):
         return word
     return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -19,18 +19,18 @@ SYSTEM_UNITS = Path("/etc/systemd/system")
 LAUNCH_DAEMONS = Path("/Library/LaunchDaemons")
 
 
-class Manager(ABC):
+class ServiceManager(ABC):
     file: Path
 
     @abstractmethod
     def text(self, service: Service) -> str:
-        """The file, less any credential."""
+        """The service file, without credentials."""
 
     @abstractmethod
-    def place_of_credentials(self) -> str: ...
+    def credentials_location(self) -> str: ...
 
     def install(self, service: Service) -> list[str]:
-        """Also starts it, or starts it again. Returns what there is to say."""
+        """Installs and (re)starts the service. Returns notes for the user."""
         with _file_errors():
             if self._is_installed() and not self._serves(service.home):
                 raise Conflict(f"{self.file} serves another home; uninstall it, or choose another --unit")
@@ -44,7 +44,7 @@ class Manager(ABC):
             return self._uninstall()
 
     def _is_installed(self) -> bool:
-        if self.file.exists() and files.MARK.encode() not in self.file.read_bytes():
+        if self.file.exists() and files.MARKER.encode() not in self.file.read_bytes():
             raise Conflict(f"jobyard did not write {self.file}; move it away, or choose another --unit")
         return self.file.exists()
 
@@ -58,7 +58,7 @@ class Manager(ABC):
     def _uninstall(self) -> list[str]: ...
 
 
-class Systemd(Manager):
+class Systemd(ServiceManager):
     def __init__(self, name: str, *, system: bool) -> None:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         self.file = (SYSTEM_UNITS if system else config / "systemd" / "user") / f"{name}.service"
@@ -68,7 +68,7 @@ class Systemd(Manager):
     def text(self, service: Service) -> str:
         return files.systemd_unit(service, self._environment)
 
-    def place_of_credentials(self) -> str:
+    def credentials_location(self) -> str:
         return f"{self._environment}, with mode 600"
 
     def _serves(self, home: Home) -> bool:
@@ -77,7 +77,7 @@ class Systemd(Manager):
     def _install(self, service: Service) -> list[str]:
         earlier = read_if_there(self._environment) or ""
         write_private(self._environment, files.environment_text(earlier, service.credentials))
-        write_private(self.file, files.systemd_unit(service, self._environment, is_written=True).rstrip())
+        write_private(self.file, files.systemd_unit(service, self._environment, file_exists=True).rstrip())
         self.file.chmod(0o644)
         self._systemctl("daemon-reload")
         self._systemctl("enable", self.file.name)
@@ -89,7 +89,7 @@ class Systemd(Manager):
     def _uninstall(self) -> list[str]:
         self._systemctl("disable", "--now", self.file.name)
         self.file.unlink()
-        # It may be the only copy.
+        # The file may hold the only copy of the key.
         has_key = "JOBYARD_SECRET_KEY" in (read_if_there(self._environment) or "")
         if not has_key:
             self._environment.unlink(missing_ok=True)
@@ -100,7 +100,7 @@ class Systemd(Manager):
         _run("systemctl", *self._scope, *arguments)
 
 
-class Launchd(Manager):
+class Launchd(ServiceManager):
     def __init__(self, name: str, *, system: bool) -> None:
         self._label = f"local.{name}"
         self.file = (
@@ -111,7 +111,7 @@ class Launchd(Manager):
     def text(self, service: Service) -> str:
         return files.launchd_plist(service, self._label, {})
 
-    def place_of_credentials(self) -> str:
+    def credentials_location(self) -> str:
         return "its EnvironmentVariables, and give the file mode 600"
 
     def _serves(self, home: Home) -> bool:
@@ -141,7 +141,7 @@ class Launchd(Manager):
             _run("launchctl", "bootout", self._domain, str(self.file), check=False)
 
 
-def find_manager(name: str, *, system: bool, platform: str = sys.platform) -> Manager:
+def find_manager(name: str, *, system: bool, platform: str = sys.platform) -> ServiceManager:
     if platform not in ("linux", "darwin"):
         raise Refused(
             "jobyard can install a service only with systemd (Linux) or launchd (macOS); on Windows, have "

@@ -1,4 +1,4 @@
-"""The system's accounts. Windows has none of this kind."""
+"""Unix accounts. Windows has none."""
 
 import sys
 
@@ -18,7 +18,6 @@ else:
         return os.geteuid()
 
     def account_name(account: str | int) -> str | None:
-        """None if there is no account of that name or number."""
         try:
             return (pwd.getpwnam(account) if isinstance(account, str) else pwd.getpwuid(account)).pw_name
         except KeyError:

@@ -1,6 +1,5 @@
-"""Calls to the API. Whatever goes wrong is raised as a JobyardError."""
+"""The API client. Every failure is raised as a JobyardError."""
 
-import ipaddress
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +13,7 @@ from requests.adapters import HTTPAdapter
 from jobyard.app.home import Home
 from jobyard.cli.client.host_discovery import Address, NoHost, find_host
 from jobyard.model import errors
-
-__all__ = ["Client", "Json", "NoHost", "connect", "problem_error", "segment"]
+from jobyard.model.network_policy import is_loopback
 
 Json = dict[str, Any]
 
@@ -28,10 +26,10 @@ _ERRORS: dict[int, type[errors.JobyardError]] = {
     422: errors.Refused,
     429: errors.Throttled,
 }
-_LARGEST_PAGE = 1000
-_TO_CONNECT = 10.0
-_TO_READ = 60.0
-_TO_CHANGE = 1800.0  # a change may have to install a plugin's dependencies
+_MAX_PAGE = 1000
+_CONNECT_TIMEOUT = 10.0
+_READ_TIMEOUT = 60.0
+_CHANGE_TIMEOUT = 1800.0  # a change may have to install a plugin's dependencies
 
 
 def connect(home: Path | None = None, url: str | None = None, token: str | None = None) -> "Client":
@@ -40,7 +38,7 @@ def connect(home: Path | None = None, url: str | None = None, token: str | None 
 
 
 def segment(name: str) -> str:
-    """A name as one step of a path, from where it cannot lead to another call."""
+    """Quotes a name as one URL path segment, so that it cannot reach another endpoint."""
     if not name.strip(". ") or "/" in name:
         raise errors.Refused(f"{name[:100]!r} cannot be a name; use letters a-z, digits, _ and -")
     return quote(name, safe="", errors="replace")
@@ -56,11 +54,11 @@ class Client:
 
     def __init__(self, address: Address, token: str) -> None:
         self.url = address.url
-        self.patience = _TO_READ  # seconds, for the answer to a GET
+        self.read_timeout = _READ_TIMEOUT
         self._token = token
         self._session = session = requests.Session()
-        session.auth = self._authorise  # as a mere header, it would give way to an entry in .netrc
-        if address.is_own or _is_loopback(address.url):
+        session.auth = self._authorise  # an entry in .netrc would override a plain header
+        if address.is_own or is_loopback(urlsplit(address.url).hostname or ""):
             session.trust_env = False
             session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or True
         if address.certificate_sha256:
@@ -84,11 +82,11 @@ class Client:
         self.call("DELETE", path, params=params)
 
     def page(self, path: str, most: int | None = None, **params: Any) -> Json:
-        """A list in the API's form, from as many calls as it takes: all of it, or the first `most` items."""
+        """Follows the cursor, and returns one page with all items or the first `most`."""
         items: list[Json] = []
         cursor = None
         while True:
-            limit = _LARGEST_PAGE if most is None else min(_LARGEST_PAGE, most - len(items))
+            limit = _MAX_PAGE if most is None else min(_MAX_PAGE, most - len(items))
             answer = self.get(path, limit=limit, cursor=cursor, **params)
             items += answer["items"]
             cursor = answer["next"]
@@ -96,23 +94,23 @@ class Client:
                 return {"items": items, "next": cursor}
 
     def call(self, method: str, path: str, **options: Any) -> Any:
-        patience = self.patience if method == "GET" else _TO_CHANGE
-        options.setdefault("timeout", (min(_TO_CONNECT, patience), patience))
+        timeout = self.read_timeout if method == "GET" else _CHANGE_TIMEOUT
+        options.setdefault("timeout", (min(_CONNECT_TIMEOUT, timeout), timeout))
         with self.stream(method, path, **options) as reply:
             try:
                 return reply.json() if reply.content else None
             except ValueError:
-                raise self._stranger(reply) from None
+                raise self._not_jobyard(reply) from None
 
     @contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[requests.Response]:
-        """A successful answer whose body is yet to be read, for however long that takes."""
-        options.setdefault("timeout", (_TO_CONNECT, None))
+        """Yields a successful response with its body unread. By default there is no read timeout."""
+        options.setdefault("timeout", (_CONNECT_TIMEOUT, None))
         url = f"{self.url}/api/v1{path}"
         try:
             with self._session.request(method, url, stream=True, allow_redirects=False, **options) as reply:
                 if reply.status_code >= 300:
-                    raise self._refusal(reply)
+                    raise self._api_error(reply)
                 yield reply
         except requests.RequestException as error:
             raise self._unreachable(error) from None
@@ -121,13 +119,13 @@ class Client:
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
 
-    def _refusal(self, reply: requests.Response) -> errors.JobyardError:
+    def _api_error(self, reply: requests.Response) -> errors.JobyardError:
         try:
             return problem_error(reply.json())
         except (ValueError, KeyError, TypeError):
-            return self._stranger(reply)
+            return self._not_jobyard(reply)
 
-    def _stranger(self, reply: requests.Response) -> errors.JobyardError:
+    def _not_jobyard(self, reply: requests.Response) -> errors.JobyardError:
         if reply.is_redirect:
             return NoHost(
                 f"{self.url} redirects to {reply.headers['location']}; give the host's final address"
@@ -155,11 +153,3 @@ def _root_cause(error: BaseException) -> str:
     while deeper := error.__cause__ or error.__context__:
         error = deeper
     return getattr(error, "strerror", None) or str(error)
-
-
-def _is_loopback(url: str) -> bool:
-    name = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"

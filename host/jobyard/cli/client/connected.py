@@ -1,46 +1,49 @@
-"""What the commands that talk to a host have in common."""
+"""Options, completion and output for the commands that call a host."""
 
 import functools
-import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
 
 from jobyard.cli.client.api import Client, Json, connect
-from jobyard.cli.options import HomeOption, TokenOption, UrlOption
+from jobyard.cli.options import HomeOption, JsonOption, TokenOption, UrlOption
 from jobyard.cli.output import note, print_json, print_table, say
 from jobyard.model.errors import JobyardError, Refused
 from jobyard.model.names import DEFAULT_GROUP
 
-_FINDING = {"home": HomeOption, "url": UrlOption, "token": TokenOption}
-_TO_COMPLETE = 2.0
+_HOST_OPTIONS = {"home": HomeOption, "url": UrlOption, "token": TokenOption}
+_COMPLETION_TIMEOUT = 2.0
+
+as_json = ContextVar("as_json", default=False)
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
-    """The command takes --home, --url and --token, and gets a `Client` as its first argument."""
+    """Adds --json, --home, --url and --token. Sets `as_json`, and passes a `Client` as the first argument."""
 
     @functools.wraps(command)
-    def with_client(**arguments: Any) -> None:
-        command(connect(*(arguments.pop(name) for name in _FINDING)), **arguments)
+    def with_client(json: bool, **arguments: Any) -> None:
+        as_json.set(json)
+        command(connect(*(arguments.pop(name) for name in _HOST_OPTIONS)), **arguments)
 
-    _, *parameters = inspect.signature(command).parameters.values()
-    parameters += [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in _FINDING.items()
-    ]
-    with_client.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    _, *parameters = signature(command).parameters.values()
+    parameters.append(Parameter("json", Parameter.KEYWORD_ONLY, default=False, annotation=JsonOption))
+    for name, option in _HOST_OPTIONS.items():
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=option))
+    with_client.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     with_client.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_client
 
 
 def names_from(**keys: str) -> Callable[[typer.Context, str], list[str]]:
-    """Completes from the API's lists, each given with the key that names its items."""
+    """Shell completion: `names_from(jobs="id")` offers the `id` of each item in /jobs."""
 
     def complete(ctx: typer.Context, incomplete: str) -> list[str]:
         try:
-            client = connect(*(ctx.params.get(name) for name in _FINDING))
-            client.patience = _TO_COMPLETE
+            client = connect(*(ctx.params.get(name) for name in _HOST_OPTIONS))
+            client.read_timeout = _COMPLETION_TIMEOUT
             names = {item[key] for path, key in keys.items() for item in client.page(f"/{path}")["items"]}
         except JobyardError:
             return []
@@ -50,32 +53,19 @@ def names_from(**keys: str) -> Callable[[typer.Context, str], list[str]]:
 
 
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", autocompletion=names_from(jobs="id"))]
-GroupOption = Annotated[
-    str | None,
-    typer.Option(
-        "--group",
-        metavar="GROUP",
-        autocompletion=names_from(groups="name"),
-        help="By default your only group, or for an admin, default.",
-    ),
-]
-GroupFilter = Annotated[
-    str | None,
-    typer.Option(
-        "--group", metavar="GROUP", autocompletion=names_from(groups="name"), help="Only this group's."
-    ),
-]
+_group = functools.partial(typer.Option, "--group", metavar="GROUP", autocompletion=names_from(groups="name"))
+GroupOption = Annotated[str | None, _group(help="By default your only group, or for an admin, default.")]
+GroupFilter = Annotated[str | None, _group(help="Only this group's.")]
 LimitOption = Annotated[int, typer.Option("--limit", "-n", min=1, metavar="N", help="At most this many.")]
 
 
 def own_group(client: Client) -> str:
-    """Where a thing lands when no group is named."""
+    """The group to use when --group is not given."""
     me = client.get("/me")
     if me["admin"]:
         return DEFAULT_GROUP
-    groups: list[str] = [group for group, role in me["roles"].items() if role == "maintainer"] or [
-        *me["roles"]
-    ]
+    roles: dict[str, str] = me["roles"]
+    groups = [group for group, role in roles.items() if role == "maintainer"] or list(roles)
     if not groups:
         raise Refused(f"{me['name']} has a role in no group; ask an admin")
     if len(groups) > 1:
@@ -83,10 +73,8 @@ def own_group(client: Client) -> str:
     return groups[0]
 
 
-def show_list(
-    page: Json, as_json: bool, headers: list[str], row: Callable[[Json], list[object]], *, empty: str
-) -> None:
-    if as_json:
+def show_list(page: Json, headers: list[str], row: Callable[[Json], list[object]], *, empty: str) -> None:
+    if as_json.get():
         print_json(page)
     elif not page["items"]:
         say(empty)
@@ -96,9 +84,9 @@ def show_list(
             note("There are older ones; see more with --limit.")
 
 
-def show_done(answer: object, as_json: bool, words: str) -> None:
+def show_done(answer: object, text: str) -> None:
     """`answer` is None where the API answers with no body."""
-    if as_json:
+    if as_json.get():
         print_json({} if answer is None else answer)
     else:
-        say(words)
+        say(text)

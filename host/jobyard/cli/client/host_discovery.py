@@ -1,4 +1,4 @@
-"""Which host a command talks to, and with which token."""
+"""Finds the host's address and the token for it."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from jobyard.model.errors import Refused, Unauthenticated, Unavailable
 
 
 class NoHost(Unavailable):
-    """No host is there to be asked."""
+    """No jobyard host can be reached."""
 
 
 class Address(NamedTuple):
@@ -23,7 +23,7 @@ class Address(NamedTuple):
 
 
 def find_host(home: Home, url: str | None, token: str | None) -> tuple[Address, str]:
-    """The options, else the environment, else the home. The home's token goes to the home's host alone."""
+    """The options, else the environment, else the home. The home's token is sent only to its own host."""
     url = url if url is not None else os.environ.get("JOBYARD_URL") or None
     token = token if token is not None else os.environ.get("JOBYARD_TOKEN") or None
     address = _own_address(home) if url is None else _given_address(home, _checked_url(url))
@@ -42,10 +42,10 @@ def find_host(home: Home, url: str | None, token: str | None) -> tuple[Address, 
 def _checked_url(url: str) -> str:
     try:
         parts = urlsplit(url.strip())
-        is_fine = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_fine = False
-    if not is_fine or "@" in parts.netloc:  # it is not quoted back, since it may hold a password
+        is_valid = False
+    if not is_valid or "@" in parts.netloc:  # the error omits the URL, which may hold a password
         raise Refused(
             "--url or JOBYARD_URL is not a host's address; write it like https://jobs.example.com:8642"
         )
@@ -62,7 +62,7 @@ def _given_address(home: Home, url: str) -> Address:
 
 def _own_address(home: Home) -> Address:
     text = _read(home.address)
-    if text is None or _is_abandoned(home):
+    if text is None or _is_stale(home):
         raise NoHost(
             f"no host is running in {home.root}; start one with: jobyard serve. "
             "For one that runs elsewhere, give --home, or set JOBYARD_URL and JOBYARD_TOKEN"
@@ -86,8 +86,8 @@ def _read(path: Path) -> str | None:
         ) from None
 
 
-def _is_abandoned(home: Home) -> bool:
-    """A killed host leaves its address behind, and whoever has that port by now must not get the token."""
+def _is_stale(home: Home) -> bool:
+    """A killed host leaves its address file. A program that now has the port must not get the token."""
     if sys.platform == "win32":
         return False
     import fcntl

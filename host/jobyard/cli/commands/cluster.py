@@ -1,13 +1,12 @@
-"""Commands about the whole: hosts, the pause and the console."""
+"""`jobyard hosts`, `pause`, `resume` and `console`."""
 
 from typing import Annotated
 
 import typer
 
 from jobyard.cli.client.api import Client, Json, segment
-from jobyard.cli.client.connected import connected, names_from, show_done
+from jobyard.cli.client.connected import as_json, connected, names_from, show_done
 from jobyard.cli.formatting import coloured, time_cell, when
-from jobyard.cli.options import JsonOption
 from jobyard.cli.output import note, one_line, paragraph, print_json, print_table
 
 
@@ -22,13 +21,12 @@ def hosts(
             help="Forget a host that is gone for good, with what only its jobyard.toml defined.",
         ),
     ] = None,
-    as_json: JsonOption = False,
 ) -> None:
     """List the hosts, and what each one's kernel enforces on confined groups."""
     if forget is not None:
         client.delete(f"/hosts/{segment(forget)}")
-        show_done(None, as_json, f"Forgot host {forget}.")
-    elif as_json:
+        show_done(None, f"Forgot host {forget}.")
+    elif as_json.get():
         print_json(client.page("/hosts"))
     else:
         print_hosts(found := client.page("/hosts")["items"])
@@ -65,14 +63,13 @@ def pause(
     duration: Annotated[
         str | None, typer.Option("--for", metavar="DURATION", help="Like 2h. Without it, until resumed.")
     ] = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Hold all scheduling, without changing which jobs are started."""
     view = client.post("/pause", {"for": duration})
-    show_done(view, as_json, pause_in_words(view))
+    show_done(view, describe_pause(view))
 
 
-def pause_in_words(view: Json) -> str:
+def describe_pause(view: Json) -> str:
     if not view["paused"]:
         return "Scheduling is not paused."
     until = f" until {when(view['until'])}" if view["until"] else ""
@@ -80,15 +77,15 @@ def pause_in_words(view: Json) -> str:
 
 
 @connected
-def resume(client: Client, as_json: JsonOption = False) -> None:
+def resume(client: Client) -> None:
     """End the pause. Each job's "missed" key says what becomes of the times that fell into it."""
-    show_done(client.post("/resume"), as_json, "Scheduling goes on.")
+    show_done(client.post("/resume"), "Scheduling goes on.")
 
 
 @connected
-def console(client: Client, as_json: JsonOption = False) -> None:
+def console(client: Client) -> None:
     """Print a link that signs you in to the web console."""
     link = client.post("/console/links")
-    show_done(link, as_json, link["url"])
-    if not as_json:
+    show_done(link, link["url"])
+    if not as_json.get():
         note("It signs in whoever opens it first, within ten minutes.")

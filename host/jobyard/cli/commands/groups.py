@@ -6,17 +6,16 @@ import typer
 
 from jobyard.cli.client.api import Client, Json, segment
 from jobyard.cli.client.connected import connected, names_from, show_done, show_list
-from jobyard.cli.options import JsonOption
 
 app = typer.Typer(help="Teams. Each has its own plugins, jobs, secrets and notifiers.")
 
 
 @app.command("list")
 @connected
-def list_groups(client: Client, as_json: JsonOption = False) -> None:
+def list_groups(client: Client) -> None:
     """List the groups that you can see."""
     page, empty = client.page("/groups"), "You have a role in no group; ask an admin."
-    show_list(page, as_json, ["GROUP", "CODE"], lambda group: [group["name"], _trust(group)], empty=empty)
+    show_list(page, ["GROUP", "CODE"], lambda group: [group["name"], _trust(group)], empty=empty)
 
 
 @app.command()
@@ -28,11 +27,10 @@ def add(
         bool,
         typer.Option("--trusted", help="Its code has the host's own rights, and only admins maintain it."),
     ] = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Add a group."""
     group = client.post("/groups", {"name": name, "trusted": trusted})
-    show_done(group, as_json, f"Added group {group['name']}. Its code is {_trust(group)}.")
+    show_done(group, f"Added group {group['name']}. Its code is {_trust(group)}.")
 
 
 @app.command()
@@ -40,11 +38,10 @@ def add(
 def delete(
     client: Client,
     name: Annotated[str, typer.Argument(metavar="GROUP", autocompletion=names_from(groups="name"))],
-    as_json: JsonOption = False,
 ) -> None:
     """Delete a group that is empty."""
     client.delete(f"/groups/{segment(name)}")
-    show_done(None, as_json, f"Deleted group {name}.")
+    show_done(None, f"Deleted group {name}.")
 
 
 def _trust(group: Json) -> str:

@@ -1,4 +1,4 @@
-"""What has happened: runs, statistics and the audit trail."""
+"""`jobyard runs`, `stats` and `audit`."""
 
 import csv
 import sys
@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from jobyard.cli.client.api import Client, Json, segment
-from jobyard.cli.client.connected import LimitOption, connected, names_from, show_list
+from jobyard.cli.client.connected import LimitOption, as_json, connected, names_from, show_list
 from jobyard.cli.formatting import attempt_and_shard, coloured, run_duration, time_cell
-from jobyard.cli.options import JsonOption, WrongUsage
+from jobyard.cli.options import WrongUsage
 from jobyard.cli.output import print_json
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.units import clip, format_percent, format_size
@@ -19,7 +19,7 @@ from jobyard_sdk.units import Duration
 AnyJob = Annotated[
     str | None, typer.Argument(metavar="JOB", autocompletion=names_from(jobs="id"), help="By default, all.")
 ]
-_SPREADS = ("duration_seconds", "lateness_seconds", "cpu_seconds", "peak_memory")
+_METRICS = ("duration_seconds", "lateness_seconds", "cpu_seconds", "peak_memory")
 _POINTS = ("p50", "p95", "max")
 
 
@@ -41,7 +41,6 @@ def runs(
             "--limit", "-n", min=1, metavar="N", help="At most this many. By default 20; with --since, 1000."
         ),
     ] = None,
-    as_json: JsonOption = False,
 ) -> None:
     """List runs, the newest first."""
     wanted = (statuses or []) + ["failed"] * failed
@@ -50,11 +49,11 @@ def runs(
         client.get(f"/jobs/{segment(job)}")  # a misspelt name must not pass for a job with no failures
     columns = {"RUN": True, "JOB": not job, "HOST": len({run["host"] for run in page["items"]} - {None}) > 1}
     headers = [*(name for name, shown in columns.items() if shown), "STATUS", "STARTED", "TOOK", "MESSAGE"]
-    show_list(page, as_json, headers, lambda run: [*map(_run_cells(run).get, headers)], empty="No such runs.")
+    show_list(page, headers, lambda run: [*map(_run_cells(run).get, headers)], empty="No such runs.")
 
 
 def _run_cells(run: Json) -> dict[str, object]:
-    remarks = attempt_and_shard(run) + (
+    notes = attempt_and_shard(run) + (
         [f"{run['progress']:.0%}"] if run["status"] == Status.RUNNING and run["progress"] else []
     )
     return {
@@ -64,7 +63,7 @@ def _run_cells(run: Json) -> dict[str, object]:
         "STATUS": coloured(run["status"]),
         "STARTED": time_cell(run["started_at"] or run["finished_at"]),
         "TOOK": run_duration(run),
-        "MESSAGE": (f"({', '.join(remarks)}) " if remarks else "") + clip(run["message"]),
+        "MESSAGE": (f"({', '.join(notes)}) " if notes else "") + clip(run["message"]),
     }
 
 
@@ -77,28 +76,27 @@ def stats(
         typer.Option("--runs", min=1, metavar="N", help="How many of each job's latest runs count."),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Every figure, for a spreadsheet.")] = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Show success rates, durations, lateness, CPU and memory."""
-    if as_csv and as_json:
+    if as_csv and as_json.get():
         raise WrongUsage("give either --csv or --json, not both")
     if job is None:
         answer = page = client.page("/stats", runs=latest)
     else:
         answer = client.get(f"/jobs/{segment(job)}/stats", runs=latest)
         page = {"items": [answer], "next": None}
-    if as_json:
+    if as_json.get():
         print_json(answer)
     elif as_csv:
         write_csv(page["items"])
     else:
         headers = ["JOB", "RUNS", "FAILED", "SUCCESS", "P50", "P95", "LATE", "CPU", "MEMORY"]
-        show_list(page, False, headers, _stats_row, empty="No jobs yet.")
+        show_list(page, headers, _stats_row, empty="No jobs yet.")
 
 
 def _stats_row(view: Json) -> list[object]:
-    def figure(spread: str, point: str, words: Callable[[float], str] = Duration.about) -> str | None:
-        return words(view[spread][point]) if view[spread] else None
+    def figure(metric: str, point: str, show: Callable[[float], str] = Duration.about) -> str | None:
+        return show(view[metric][point]) if view[metric] else None
 
     rate = view["success_rate"]
     return [
@@ -115,13 +113,13 @@ def _stats_row(view: Json) -> list[object]:
 
 
 def write_csv(views: list[Json]) -> None:
-    figures = [(spread, point) for spread in _SPREADS for point in _POINTS]
+    figures = [(metric, point) for metric in _METRICS for point in _POINTS]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["job", "runs", "since", "success_rate", *Status, *map("_".join, figures)])
     for view in views:
         row = [_as_text(view["job"]), view["runs"], view["since"], view["success_rate"]]
         row += [view["statuses"].get(status, 0) for status in Status]
-        writer.writerow(row + [view[spread] and view[spread][point] for spread, point in figures])
+        writer.writerow(row + [view[metric] and view[metric][point] for metric, point in figures])
 
 
 def _as_text(name: str) -> str:
@@ -130,19 +128,13 @@ def _as_text(name: str) -> str:
 
 
 @connected
-def audit(client: Client, limit: LimitOption = 50, as_json: JsonOption = False) -> None:
+def audit(client: Client, limit: LimitOption = 50) -> None:
     """List who did what, the newest first."""
     headers = ["WHEN", "WHO", "ACTION", "GROUP", "OUTCOME", "TARGET"]
-    show_list(client.page("/audit", limit), as_json, headers, _audit_row, empty="Nothing has been done yet.")
+    show_list(client.page("/audit", limit), headers, _audit_row, empty="Nothing has been done yet.")
 
 
 def _audit_row(entry: Json) -> list[object]:
     target = entry["target"] + (f" ({entry['detail']})" if entry["detail"] else "")
-    return [
-        time_cell(entry["at"]),
-        entry["user"],
-        entry["action"],
-        entry["group"],
-        coloured(entry["outcome"]),
-        target,
-    ]
+    cells = [entry[key] for key in ("user", "action", "group")]
+    return [time_cell(entry["at"]), *cells, coloured(entry["outcome"]), target]

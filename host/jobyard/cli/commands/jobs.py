@@ -6,10 +6,18 @@ from typing import Annotated
 import typer
 
 from jobyard.cli.client.api import Client, Json, segment
-from jobyard.cli.client.connected import GroupOption, JobArgument, connected, names_from, show_done, show_list
+from jobyard.cli.client.connected import (
+    GroupOption,
+    JobArgument,
+    as_json,
+    connected,
+    names_from,
+    show_done,
+    show_list,
+)
 from jobyard.cli.formatting import coloured, when
 from jobyard.cli.job_keys import effective_keys, flat_names, read_keys, split_key, undoing
-from jobyard.cli.options import JsonOption, WrongUsage
+from jobyard.cli.options import WrongUsage
 from jobyard.cli.output import one_line, paragraph, print_json, print_table, say, warn
 from jobyard.cli.values import put, read_value, split_pairs
 from jobyard.model.errors import NotFound, Refused
@@ -47,17 +55,16 @@ def add(
     schedules: Schedules = None,
     settings: Settings = None,
     group: GroupOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Add a job that uses a template, or another job's class."""
     options = [f"{key}={text}" for key, text in [("uses", uses), ("group", group)] if text is not None]
-    given = _given([*(pairs or []), *options], settings)
+    given = _pairs([*(pairs or []), *options], settings)
     base = next((_base(client, text) for key, text in given.items() if split_key(key) == ("uses", "")), None)
     if base is None:
         raise WrongUsage("say what it runs, like --uses checks.http; see: jobyard job templates")
     keys = _with_schedules(read_keys(given, base.get("settings_schema"), base), schedules)
     job = client.post("/jobs", keys | {"id": name})
-    _show_change(job, "Added", flat_names(keys), as_json)
+    _show_change(job, "Added", flat_names(keys))
 
 
 @app.command("set")
@@ -68,10 +75,9 @@ def set_keys(
     pairs: Pairs = None,
     schedules: Schedules = None,
     settings: Settings = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Change keys and settings of a job. The change survives upgrades."""
-    given = _given(pairs or [], settings)
+    given = _pairs(pairs or [], settings)
     if not (given or schedules):
         raise WrongUsage("say what to change, like timeout=2h or --set region=emea")
     current = client.get(path := f"/jobs/{segment(job)}")
@@ -79,7 +85,7 @@ def set_keys(
         _base(client, given["uses"]).get("settings_schema") if "uses" in given else current["settings_schema"]
     )
     keys = _with_schedules(read_keys(given, schema, current), schedules)
-    _show_change(client.patch(path, keys), "Changed", flat_names(keys), as_json)
+    _show_change(client.patch(path, keys), "Changed", flat_names(keys))
 
 
 @app.command()
@@ -88,7 +94,6 @@ def unset(
     client: Client,
     job: JobArgument,
     names: Annotated[list[str], typer.Argument(metavar="KEY", help="Like timeout or settings.region.")],
-    as_json: JsonOption = False,
 ) -> None:
     """Undo changes, so that the manifest's values count again."""
     keys = undoing(names)
@@ -98,40 +103,40 @@ def unset(
     for name in flat_names(keys):
         if not any(name in (key, split_key(key)[0]) for key in changed):
             warn(f"{name} had not been changed, so there was nothing to undo")
-    _show_change(view, "Changed", flat_names(keys), as_json)
+    _show_change(view, "Changed", flat_names(keys))
 
 
 @app.command()
 @connected
-def enable(client: Client, job: JobArgument, as_json: JsonOption = False) -> None:
+def enable(client: Client, job: JobArgument) -> None:
     """Set enabled = true, which starts the job."""
-    _show_change(client.patch(f"/jobs/{segment(job)}", {"enabled": True}), "Enabled", [], as_json)
+    _show_change(client.patch(f"/jobs/{segment(job)}", {"enabled": True}), "Enabled", [])
 
 
 @app.command()
 @connected
-def disable(client: Client, job: JobArgument, as_json: JsonOption = False) -> None:
+def disable(client: Client, job: JobArgument) -> None:
     """Set enabled = false, which stops the job."""
-    _show_change(client.patch(f"/jobs/{segment(job)}", {"enabled": False}), "Disabled", [], as_json)
+    _show_change(client.patch(f"/jobs/{segment(job)}", {"enabled": False}), "Disabled", [])
 
 
 @app.command()
 @connected
-def show(client: Client, job: JobArgument, as_json: JsonOption = False) -> None:
+def show(client: Client, job: JobArgument) -> None:
     """Show a job, and where each of its values comes from."""
     view = client.get(f"/jobs/{segment(job)}")
-    if as_json:
+    if as_json.get():
         print_json(view)
         return
-    facts = [
+    rows = [
         ["job", view["id"]],
         ["plugin", view["plugin"]],
         ["state", coloured(view["state"])],
         ["schedule", view["schedule_description"]],
         ["next run", view["next_run_at"] and when(view["next_run_at"])],
-        ["last run", view["last_run"] and _ending(view["last_run"])],
+        ["last run", view["last_run"] and _last_run(view["last_run"])],
     ]
-    print_table(None, facts + [[key, view[key]] for key in ("running", "queued", "late") if view[key]])
+    print_table(None, rows + [[key, view[key]] for key in ("running", "queued", "late") if view[key]])
     say()
     print_table(["KEY", "FROM", "VALUE"], _key_rows(view, list(effective_keys(view))))
 
@@ -153,7 +158,6 @@ def state(
     host: Annotated[
         str | None, typer.Option(metavar="NAME", help='Which host\'s to change, with hosts = "all".')
     ] = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Show, set or clear what a job keeps in ctx.state."""
     path = f"/jobs/{segment(job)}/state"
@@ -168,7 +172,6 @@ def state(
         client.delete(path)
     show_list(
         client.page(path),
-        as_json,
         ["SHARD", "HOST", "STATE"],
         lambda part: [part["shard"], part["host"], write_value(part["state"])],
         empty="Its state is empty.",
@@ -177,10 +180,10 @@ def state(
 
 @app.command()
 @connected
-def delete(client: Client, job: JobArgument, as_json: JsonOption = False) -> None:
+def delete(client: Client, job: JobArgument) -> None:
     """Delete a job that was added by hand. Its history stays."""
     client.delete(f"/jobs/{segment(job)}")
-    show_done(None, as_json, f"Deleted {job}.")
+    show_done(None, f"Deleted {job}.")
 
 
 @app.command()
@@ -191,15 +194,14 @@ def templates(
         str | None,
         typer.Argument(metavar="TEMPLATE", autocompletion=_template_names, help="Show this one's settings."),
     ] = None,
-    as_json: JsonOption = False,
 ) -> None:
     """List what a new job can use."""
     if name is None:
         headers = ["TEMPLATE", "GROUP", "DESCRIPTION"]
-        show_list(client.page("/templates"), as_json, headers, _template_row, empty="No templates.")
+        show_list(client.page("/templates"), headers, _template_row, empty="No templates.")
         return
     template = client.get(f"/templates/{segment(name)}")
-    if as_json:
+    if as_json.get():
         print_json(template)
     else:
         paragraph(one_line(f"{template['id']}: {template['description']}"))
@@ -223,7 +225,7 @@ def _setting_rows(template: Json) -> list[list[object]]:
     return rows
 
 
-def _given(pairs: list[str], settings: list[str] | None) -> dict[str, str]:
+def _pairs(pairs: list[str], settings: list[str] | None) -> dict[str, str]:
     return split_pairs([*pairs, *(f"settings.{name}={text}" for name, text in split_pairs(settings).items())])
 
 
@@ -237,7 +239,7 @@ def _with_schedules(keys: Json, schedules: list[str] | None) -> Json:
 
 
 def _base(client: Client, uses: str) -> Json:
-    """What is known of the job to be used. If it is not there, the host says so best as it refuses the change."""
+    """The template or job that `uses` names, or {}: the host then refuses the change with a better message."""
     for kind in ("templates", "jobs"):
         try:
             return dict(client.get(f"/{kind}/{segment(uses)}"))
@@ -255,8 +257,8 @@ def _new_state(parts: list[Json], place: Json, pairs: list[str] | None, replace:
     return kept
 
 
-def _show_change(job: Json, done: str, names: Sequence[str], as_json: bool) -> None:
-    if as_json:
+def _show_change(job: Json, done: str, names: Sequence[str]) -> None:
+    if as_json.get():
         print_json(job)
         return
     next_run = f", and next runs at {when(job['next_run_at'])}" if job["next_run_at"] else ""
@@ -272,6 +274,6 @@ def _key_rows(job: Json, names: Sequence[str]) -> list[list[object]]:
     ]
 
 
-def _ending(run: Json) -> object:
-    words = f"{run['status']}, run {run['id']}, {when(run['finished_at'])}: {clip(run['message'])}"
-    return coloured(run["status"], words.removesuffix(": "))
+def _last_run(run: Json) -> object:
+    text = f"{run['status']}, run {run['id']}, {when(run['finished_at'])}: {clip(run['message'])}"
+    return coloured(run["status"], text.removesuffix(": "))

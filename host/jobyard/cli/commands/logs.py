@@ -9,22 +9,21 @@ from typing import Annotated, TextIO
 
 import typer
 
-from jobyard.cli.client.api import Client, Json, segment
-from jobyard.cli.client.connected import connected, names_from
+from jobyard.cli.client.api import Client, Json, connect, segment
+from jobyard.cli.client.connected import names_from
 from jobyard.cli.formatting import attempt_and_shard, coloured, run_duration, when
-from jobyard.cli.output import harmless, note
+from jobyard.cli.options import HomeOption, TokenOption, UrlOption
+from jobyard.cli.output import note, sanitise
 from jobyard.model.errors import NotFound, Unavailable
 from jobyard.model.run_status import Status
 from jobyard.model.units import clip
 
 _HAVE_RUN = ",".join(sorted(set(Status) - {Status.QUEUED, Status.SKIPPED}))
-_LOOK_EVERY = 0.3
+_POLL_INTERVAL = 0.3
 _UNFINISHED = re.compile(r"(\r|\x1b(\[[0-9;]{0,32})?)\Z")
 
 
-@connected
 def logs(
-    client: Client,
     target: Annotated[
         str,
         typer.Argument(
@@ -36,8 +35,12 @@ def logs(
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on until the run ends; for a job, run after run.")
     ] = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+    token: TokenOption = None,
 ) -> None:
     """Print a run's log. Which run it is, and how it ended, goes to stderr."""
+    client = connect(home, url, token)
     if target.isdigit():
         runs: Iterable[Json] = [client.get(f"/runs/{segment(target)}")]
     else:
@@ -56,7 +59,7 @@ def _latest(client: Client, job: str) -> Json:
 
 
 def _every_run(client: Client, job: str) -> Iterator[Json]:
-    """The latest, and then each later one as it begins. One that is still queued holds up no other."""
+    """Yields the latest run, then each later one as it starts. A queued run does not block the others."""
     job = client.get(f"/jobs/{segment(job)}")["id"]
     latest = client.get("/runs", job=job, status=_HAVE_RUN, limit=1)["items"]
     queued = {run["id"] for run in client.page("/runs", job=job, status=Status.QUEUED)["items"]}
@@ -69,7 +72,7 @@ def _every_run(client: Client, job: str) -> Iterator[Json]:
         seen = max([seen, *runs])
         queued = {number for number in due if runs[number]["status"] == Status.QUEUED}
         yield from (runs[number] for number in due if number not in queued)
-        time.sleep(_LOOK_EVERY)
+        time.sleep(_POLL_INTERVAL)
 
 
 def _newer_than(client: Client, job: str, number: int) -> Iterator[Json]:
@@ -86,7 +89,7 @@ def _newer_than(client: Client, job: str, number: int) -> Iterator[Json]:
 
 
 def print_run(client: Client, run: Json, stream: TextIO, *, follow: bool) -> Json:
-    """Returns the run as it stands after its log."""
+    """Prints the log and the result, and returns the updated run."""
     title = [f"run {run['id']} of {run['job']}", *attempt_and_shard(run)]
     note("--- " + ", ".join([*title, when(run["started_at"] or run["scheduled_for"])]))
     with client.stream("GET", f"/runs/{run['id']}/log", params={"follow": follow}) as reply:
@@ -103,7 +106,7 @@ def print_run(client: Client, run: Json, stream: TextIO, *, follow: bool) -> Jso
 
 
 def _copy(chunks: Iterable[bytes], stream: TextIO) -> None:
-    """A file or a pipe gets the very bytes."""
+    """Only a terminal gets sanitised text; a file or a pipe gets the raw bytes."""
     if not stream.isatty():
         for chunk in chunks:
             stream.buffer.write(chunk)
@@ -112,7 +115,7 @@ def _copy(chunks: Iterable[bytes], stream: TextIO) -> None:
     line_is_open = False
     for text in _whole_sequences(chunks):
         # A progress meter's carriage return would overwrite what was printed before it.
-        if shown := harmless(re.sub(r"\r\n?", "\n", text)):
+        if shown := sanitise(re.sub(r"\r\n?", "\n", text)):
             print(shown, end="", file=stream, flush=True)
             line_is_open = not shown.endswith("\n")
     if line_is_open:
@@ -120,7 +123,7 @@ def _copy(chunks: Iterable[bytes], stream: TextIO) -> None:
 
 
 def _whole_sequences(chunks: Iterable[bytes]) -> Iterator[str]:
-    """Text that is not cut inside a character, a colour code or a CRLF."""
+    """Decodes without splitting a character, a colour code or a CRLF."""
     held = ""
     for text in codecs.iterdecode(chunks, "utf-8", "replace"):
         text = held + text

@@ -17,7 +17,7 @@ from jobyard.cli.client.connected import (
 )
 from jobyard.cli.formatting import coloured, time_cell, when
 from jobyard.cli.job_keys import split_key
-from jobyard.cli.options import JsonOption, WrongUsage
+from jobyard.cli.options import WrongUsage
 from jobyard.cli.output import Coloured, warn
 from jobyard.cli.values import TEXT, put, read_value, split_pairs
 from jobyard.model.errors import NotFound, Refused
@@ -33,12 +33,12 @@ _TEXT_KEYS = ("user", "password", "subject", "body")
 
 @app.command("list")
 @connected
-def list_notifiers(client: Client, group: GroupFilter = None, as_json: JsonOption = False) -> None:
+def list_notifiers(client: Client, group: GroupFilter = None) -> None:
     """List the notifiers, and whether they deliver."""
     page = client.page("/notifiers" if group is None else f"/groups/{segment(group)}/notifiers")
     headers = ["NOTIFIER", "GROUP", "KIND", "FROM", "PENDING", "STATE"]
     empty = "No notifiers. Add one in jobyard.toml, or with: jobyard notifier set"
-    show_list(page, as_json, headers, _row, empty=empty)
+    show_list(page, headers, _row, empty=empty)
 
 
 def _row(notifier: Json) -> list[object]:
@@ -63,17 +63,16 @@ def set_notifier(
         ),
     ],
     group: GroupOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Add a group's notifier, or replace it whole."""
     keys = _keys(split_pairs(pairs))
     group = str(keys.get("group") or own_group(client)) if group is None else group
     existing = _named(client.page(f"/groups/{segment(group)}/notifiers"), name)
-    view = client.put(f"/groups/{segment(group)}/notifiers/{segment(name)}", keys)
+    view = client.put(_path(client, name, group), keys)
     if dropped := [key for before in existing for key in before["keys"] if key not in view["keys"]]:
         warn(f"it was replaced whole, and no longer has: {', '.join(dropped)}")
     test = f"jobyard notifier test {view['name']} --group {view['group']}"
-    show_done(view, as_json, f"Set notifier {view['name']}. Try it with: {test}")
+    show_done(view, f"Set notifier {view['name']}. Try it with: {test}")
 
 
 def _keys(pairs: dict[str, str]) -> Json:
@@ -92,22 +91,18 @@ def _keys(pairs: dict[str, str]) -> Json:
 
 @app.command()
 @connected
-def test(
-    client: Client, name: NotifierArgument, group: GroupFilter = None, as_json: JsonOption = False
-) -> None:
+def test(client: Client, name: NotifierArgument, group: GroupFilter = None) -> None:
     """Send a message through a notifier now, or say why it cannot."""
     view = client.post(f"{_path(client, name, group)}/test")
-    show_done(view, as_json, f"Notifier {view['name']} delivered a test message.")
+    show_done(view, f"Notifier {view['name']} delivered a test message.")
 
 
 @app.command()
 @connected
-def delete(
-    client: Client, name: NotifierArgument, group: GroupFilter = None, as_json: JsonOption = False
-) -> None:
+def delete(client: Client, name: NotifierArgument, group: GroupFilter = None) -> None:
     """Delete a notifier, with what it has yet to send."""
     client.delete(_path(client, name, group))
-    show_done(None, as_json, f"Deleted notifier {name}.")
+    show_done(None, f"Deleted notifier {name}.")
 
 
 @app.command()
@@ -119,18 +114,17 @@ def deliveries(
     ] = None,
     group: GroupFilter = None,
     limit: LimitOption = 20,
-    as_json: JsonOption = False,
 ) -> None:
     """List the alerts that were sent or wait to be, the newest first."""
     page = client.page("/deliveries", limit, notifier=name, group=group)
     headers = ["WHEN", "NOTIFIER", "EVENT", "STATE", "TRIES", "SUBJECT"]
-    show_list(page, as_json, headers, _delivery_row, empty="No deliveries.")
+    show_list(page, headers, _delivery_row, empty="No deliveries.")
 
 
 def _delivery_row(delivery: Json) -> list[object]:
     subject = clip(delivery["subject"]) + (f" ({clip(delivery['error'])})" if delivery["error"] else "")
-    facts = [delivery["notifier"], delivery["event"], coloured(delivery["state"]), delivery["attempts"]]
-    return [time_cell(delivery["created_at"]), *facts, subject]
+    cells = [delivery["notifier"], delivery["event"], coloured(delivery["state"]), delivery["attempts"]]
+    return [time_cell(delivery["created_at"]), *cells, subject]
 
 
 def _named(page: Json, name: str) -> list[Json]:
@@ -138,7 +132,7 @@ def _named(page: Json, name: str) -> list[Json]:
 
 
 def _path(client: Client, name: str, group: str | None) -> str:
-    """The name is enough where only one notifier has it."""
+    """The group may be left out if only one notifier has the name."""
     if group is None:
         groups = [notifier["group"] for notifier in _named(client.page("/notifiers"), name)]
         if not groups:

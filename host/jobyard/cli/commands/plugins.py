@@ -1,13 +1,14 @@
-"""Listing plugins and releases, and the commands that every host carries out."""
+"""`jobyard plugins`, `releases`, and the commands that act on plugins."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 from jobyard.cli.client.api import Client, Json, segment
-from jobyard.cli.client.connected import GroupFilter, connected, names_from, show_list
+from jobyard.cli.client.connected import GroupFilter, as_json, connected, names_from, show_list
 from jobyard.cli.formatting import SHORT_RELEASE, coloured, time_cell
-from jobyard.cli.options import JsonOption, WrongUsage
+from jobyard.cli.options import WrongUsage
 from jobyard.cli.output import paragraph, print_json, print_table, say
 from jobyard.model.errors import Unavailable
 from jobyard.model.units import clip, format_count, format_size
@@ -33,38 +34,35 @@ _DONE = {
     "stop": "Stopped",
     "restart": "Restarted",
     "unload": "Unloaded",
-    "rollback": "Rolled back",
     "remove": "Removed",
 }
 
 
 @connected
-def plugins(client: Client, as_json: JsonOption = False) -> None:
+def plugins(client: Client) -> None:
     """List the plugins."""
     page = client.page("/plugins")
     headers = ["PLUGIN", "VERSION", "GROUP", "STATE", "JOBS", "WORKERS", "DESCRIPTION"]
-    show_list(page, as_json, headers, _plugin_row, empty="No plugins yet. Add one with: jobyard upload PATH")
-    for plugin in [] if as_json else page["items"]:
+    show_list(page, headers, _plugin_row, empty="No plugins yet. Add one with: jobyard upload PATH")
+    for plugin in [] if as_json.get() else page["items"]:
         for host, error in plugin["errors"].items():
             paragraph(f"{host} cannot load {plugin['name']}: {error}", "red")
 
 
 def _plugin_row(plugin: Json) -> list[object]:
     counts = [len(plugin["jobs"]), len(plugin["workers"])]
-    facts = [plugin["name"], plugin["version"], plugin["group"], coloured(plugin["state"])]
-    return [*facts, *counts, clip(plugin["description"])]
+    cells = [plugin["name"], plugin["version"], plugin["group"], coloured(plugin["state"])]
+    return [*cells, *counts, clip(plugin["description"])]
 
 
 @connected
 def releases(
-    client: Client,
-    plugin: Annotated[str, typer.Argument(metavar="PLUGIN", autocompletion=_plugin_names)],
-    as_json: JsonOption = False,
+    client: Client, plugin: Annotated[str, typer.Argument(metavar="PLUGIN", autocompletion=_plugin_names)]
 ) -> None:
     """List the releases of a plugin, the latest upload first."""
     page = client.page(f"/plugins/{segment(plugin)}/releases")
     headers = ["VERSION", "RELEASE", "STATE", "SIZE", "UPLOADED", "BY"]
-    show_list(page, as_json, headers, _release_row, empty="No releases.")
+    show_list(page, headers, _release_row, empty="No releases.")
 
 
 def _release_row(release: Json) -> list[object]:
@@ -79,67 +77,35 @@ def _release_row(release: Json) -> list[object]:
 
 
 @connected
-def start(
-    client: Client,
-    targets: Targets = None,
-    every: All = False,
-    group: GroupFilter = None,
-    as_json: JsonOption = False,
-) -> None:
+def start(client: Client, targets: Targets = None, every: All = False, group: GroupFilter = None) -> None:
     """Schedule jobs from now on, loading their plugins if need be. Nothing is caught up."""
-    _command(client, "start", targets, every, group, as_json)
+    _command(client, "start", targets, every, group)
 
 
-@connected
-def stop(
-    client: Client,
-    targets: Targets = None,
-    every: All = False,
-    group: GroupFilter = None,
-    now: Now = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Schedule no more runs. Those under way finish, and "jobyard run" still works."""
-    _command(client, "stop", targets, every, group, as_json, now=now)
+def _with_now_option(action: str, targets_type: Any, summary: str) -> Callable[..., None]:
+    def command(
+        client: Client,
+        targets: targets_type = None,
+        every: All = False,
+        group: GroupFilter = None,
+        now: Now = False,
+    ) -> None:
+        _command(client, action, targets, every, group, now=now)
+
+    command.__doc__ = summary
+    return connected(command)
 
 
-@connected
-def restart(
-    client: Client,
-    targets: Targets = None,
-    every: All = False,
-    group: GroupFilter = None,
-    now: Now = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Give plugins fresh workers, loading them if need be. A job that was stopped on purpose stays stopped."""
-    _command(client, "restart", targets, every, group, as_json, now=now)
-
-
-@connected
-def unload(
-    client: Client,
-    targets: Plugins = None,
-    every: All = False,
-    group: GroupFilter = None,
-    now: Now = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Stop plugins, call their teardown, and end their processes."""
-    _command(client, "unload", targets, every, group, as_json, now=now)
-
-
-@connected
-def remove(
-    client: Client,
-    targets: Plugins = None,
-    every: All = False,
-    group: GroupFilter = None,
-    now: Now = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Remove plugins. Their run history and data folders stay."""
-    _command(client, "remove", targets, every, group, as_json, now=now)
+stop = _with_now_option(
+    "stop", Targets, 'Schedule no more runs. Those under way finish, and "jobyard run" still works.'
+)
+restart = _with_now_option(
+    "restart",
+    Targets,
+    "Give plugins fresh workers, loading them if need be. A job that was stopped on purpose stays stopped.",
+)
+unload = _with_now_option("unload", Plugins, "Stop plugins, call their teardown, and end their processes.")
+remove = _with_now_option("remove", Plugins, "Remove plugins. Their run history and data folders stay.")
 
 
 @connected
@@ -152,32 +118,25 @@ def rollback(
         str | None,
         typer.Option(metavar="VERSION", help="A version, or a release's id. By default, the one before."),
     ] = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Make an earlier release live again."""
-    _command(client, "rollback", targets, every, group, as_json, to=to)
+    _command(client, "rollback", targets, every, group, to=to)
 
 
 def _command(
-    client: Client,
-    action: str,
-    targets: list[str] | None,
-    every: bool,
-    group: str | None,
-    as_json: bool,
-    **more: object,
+    client: Client, action: str, targets: list[str] | None, every: bool, group: str | None, **more: object
 ) -> None:
     if every and targets:
         raise WrongUsage("give either names or --all, not both")
-    # An empty --group, as from a variable that is not set, must not widen the choice to every group.
+    # An empty --group, as from an unset shell variable, must not select every group.
     if not (targets or every or group) or group == "":
         raise WrongUsage(f"say what to {action}: a name, a glob, --group GROUP or --all")
     view = client.post("/commands", {"action": action, "targets": targets or ["*"], "group": group} | more)
-    if as_json:
+    if as_json.get():
         print_json(view)
     else:
         _print_done(client, action, view)
-        print_outcomes(view["hosts"])
+        print_host_results(view["hosts"])
     require_every_host(view["hosts"])
 
 
@@ -195,7 +154,7 @@ def _print_done(client: Client, action: str, view: Json) -> None:
         say(f"There is nothing to {action}.")
 
 
-def print_outcomes(hosts: list[Json]) -> None:
+def print_host_results(hosts: list[Json]) -> None:
     rows = [
         [f"host {h['name']}", coloured("ok" if h["ok"] else "failed"), h["error"] or h["warning"] or ""]
         for h in hosts

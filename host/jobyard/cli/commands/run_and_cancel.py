@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 from jobyard.cli.client.api import Client, Json, segment
-from jobyard.cli.client.connected import JobArgument, connected, show_done
+from jobyard.cli.client.connected import JobArgument, as_json, connected, show_done
 from jobyard.cli.commands.logs import print_run
-from jobyard.cli.options import JsonOption
 from jobyard.cli.output import note, print_json
 from jobyard.cli.values import read_settings, split_pairs
 from jobyard.model.run_status import ACTIVE, SUCCESSES, Status
@@ -32,7 +31,6 @@ def run(
     wait: Annotated[
         bool, typer.Option("--wait", help="Stream the log, and exit 1 unless it ends ok or warning.")
     ] = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Run a job now, even one that is stopped."""
     path, settings = f"/jobs/{segment(job)}", None
@@ -41,19 +39,17 @@ def run(
         settings = read_settings(given, detail["settings_schema"], detail["settings"])
     first = client.post(f"{path}/runs", {"settings": settings, "scheduled_for": scheduled_for})
     if wait:
-        _wait(client, first, as_json)
+        _wait(client, first)
     elif first["status"] == Status.SKIPPED:
-        show_done(first, as_json, f"Run {first['id']} of {first['job']} was skipped: {first['message']}")
+        show_done(first, f"Run {first['id']} of {first['job']} was skipped: {first['message']}")
         raise typer.Exit(1)
     else:
-        words = (
-            f"Run {first['id']} of {first['job']} is queued. Follow it with: jobyard logs {first['id']} -f"
-        )
-        show_done(first, as_json, words)
+        text = f"Run {first['id']} of {first['job']} is queued. Follow it with: jobyard logs {first['id']} -f"
+        show_done(first, text)
 
 
-def _wait(client: Client, first: Json, as_json: bool) -> None:
-    """For the first attempt of every shard and host, as the API's own `wait` does."""
+def _wait(client: Client, first: Json) -> None:
+    """Waits for the first attempt of every shard and host, as the API's `wait` does."""
     attempts = f"/runs/{first['id']}/attempts"
     if first["status"] == Status.QUEUED and not first["message"].startswith(
         ("starting", "waiting for a free")
@@ -63,12 +59,12 @@ def _wait(client: Client, first: Json, as_json: bool) -> None:
     ended: list[Json] = []
     try:
         for part in parts:
-            ended.append(print_run(client, part, sys.stderr if as_json else sys.stdout, follow=True))
+            ended.append(print_run(client, part, sys.stderr if as_json.get() else sys.stdout, follow=True))
     except KeyboardInterrupt:
         note(f"\nThe run goes on. To end it: jobyard cancel {parts[len(ended)]['id']}")
         raise
     failed = next((part for part in ended if part["status"] not in SUCCESSES), None)
-    if as_json:
+    if as_json.get():
         print_json(failed or ended[0])
     if failed:
         for retry in client.page(attempts)["items"]:
@@ -81,9 +77,8 @@ def _wait(client: Client, first: Json, as_json: bool) -> None:
 def cancel(
     client: Client,
     number: Annotated[str, typer.Argument(metavar="RUN", help='Its number, from "jobyard runs".')],
-    as_json: JsonOption = False,
 ) -> None:
     """Cancel a run. One that is under way has its job's grace in which to end."""
     view = client.post(f"/runs/{segment(number)}/cancel")
     state = "is cancelled" if view["finished_at"] else "has been told to end, and is killed if it does not"
-    show_done(view, as_json, f"Run {view['id']} of {view['job']} {state}.")
+    show_done(view, f"Run {view['id']} of {view['job']} {state}.")

@@ -15,7 +15,7 @@ from jobyard.cli.client.connected import (
     show_list,
 )
 from jobyard.cli.formatting import join_names, time_cell
-from jobyard.cli.options import JsonOption, WrongUsage
+from jobyard.cli.options import WrongUsage
 from jobyard.cli.output import Coloured
 from jobyard.cli.prompts import ask
 
@@ -26,11 +26,11 @@ SecretArgument = Annotated[str, typer.Argument(metavar="NAME", autocompletion=na
 
 @app.command("list")
 @connected
-def list_secrets(client: Client, group: GroupFilter = None, as_json: JsonOption = False) -> None:
+def list_secrets(client: Client, group: GroupFilter = None) -> None:
     """List the secrets, and what uses each. Values are never shown."""
     page = client.page("/secrets" if group is None else f"/groups/{segment(group)}/secrets")
     headers = ["SECRET", "GROUP", "SET", "BY", "USED BY"]
-    show_list(page, as_json, headers, _row, empty="No secrets. Add one with: jobyard secret set NAME")
+    show_list(page, headers, _row, empty="No secrets. Add one with: jobyard secret set NAME")
 
 
 def _row(secret: Json) -> list[object]:
@@ -49,7 +49,6 @@ def set_secret(
     from_stdin: Annotated[
         bool, typer.Option("--value-stdin", help="Read the value from stdin, as it is from any pipe.")
     ] = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Set or rotate a secret. Its value is asked for, or read from a pipe."""
     if ctx.args or "=" in name:
@@ -60,7 +59,7 @@ def set_secret(
     group = own_group(client) if group is None else group
     path = f"/groups/{segment(group)}/secrets/{segment(name)}"
     client.put(path, {"value": ask("value", from_stdin=from_stdin)})
-    show_done(None, as_json, f"Set secret {name} of group {group}.")
+    show_done(None, f"Set secret {name} of group {group}.")
 
 
 @app.command()
@@ -70,9 +69,8 @@ def delete(
     name: SecretArgument,
     group: GroupOption = None,
     force: Annotated[bool, typer.Option("--force", help="Even if a job or a notifier uses it.")] = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Delete a secret."""
     group = own_group(client) if group is None else group
     client.delete(f"/groups/{segment(group)}/secrets/{segment(name)}", force=force)
-    show_done(None, as_json, f"Deleted secret {name} of group {group}.")
+    show_done(None, f"Deleted secret {name} of group {group}.")

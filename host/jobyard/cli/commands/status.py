@@ -1,20 +1,19 @@
 """`jobyard status`."""
 
 from jobyard.cli.client.api import Client, Json
-from jobyard.cli.client.connected import connected
-from jobyard.cli.commands.cluster import pause_in_words, print_hosts
+from jobyard.cli.client.connected import as_json, connected
+from jobyard.cli.commands.cluster import describe_pause, print_hosts
 from jobyard.cli.formatting import ago, coloured, join_names, time_cell, when
-from jobyard.cli.options import JsonOption
 from jobyard.cli.output import Coloured, one_line, paragraph, print_json, print_table, say
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.units import clip, format_count
 
 
 @connected
-def status(client: Client, as_json: JsonOption = False) -> None:
+def status(client: Client) -> None:
     """Show what needs attention, then every job and host."""
     view = client.get("/status")
-    if as_json:
+    if as_json.get():
         print_json(view)
         return
     _print_attention(view)
@@ -33,10 +32,10 @@ def status(client: Client, as_json: JsonOption = False) -> None:
 
 
 def _print_attention(view: Json) -> None:
-    items = [Coloured(pause_in_words(view["pause"]), "yellow")] if view["pause"]["paused"] else []
+    items = [Coloured(describe_pause(view["pause"]), "yellow")] if view["pause"]["paused"] else []
     items += [Coloured(problem, "red") for problem in _problems(view)]
-    troubles = [trouble for job in view["jobs"] for trouble in _troubles(job, view["now"])]
-    items += sorted(troubles, key=lambda trouble: trouble.colour != "red")
+    issues = [issue for job in view["jobs"] for issue in _job_issues(job, view["now"])]
+    items += sorted(issues, key=lambda issue: issue.colour != "red")
     if items:
         say("Needs attention", bold=True)
         for text, colour in items:
@@ -56,23 +55,23 @@ def _problems(view: Json) -> list[str]:
         problems += [
             f"host {host['name']}: {problem}"
             for problem in host["problems"]
-            if not any(host["name"] in told and problem in told for told in problems)
+            if not any(host["name"] in shown and problem in shown for shown in problems)
         ]
     return problems
 
 
-def _troubles(job: Json, now: str) -> list[Coloured]:
-    troubles = [Coloured(f"{job['id']} is late: {job['late']}", "red")] if job["late"] else []
+def _job_issues(job: Json, now: str) -> list[Coloured]:
+    issues = [Coloured(f"{job['id']} is late: {job['late']}", "red")] if job["late"] else []
     run = job["last_run"]
     if run and run["status"] in FAILURES | {Status.WARNING}:
         state = "" if job["state"] == "started" else f" ({job['state']})"
-        words = f"{job['id']}{state}: {run['status']} {ago(run['finished_at'], now)}, run {run['id']}"
-        troubles.append(coloured(run["status"], f"{words}: {clip(run['message'])}".removesuffix(": ")))
-    return troubles
+        text = f"{job['id']}{state}: {run['status']} {ago(run['finished_at'], now)}, run {run['id']}"
+        issues.append(coloured(run["status"], f"{text}: {clip(run['message'])}".removesuffix(": ")))
+    return issues
 
 
 def _job_row(job: Json, now: str) -> list[object]:
-    activity = next((doing for doing in ("running", "queued") if job[doing]), None)
+    activity = next((key for key in ("running", "queued") if job[key]), None)
     if activity is None:
         state = coloured(job["state"])
     else:

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from jobyard.cli.client.api import Client, Json, segment
-from jobyard.cli.client.connected import connected, names_from, show_done, show_list
+from jobyard.cli.client.connected import as_json, connected, names_from, show_done, show_list
 from jobyard.cli.formatting import time_cell, when
-from jobyard.cli.options import JsonOption
 from jobyard.cli.output import note
 
 app = typer.Typer(help="API tokens. Each has the rights of its user.")
@@ -15,10 +14,10 @@ app = typer.Typer(help="API tokens. Each has the rights of its user.")
 
 @app.command("list")
 @connected
-def list_tokens(client: Client, as_json: JsonOption = False) -> None:
+def list_tokens(client: Client) -> None:
     """List your tokens, or for an admin, everyone's."""
     headers = ["ID", "USER", "CREATED", "EXPIRES", "NAME"]
-    show_list(client.page("/tokens"), as_json, headers, _row, empty="No tokens.")
+    show_list(client.page("/tokens"), headers, _row, empty="No tokens.")
 
 
 def _row(token: Json) -> list[object]:
@@ -40,12 +39,11 @@ def create(
     expires_in: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Like 90d. By default, never.")
     ] = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Make a token. It is shown this once, alone on stdout."""
     token = client.post("/tokens", {"name": name, "user": user, "expires_in": expires_in})
-    show_done(token, as_json, token["token"])
-    if not as_json:
+    show_done(token, token["token"])
+    if not as_json.get():
         expiry = f"expires at {when(token['expires_at'])}" if token["expires_at"] else "never expires"
         note(f"It acts as {token['user']}, {expiry}, and is not shown again.")
         note(f"Revoke it with: jobyard token revoke {token['id']}")
@@ -56,8 +54,7 @@ def create(
 def revoke(
     client: Client,
     token_id: Annotated[str, typer.Argument(metavar="ID", autocompletion=names_from(tokens="id"))],
-    as_json: JsonOption = False,
 ) -> None:
     """Revoke a token, at once and on every host."""
     client.delete(f"/tokens/{segment(token_id)}")
-    show_done(None, as_json, f"Revoked token {token_id}.")
+    show_done(None, f"Revoked token {token_id}.")

@@ -14,16 +14,15 @@ import typer
 from urllib3 import encode_multipart_formdata
 
 from jobyard.cli.client.api import Client, Json, problem_error
-from jobyard.cli.client.connected import GroupOption, connected
-from jobyard.cli.commands.plugins import print_outcomes, require_every_host
+from jobyard.cli.client.connected import GroupOption, as_json, connected
+from jobyard.cli.commands.plugins import print_host_results, require_every_host
 from jobyard.cli.formatting import SHORT_RELEASE, join_names
-from jobyard.cli.options import JsonOption
 from jobyard.cli.output import note, one_line, paragraph, print_json, say
 from jobyard.model.errors import Refused, Unavailable
 from jobyard.model.units import format_count
 
 _CHUNK = 2**16
-_BAR_AFTER = 0.3  # seconds
+_BAR_DELAY = 0.3
 
 
 @connected
@@ -41,7 +40,6 @@ def upload(
     ] = None,
     schedule: Annotated[str | None, typer.Option(metavar="TEXT", help='Like "@every 5m".')] = None,
     stopped: Annotated[bool, typer.Option("--stopped", help="Leave its jobs stopped.")] = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Make a plugin live. If it does not load, the release before it goes on running."""
     fields = {
@@ -53,9 +51,9 @@ def upload(
         "schedule": schedule,
         "stopped": "true" if stopped else None,
     }
-    with _archive(path) as (file, filename), closing(_Form(fields, filename, file)) as form:
-        plugin = _send(client, form)
-    if as_json:
+    with _archive(path) as (file, filename), closing(_UploadBody(fields, filename, file)) as body:
+        plugin = _send(client, body)
+    if as_json.get():
         print_json(plugin)
     else:
         _print_changes(plugin)
@@ -82,10 +80,7 @@ def _archive(path: Path) -> Iterator[tuple[BinaryIO, str]]:
 
 
 def _pack(folder: Path, target: BinaryIO) -> str:
-    from jobyard.releases import (
-        pack,
-        suggested_filename,  # slow to import, and only a folder needs it
-    )
+    from jobyard.releases import pack, suggested_filename  # slow, and only a folder needs it
 
     packed = pack(folder, target)
     note(f"Packed {format_count(packed.files, 'file')}.")
@@ -97,7 +92,7 @@ def _pack(folder: Path, target: BinaryIO) -> str:
     return suggested_filename(folder)
 
 
-class _Form:
+class _UploadBody:
     """A multipart body that is read from disk as it is sent, with a progress bar once that takes a while."""
 
     def __init__(self, fields: dict[str, str | None], filename: str, file: BinaryIO) -> None:
@@ -123,7 +118,7 @@ class _Form:
             if not (chunk := self._file.read(min(left, _CHUNK))):
                 raise Refused("the file changed while it was being sent; upload it again")
             yield chunk
-            if advance_to is None and time.monotonic() - began > _BAR_AFTER and sys.stderr.isatty():
+            if advance_to is None and time.monotonic() - began > _BAR_DELAY and sys.stderr.isatty():
                 advance_to = self._bar.enter_context(_progress_bar(self._size))
             if advance_to:
                 advance_to(self._file.tell())
@@ -135,7 +130,7 @@ class _Form:
 
 
 def _as_utf8(text: str) -> str:
-    """A name on disk or an argument may hold bytes that are no text."""
+    """A file name or an argument may not be valid UTF-8."""
     return text.encode(errors="replace").decode()
 
 
@@ -154,9 +149,9 @@ def _progress_bar(total: int) -> Iterator[Callable[[int], None]]:
         yield lambda sent: bar.update(task, completed=sent)
 
 
-def _send(client: Client, form: _Form) -> Json:
-    headers = {"Content-Type": form.content_type, "Accept": "application/x-ndjson"}
-    with client.stream("POST", "/plugins", data=form, headers=headers) as reply, suppress(ValueError):
+def _send(client: Client, body: _UploadBody) -> Json:
+    headers = {"Content-Type": body.content_type, "Accept": "application/x-ndjson"}
+    with client.stream("POST", "/plugins", data=body, headers=headers) as reply, suppress(ValueError):
         for line in map(json.loads, filter(None, reply.iter_lines())):
             if "problem" in line:
                 raise problem_error(line["problem"])
@@ -177,4 +172,4 @@ def _print_changes(plugin: Json) -> None:
             paragraph(f"{change}: {', '.join(plugin[change])}", indent="  ")
     if plugin["state"] == "unloaded":
         say(f"It is unloaded; load it with: jobyard restart {plugin['name']}", "yellow")
-    print_outcomes(plugin["hosts"])
+    print_host_results(plugin["hosts"])

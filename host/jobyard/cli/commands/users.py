@@ -6,7 +6,7 @@ import typer
 
 from jobyard.cli.client.api import Client, Json, segment
 from jobyard.cli.client.connected import connected, names_from, show_done, show_list
-from jobyard.cli.options import JsonOption, WrongUsage
+from jobyard.cli.options import WrongUsage
 from jobyard.cli.prompts import ask, is_interactive, read_stdin
 from jobyard.model.errors import Refused
 
@@ -24,18 +24,18 @@ FromStdin = Annotated[
 
 @app.command("list")
 @connected
-def list_users(client: Client, as_json: JsonOption = False) -> None:
+def list_users(client: Client) -> None:
     """List the users."""
     page = client.page("/users")
-    show_list(page, as_json, ["USER", "ROLES"], lambda user: [user["name"], _rights(user)], empty="No users.")
+    show_list(page, ["USER", "ROLES"], lambda user: [user["name"], _rights(user)], empty="No users.")
 
 
 @app.command()
 @connected
-def me(client: Client, as_json: JsonOption = False) -> None:
+def me(client: Client) -> None:
     """Show whose token is in use."""
     user = client.get("/me")
-    show_done(user, as_json, f"{user['name']}: {_rights(user)}")
+    show_done(user, f"{user['name']}: {_rights(user)}")
 
 
 @app.command()
@@ -47,20 +47,17 @@ def add(
     admin: Annotated[bool, typer.Option("--admin", help="They may do everything, in every group.")] = False,
     from_stdin: FromStdin = False,
     no_password: Annotated[bool, typer.Option("--no-password", help="They can only use tokens.")] = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Add a user. The password is asked for, or read from a pipe."""
     if no_password and from_stdin:
         raise WrongUsage("give either --password-stdin or --no-password, not both")
     body: Json = {"name": name, "admin": admin, "roles": _roles(roles)}
     try:
-        body["password"] = (
-            None if no_password else _one_line(ask("password", from_stdin=from_stdin, twice=True))
-        )
+        password = None if no_password else _one_line(ask("password", from_stdin=from_stdin, twice=True))
     except Refused as error:
         raise Refused(f"{error}. For a user with tokens only, give --no-password") from None
-    user = client.post("/users", body)
-    show_done(user, as_json, f"Added {user['name']}: {_rights(user)}")
+    user = client.post("/users", body | {"password": password})
+    show_done(user, f"Added {user['name']}: {_rights(user)}")
 
 
 @app.command("set")
@@ -75,14 +72,13 @@ def set_rights(
     admin: Annotated[
         bool | None, typer.Option("--admin/--no-admin", help="Whether they are an admin.")
     ] = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Change a user's roles. It is in effect at once."""
     changes = _roles(roles) | dict.fromkeys(revoked or ())
     if not changes and admin is None:
         raise WrongUsage("say what to change: --role, --revoke, --admin or --no-admin")
     user = client.patch(f"/users/{segment(name)}", {"roles": changes or None, "admin": admin})
-    show_done(user, as_json, f"{user['name']}: {_rights(user)}")
+    show_done(user, f"{user['name']}: {_rights(user)}")
 
 
 @app.command()
@@ -93,7 +89,6 @@ def password(
         str | None, typer.Argument(metavar="USER", autocompletion=_user_names, help="By default, you.")
     ] = None,
     from_stdin: FromStdin = False,
-    as_json: JsonOption = False,
 ) -> None:
     """Set a password, which ends that user's console sessions.
 
@@ -110,15 +105,15 @@ def password(
             raise Refused("pipe in two lines: the current password, and then the new one")
     body = {"password": _one_line(new), "current_password": current}
     user = client.patch(f"/users/{segment(caller['name'] if name is None else name)}", body)
-    show_done(user, as_json, f"{user['name']} has a new password.")
+    show_done(user, f"{user['name']} has a new password.")
 
 
 @app.command()
 @connected
-def delete(client: Client, name: UserArgument, as_json: JsonOption = False) -> None:
+def delete(client: Client, name: UserArgument) -> None:
     """Delete a user, with their tokens."""
     client.delete(f"/users/{segment(name)}")
-    show_done(None, as_json, f"Deleted {name}.")
+    show_done(None, f"Deleted {name}.")
 
 
 def _roles(pairs: list[str] | None) -> dict[str, str | None]:

@@ -1,1 +1,1 @@
-"""The author's kit. None of it needs a running host."""
+"""Commands for plugin authors. None needs a running host."""

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from jobyard.cli.dev.pack import show_left_out
 from jobyard.cli.options import HomeOption, TokenOption, UrlOption
 from jobyard.cli.output import say
+from jobyard.model.names import DEFAULT_GROUP
 
 _TIMES_SHOWN = 3
 
@@ -40,15 +42,13 @@ def command(
 
 def _check_plugin(path: Path, *, trusted: bool) -> list[str]:
     from jobyard.cli.dev.job_listing import show_job, spec_of
-    from jobyard.cli.dev.pack import show_left_out
     from jobyard.cli.dev.temp_host import open_temp_host, require_package
-    from jobyard.model.names import DEFAULT_GROUP
 
     require_package(path)
-    with open_temp_host() as workshop:
-        package = workshop.package(path)
-        plugin = workshop.load(package, stopped=True, confined=workshop.can_confine and not trusted)
-        jobs, templates = workshop.jobs(plugin.name), workshop.templates(plugin.name)
+    with open_temp_host() as host:
+        package = host.package(path)
+        plugin = host.load(package, stopped=True, confined=host.can_confine and not trusted)
+        jobs, templates = host.jobs(plugin.name), host.templates(plugin.name)
     say(f"{plugin.name} {plugin.version} is ready to upload.", "green")
     for job in jobs:
         show_job(job, _TIMES_SHOWN)
@@ -56,10 +56,10 @@ def _check_plugin(path: Path, *, trusted: bool) -> list[str]:
         say(f"  {template}: a template")
     show_left_out(package.left_out)
     secrets = sorted({name for job in jobs for name in spec_of(job).secrets})
-    unchecked = [f"that the host has the job {job}" for job in workshop.absent_jobs]
+    unchecked = [f"that the host has the job {job}" for job in host.absent_jobs]
     unchecked += [f"that the secret {name} is set" for name in secrets]
     if plugin.group != DEFAULT_GROUP:
         unchecked.append(f"that the group {plugin.group} exists, and that you maintain it")
-        if not (trusted or workshop.can_confine):
+        if not (trusted or host.can_confine):
             unchecked.append("that it loads when it is confined")
     return unchecked

@@ -51,8 +51,8 @@ def command(
     if any("=" in name for name in secret or ()):
         raise Refused("--secret takes a name alone; put the value in the environment variable of that name")
     secrets = {normalise_name(name): _read_secret(name) for name in secret or ()}
-    with open_temp_host(pass_env or ()) as workshop:
-        project = DevProject(workshop, path.resolve(), secrets)
+    with open_temp_host(pass_env or ()) as host:
+        project = DevProject(host, path.resolve(), secrets)
         if once is None:
             run_live(project, run or ())
         elif not run_once(project, once, overrides):

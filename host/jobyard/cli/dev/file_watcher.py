@@ -1,4 +1,4 @@
-"""Noticing that an author has saved a file."""
+"""Waits for a source file to be saved."""
 
 import os
 import re
@@ -16,52 +16,52 @@ from watchdog.observers.polling import PollingObserver
 from jobyard.releases.archives.ignored_files import why_ignored
 
 _CHANGES = ("created", "modified", "moved", "deleted")
-_EDITORS_OWN = re.compile(r"\..*\.sw.|.*~|\.?#.*")
+_EDITOR_FILES = re.compile(r"\..*\.sw.|.*~|\.?#.*")
 # One save is several events, and a checkout is many saves.
-_QUIET = 0.1
-_LONGEST_BURST = 20
+_DEBOUNCE = 0.1
+_MAX_DEBOUNCES = 20
 
 
-class Saves(FileSystemEventHandler):
+class SaveWatcher(FileSystemEventHandler):
     def __init__(self, path: Path) -> None:
         self._path = path
         self._seen = threading.Event()
 
     def wait(self) -> None:
-        while not self._seen.wait(1):  # on Windows, a wait without end is deaf to Ctrl-C
+        while not self._seen.wait(1):  # on Windows, Ctrl-C cannot interrupt an endless wait
             pass
-        for _ in range(_LONGEST_BURST):
+        for _ in range(_MAX_DEBOUNCES):
             self._seen.clear()
-            if not self._seen.wait(_QUIET):
+            if not self._seen.wait(_DEBOUNCE):
                 return
 
     def on_any_event(self, event: FileSystemEvent) -> None:
         if event.event_type in _CHANGES and not (event.is_directory and event.event_type == "modified"):
             paths = [Path(os.fsdecode(path)) for path in (event.src_path, event.dest_path) if path]
-            if any(map(self._matters, paths)):
+            if any(map(self._is_source, paths)):
                 self._seen.set()
 
-    def _matters(self, path: Path) -> bool:
-        if not path.is_relative_to(self._path) or _EDITORS_OWN.fullmatch(path.name):
+    def _is_source(self, path: Path) -> bool:
+        if not path.is_relative_to(self._path) or _EDITOR_FILES.fullmatch(path.name):
             return False
         return not (any(map(why_ignored, path.relative_to(self._path).parts)) or _is_our_output(path))
 
 
 @contextmanager
-def watching(path: Path) -> Iterator[Saves]:
-    saves = Saves(path)
+def watching(path: Path) -> Iterator[SaveWatcher]:
+    watcher = SaveWatcher(path)
     try:
-        observer = _start(Observer(), saves, path)
+        observer = _start(Observer(), watcher, path)
     except OSError:  # the system has no more watches to give
-        observer = _start(PollingObserver(), saves, path)
+        observer = _start(PollingObserver(), watcher, path)
     try:
-        yield saves
+        yield watcher
     finally:
         observer.stop()
 
 
-def _start(observer: BaseObserver, saves: Saves, path: Path) -> BaseObserver:
-    observer.schedule(saves, str(path if path.is_dir() else path.parent), recursive=path.is_dir())
+def _start(observer: BaseObserver, watcher: SaveWatcher, path: Path) -> BaseObserver:
+    observer.schedule(watcher, str(path if path.is_dir() else path.parent), recursive=path.is_dir())
     observer.start()
     return observer
 

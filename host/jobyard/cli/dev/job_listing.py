@@ -1,6 +1,6 @@
-"""A plugin's jobs, as the kit shows them."""
+"""Prints a job with its schedule."""
 
-from jobyard.cli.dev.next_times import spell_time, this_second
+from jobyard.cli.dev.next_times import format_time, this_second
 from jobyard.cli.output import say
 from jobyard.model.job_spec import JobSpec
 from jobyard.operations.jobs.views import JobView
@@ -15,10 +15,10 @@ def spec_of(job: JobView) -> JobSpec:
 
 def show_job(job: JobView, times: int) -> None:
     timetable = parse_timetable(spec_of(job).schedule, job.timezone)
-    remarks = [job.timezone] * bool(job.schedule) + ["not enabled"] * (not job.enabled)
-    say(f"  {job.id}: {job.schedule_description}" + (f" ({', '.join(remarks)})" if remarks else ""))
+    notes = [job.timezone] * bool(job.schedule) + ["not enabled"] * (not job.enabled)
+    say(f"  {job.id}: {job.schedule_description}" + (f" ({', '.join(notes)})" if notes else ""))
     upcoming = timetable.upcoming(this_second(), max(times, 1))
     for time in upcoming[:times]:
-        say(f"    {spell_time(time, timetable.zone)}")
+        say(f"    {format_time(time, timetable.zone)}")
     if job.schedule and not upcoming:
         say("    It does not fire again.", "yellow")

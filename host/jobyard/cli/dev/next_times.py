@@ -36,15 +36,15 @@ def command(
         print_json({"description": words, "timezone": zone.key, "next": [rfc3339(time) for time in times]})
         return
     say(f"{words} ({zone.key})")
-    say("\n".join(f"  {spell_time(time, zone)}" for time in times) or "  It does not fire again.")
+    say("\n".join(f"  {format_time(time, zone)}" for time in times) or "  It does not fire again.")
 
 
 def this_second() -> Micros:
-    """So that an interval's times are round."""
+    """Rounded down, so that an interval's times are whole seconds."""
     return wall_clock() // SECOND * SECOND
 
 
-def spell_time(instant: Micros, zone: tzinfo) -> str:
+def format_time(instant: Micros, zone: tzinfo) -> str:
     moment = to_datetime(instant, zone)
     exactly = moment.isoformat(" ", "milliseconds" if moment.microsecond else "seconds")
     return f"{moment:%a} {exactly}"

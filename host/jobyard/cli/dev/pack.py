@@ -41,19 +41,19 @@ def show_left_out(left_out: list[tuple[str, str]]) -> None:
 
 
 def _publish(archive: IO[bytes], output: Path) -> int:
-    """By a rename, so that a host which watches that folder never sees half of it."""
-    draft = output.with_name(f".{output.name}.{os.getpid()}.part")
+    """Writes by a rename, so that a host which watches the folder never sees half a file."""
+    partial = output.with_name(f".{output.name}.{os.getpid()}.part")
     try:
         if output.exists() and not (output.is_file() and (output.stat().st_size == 0 or is_zipfile(output))):
             raise Conflict(f"{output} exists, and is not a zip; choose another name with -o")
         output.parent.mkdir(parents=True, exist_ok=True)
         try:
             archive.seek(0)
-            with draft.open("wb") as target:
+            with partial.open("wb") as target:
                 shutil.copyfileobj(archive, target)
-            draft.replace(output)
+            partial.replace(output)
         finally:
-            draft.unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
     except OSError as error:
         raise Refused(f"{output} cannot be written: {error.strerror}; choose another place with -o") from None
     return archive.tell()

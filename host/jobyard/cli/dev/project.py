@@ -12,6 +12,7 @@ from jobyard.model.errors import NotFound, did_you_mean
 from jobyard.model.manifest import Manifest
 from jobyard.model.names import DEFAULT_GROUP, normalise_job_id
 from jobyard.model.run_status import FAILURES, Status
+from jobyard.model.units import clip
 from jobyard.model.worker_events import RunResult
 from jobyard.operations.accounts.secrets import set_secret
 from jobyard.operations.jobs.views import JobView
@@ -19,19 +20,19 @@ from jobyard.operations.plugins.views import UploadView
 from jobyard.operations.runs.views import RunView
 from jobyard_sdk.units import Duration
 
-_RELEASES_REMEMBERED = 50
-_LONGEST_VALUE = 2000
+_MAX_ROOTS = 50
+_MAX_VALUE_LENGTH = 2000
 
 
 class DevProject:
-    def __init__(self, workshop: TempHost, path: Path, secrets: Mapping[str, str]) -> None:
-        self.workshop = workshop
+    def __init__(self, host: TempHost, path: Path, secrets: Mapping[str, str]) -> None:
+        self.host = host
         self.path = path
         self._secrets = secrets
         self._roots: tuple[Path, ...] = ()
 
     def load(self, package: Package, *, stopped: bool) -> UploadView:
-        return self.workshop.load(package, stopped=stopped, prepare=self._prepare)
+        return self.host.load(package, stopped=stopped, prepare=self._prepare)
 
     @staticmethod
     def job_id(plugin: str, written: str) -> str:
@@ -40,20 +41,20 @@ class DevProject:
         return name if "." in name else f"{plugin}.{name}"
 
     def find_job(self, plugin: str, written: str) -> str:
-        known = [job.id for job in self.workshop.jobs(plugin)] + self.workshop.templates(plugin)
+        known = [job.id for job in self.host.jobs(plugin)] + self.host.templates(plugin)
         if (job := self.job_id(plugin, written)) not in known:
             hint = did_you_mean(job, known) or f"; it has {', '.join(known)}"
             raise NotFound(f'{plugin} has no job "{written}"{hint}')
         return job
 
     def missing_secrets(self, job: JobView) -> str | None:
-        """What to say if it names any that it was not given."""
+        """A warning, if the job names a secret that has no value."""
         missing = sorted(spec_of(job).secrets - self._secrets.keys())
         options = " ".join(f"--secret {name}" for name in missing)
         return f"{job.id} names a secret that has no value here; pass {options}" if missing else None
 
-    def with_own_paths(self, text: str) -> str:
-        """A traceback names the files that the author edits, not their unpacked copies."""
+    def with_source_paths(self, text: str) -> str:
+        """Replaces the paths of unpacked copies with those of the author's files."""
         for root in self._roots:
             text = text.replace(str(root), str(self.path if self.path.is_dir() else self.path.parent))
         return text
@@ -64,17 +65,13 @@ class DevProject:
         took = f" in {Duration.about((end - start) / 1e6)}" if start and end else ""
         lines = [f"{title} {run.status}{took}" + (f": {run.message}" if run.message else "")]
         if value is not None:
-            lines.append(f"  value: {_shortened(json.dumps(value, ensure_ascii=False))}")
+            lines.append(f"  value: {clip(json.dumps(value, ensure_ascii=False), _MAX_VALUE_LENGTH)}")
         if run.detail:
             lines.append(textwrap.indent(run.detail.rstrip(), "  "))
         colour = "green" if run.status is Status.OK else "red" if run.status in FAILURES else "yellow"
-        return self.with_own_paths("\n".join(lines)), colour
+        return self.with_source_paths("\n".join(lines)), colour
 
     def _prepare(self, manifest: Manifest, root: Path) -> None:
-        self._roots = (*self._roots[-_RELEASES_REMEMBERED:], root)
+        self._roots = (*self._roots[-_MAX_ROOTS:], root)
         for name, value in self._secrets.items():
-            set_secret(self.workshop.services, AUTHOR, manifest.group or DEFAULT_GROUP, name, value)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}… ({len(text):,} characters)"
+            set_secret(self.host.services, AUTHOR, manifest.group or DEFAULT_GROUP, name, value)

@@ -1,4 +1,4 @@
-"""A real host in a throwaway home, and a plugin's files uploaded to it."""
+"""A real host in a temporary home."""
 
 import hashlib
 import logging
@@ -14,9 +14,9 @@ import tomli_w
 
 from jobyard.app.home import Home
 from jobyard.app.host import Options, running
-from jobyard.cli.dev.stubs import AUTHOR, stand_in_for_job
+from jobyard.cli.dev.stubs import AUTHOR, add_stub_job
 from jobyard.cli.output import note
-from jobyard.cli.signals import unwinding_on_stop
+from jobyard.cli.signals import interrupt_on_stop
 from jobyard.model.errors import Refused
 from jobyard.model.manifest import Manifest, UploadFields
 from jobyard.operations.accounts.users_and_groups import create_group
@@ -42,14 +42,14 @@ class TempHost:
         self.services = services
         self.home = home
         self.url = url
-        self.absent_jobs: list[str] = []  # those of a real host that the plugin runs after
+        self.absent_jobs: list[str] = []  # upstream jobs that only a real host has
 
     @property
     def can_confine(self) -> bool:
         return not self.services.fleet.confinement.startswith("none")
 
     def package(self, path: Path) -> Package:
-        """A copy, so that a save in the middle of an upload does no harm."""
+        """Makes a copy, so that a save during the upload does no harm."""
         archive = self.home.root / "package" / "archive"
         archive.parent.mkdir(exist_ok=True)
         filename, left_out = path.name, []
@@ -82,7 +82,7 @@ class TempHost:
                 try:
                     return upload(self.services, AUTHOR, request, progress)
                 except JobRefused as error:
-                    if not self._stand_in_for_upstream(error, manifest.name):
+                    if not self._stub_upstream(error, manifest.name):
                         raise
 
     def add_group(self, name: str, *, trusted: bool) -> None:
@@ -99,21 +99,21 @@ class TempHost:
         with self.services.store.read() as tx:
             return [job.id for job in tx.jobs.of_plugin(plugin) if job.manifest and not job.live]
 
-    def _stand_in_for_upstream(self, error: JobRefused, plugin: str) -> bool:
-        """`after` may be a class attribute, so only a trial shows which jobs it names."""
+    def _stub_upstream(self, error: JobRefused, plugin: str) -> bool:
+        """`after` may be a class attribute, so only an upload shows which jobs it names."""
         if not isinstance(error, NoSuchUpstream) or error.upstream in self.absent_jobs:
             return False
         owner, dot, _ = error.upstream.partition(".")
         if dot and owner in (plugin, *bundled_plugins()):
             return False
-        stand_in_for_job(self.services, error.upstream)
+        add_stub_job(self.services, error.upstream)
         self.absent_jobs.append(error.upstream)
         return True
 
 
 class _HostWarnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # The engine's warnings are of failed runs, which the kit shows in full.
+        # The engine's warnings are of failed runs, which are printed in full anyway.
         if record.levelno >= (logging.ERROR if record.name == "jobyard.engine" else logging.WARNING):
             note(self.format(record), "yellow")
 
@@ -121,7 +121,7 @@ class _HostWarnings(logging.Handler):
 @contextmanager
 def open_temp_host(pass_env: Sequence[str] = ()) -> Iterator[TempHost]:
     logging.basicConfig(handlers=[_HostWarnings()], format="%(message)s")
-    with unwinding_on_stop(), tempfile.TemporaryDirectory(prefix="jobyard-kit-") as folder:
+    with interrupt_on_stop(), tempfile.TemporaryDirectory(prefix="jobyard-dev-") as folder:
         home = Home.find(Path(folder))
         home.config.write_text(tomli_w.dumps({"host": {"pass_env": list(pass_env)}}), "utf-8")
         with running(Options(home, port=0, name="dev")) as host:
@@ -129,7 +129,6 @@ def open_temp_host(pass_env: Sequence[str] = ()) -> Iterator[TempHost]:
 
 
 def require_package(path: Path) -> None:
-    """Said before a host is started for it."""
     if not (path.is_dir() or path.is_file()):
         raise Refused(f"there is no {path}; name a plugin's folder, zip, rar or .py file")
 

@@ -9,40 +9,37 @@ from jobyard.model.errors import Refused, TooLarge
 from jobyard.model.toml_files import decode_text
 from jobyard.model.units import format_size
 
-__all__ = ["Imported", "convert"]
-
-LARGEST_FILE = 2**20
+_MAX_BYTES = 2**20
 
 
 def convert(path: Path, *, system: bool | None = None) -> Imported:
     """Reads a crontab, a .NET task list or an app.config, whichever the file holds.
 
-    `system` says whether a crontab has a user column. None tells that from its place and its lines.
+    `system` says whether a crontab has a user column. None detects it.
     """
     text = _read(path)
-    if system is None and (
-        path.absolute().parent.name == "cron.d" or path.absolute() == Path("/etc/crontab")
-    ):
+    full = path.absolute()
+    if system is None and (full.parent.name == "cron.d" or full == Path("/etc/crontab")):
         system = True
-    draft = ImportBuilder()
+    builder = ImportBuilder()
     try:
         if text.lstrip().startswith("<"):
-            read_xml(text, draft)
+            read_xml(text, builder)
         else:
-            read_crontab(text, draft, system=system)
+            read_crontab(text, builder, system=system)
     except Refused as error:
         raise Refused(f"{path}: {error}") from None
-    return draft.finish()
+    return builder.finish()
 
 
 def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise Refused(f"cannot read {path}: {error.strerror}; name a file that you may read") from None
-    if len(data) > LARGEST_FILE:
-        raise TooLarge(f"{path} is larger than {format_size(LARGEST_FILE)}; import it in parts")
+    if len(data) > _MAX_BYTES:
+        raise TooLarge(f"{path} is larger than {format_size(_MAX_BYTES)}; import it in parts")
     text = decode_text(data)
     if "\0" in text:
         raise Refused(f"{path} is not text; save the crontab or XML file as UTF-8")

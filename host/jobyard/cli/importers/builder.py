@@ -1,4 +1,4 @@
-"""The jobs, secrets and notes that an import gathers, and the TOML that they become."""
+"""Collects an import's jobs, secrets and notes, and writes them as TOML."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from jobyard.model.job_spec import MERGED_BY_ENTRY, Keys
 from jobyard.model.toml_values import write_pair
 
-_LONGEST_STEM = 60
+_MAX_STEM = 60
 _HEADER = """\
 # Each job has enabled = false, so that it does not run twice. Set it to true
 # once the old scheduler no longer runs that job."""
@@ -20,16 +20,14 @@ class Imported:
     notes: list[str]
 
 
-class Names:
-    """Hands out names that are valid and distinct."""
-
+class UniqueNames:
     def __init__(self) -> None:
         self._taken: set[str] = set()
         self._uses: Counter[str] = Counter()
 
     def take(self, wanted: str) -> str:
         ascii_only = unicodedata.normalize("NFKD", wanted.casefold()).encode("ascii", "ignore").decode()
-        name = stem = re.sub(r"[^a-z0-9-]+", "_", ascii_only)[:_LONGEST_STEM].strip("_-") or "job"
+        name = stem = re.sub(r"[^a-z0-9-]+", "_", ascii_only)[:_MAX_STEM].strip("_-") or "job"
         while name in self._taken:
             self._uses[stem] += 1
             name = f"{stem}_{self._uses[stem] + 1}"
@@ -39,8 +37,8 @@ class Names:
 
 class ImportBuilder:
     def __init__(self) -> None:
-        self.job_names = Names()
-        self._secret_names = Names()
+        self.job_names = UniqueNames()
+        self._secret_names = UniqueNames()
         self._jobs: dict[str, Keys] = {}
         self._notes: list[tuple[str | None, str]] = []
 
@@ -69,7 +67,7 @@ class ImportBuilder:
 
 
 def _lines(keys: Keys) -> list[str]:
-    """One line for each key and setting, which is easier to edit than the nested tables of a TOML writer."""
+    """One line for each key and setting, which is easier to edit than nested tables."""
     lines = []
     for key, value in keys.items():
         if key in MERGED_BY_ENTRY:

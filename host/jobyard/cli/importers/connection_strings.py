@@ -1,4 +1,4 @@
-"""A SQL Server connection string, as a SQLAlchemy URL with the password kept apart."""
+"""Converts a SQL Server connection string to a SQLAlchemy URL without the password."""
 
 import re
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ def parse_connection(text: str) -> Connection:
     if not (server := _SERVER.fullmatch(parts.get("server", "").lower())):
         raise Refused("its connection string names no server that TCP can reach")
     host = "localhost" if server[1] in (".", "(local)") else server[1]
-    # A port says all that an instance's name would.
+    # A port makes the instance name unnecessary.
     host += f":{server[3]}" if server[3] else server[2] or ""
     user = quote(parts["user"], safe="") + "@" if parts.get("user") else ""
     return Connection(

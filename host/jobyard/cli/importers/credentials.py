@@ -63,7 +63,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def hide_in_command(command: str, variable_for: Callable[[int], str]) -> str:
-    """Puts a variable in place of each credential. `variable_for` is told which one that is, from 1."""
+    """Replaces each credential with a variable. `variable_for` gets its number, from 1."""
     quotes = _open_quotes(command)
     spans = [span for span in _spans(command, quotes) if _is_literal(command[slice(*span)], quotes[span[0]])]
     pieces, position = [], 0

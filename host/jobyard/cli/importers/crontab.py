@@ -1,4 +1,4 @@
-"""A crontab, as `shell.command` jobs that mean what its lines meant to cron."""
+"""Converts a crontab to `shell.command` jobs that behave as they did under cron."""
 
 import re
 from pathlib import PurePosixPath
@@ -10,21 +10,21 @@ from jobyard.model.errors import Refused
 from jobyard.model.job_spec import Keys
 from jobyard.schedules import find_zone, parse_timetable
 
-_CRONS_OWN = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
-_MOST_VARIABLES = 200
-_LONGEST_LINE = 10_000
+_CRON_DEFAULTS = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
+_MAX_VARIABLES = 200
+_MAX_LINE = 10_000
 _SETTING = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s=]+))\s*=\s*(.*)""")
 _ENTRY = re.compile(r"-?(@[A-Za-z]+|[\d*~][\w*~,/-]*(?:\s+[\w*~,/#?-]+){4})\s+(\S.*)")
 _USER = re.compile(r"([A-Za-z_][\w.-]*\$?)\s+(\S.*)")
 _COLUMNS = re.compile(r"(?i)#\s*(?:m\s+h\s+dom\s+mon\s+dow|(?:\*\s+){4}\*)\s+(user)?")
-_ONLY_USERS = {"root", "www-data", "nobody"}
+_KNOWN_USERS = {"root", "www-data", "nobody"}
 _PREPARATION = {"cd", "test", "[", "[[", ".", "source", "command", "sleep", "export", "umask", "if"}
 _LAUNCHER = re.compile(
     r"(?:ba|da|z)?sh|python[\d.]*|perl|php[\d.]*|ruby|node|java|nice|ionice|nohup|env|exec|sudo|flock"
     r"|timeout|chronic|then"
 )
 _TAKES_A_PATH = {"run-parts", "find", "rm", "cp", "mv", "cat", "touch", "rsync", "tar", "echo", "logrotate"}
-_NOT_KEPT = {
+_UNSUPPORTED = {
     "MAILTO": "jobyard keeps each run's output in its log and mails none; add an email notifier for {value} "
     "to hear of failures",
     "MAILFROM": "set from = {value} in an email notifier",
@@ -32,9 +32,9 @@ _NOT_KEPT = {
 }
 
 
-def read_crontab(text: str, draft: ImportBuilder, *, system: bool | None) -> None:
+def read_crontab(text: str, builder: ImportBuilder, *, system: bool | None) -> None:
     lines = [_trim(line) for line in text.split("\n")]
-    reader = _Reader(draft, _has_user_column(lines, draft) if system is None else system)
+    reader = _CrontabReader(builder, _has_user_column(lines, builder) if system is None else system)
     comment, problems = "", []
     for number, line in enumerate(lines, start=1):
         try:
@@ -43,7 +43,7 @@ def read_crontab(text: str, draft: ImportBuilder, *, system: bool | None) -> Non
         except Refused as error:
             # The line itself is not shown: it may hold a password.
             problems.append(f"line {number} is left out: {error}")
-            draft.note(problems[-1])
+            builder.note(problems[-1])
         comment = line if line.startswith("#") else comment if not line else ""
     if not reader.jobs:
         raise Refused(
@@ -53,15 +53,15 @@ def read_crontab(text: str, draft: ImportBuilder, *, system: bool | None) -> Non
 
 
 def _trim(line: str) -> str:
-    """Drops the space around a line, but for one that a backslash protects."""
+    """Drops the space around a line, except one that a backslash escapes."""
     trimmed = line.strip()
     return line.lstrip()[: len(trimmed) + 1] if trimmed.endswith("\\") else trimmed
 
 
-def _has_user_column(lines: list[str], draft: ImportBuilder) -> bool:
+def _has_user_column(lines: list[str], builder: ImportBuilder) -> bool:
     columns = [_USER.fullmatch(entry[2]) for line in lines if (entry := _ENTRY.fullmatch(line))]
     users = {found[1] for found in columns if found}
-    if users & _ONLY_USERS or any((found := _COLUMNS.match(line)) and found[1] for line in lines):
+    if users & _KNOWN_USERS or any((found := _COLUMNS.match(line)) and found[1] for line in lines):
         return True
     programs = _PREPARATION | _TAKES_A_PATH
     if (
@@ -69,14 +69,14 @@ def _has_user_column(lines: list[str], draft: ImportBuilder) -> bool:
         and users
         and not any(user in programs or _LAUNCHER.fullmatch(user) for user in users)
     ):
-        draft.note(
+        builder.note(
             f'"{min(users)}" is read as a program; if it is a user, as in /etc/cron.d, import with --system'
         )
     return False
 
 
 def _split_input(text: str) -> tuple[str, str]:
-    """The command and its standard input: the first bare % parts them, and later ones end lines."""
+    """The command and its standard input: the first bare % splits them; later ones are newlines."""
     parts = [""]
     for piece in re.findall(r"\\.?|%|[^\\%]+", text):
         if piece == "%":
@@ -88,7 +88,7 @@ def _split_input(text: str) -> tuple[str, str]:
 
 
 def _program(command: str) -> str:
-    """The name of what a command is there to run."""
+    """The name of the command's main program."""
     for step in re.split(r"[;&|(){}]+", re.sub(r"\$\{\w+\}|\d?>+&?\s*\S+", "", command)):
         words = [word.strip("'\"") for word in step.split()]
         if words and words[0] not in _PREPARATION:
@@ -101,23 +101,23 @@ def _program(command: str) -> str:
 
 def _description(comment: str) -> str:
     """The comment above an entry, unless it is the column heading, an old entry or about a password."""
-    text = " ".join(comment.lstrip("#").split())[:_LONGEST_LINE]
+    text = " ".join(comment.lstrip("#").split())[:_MAX_LINE]
     unfit = _COLUMNS.match(comment) or _ENTRY.match(text) or _SETTING.match(text) or holds_credential(text)
     return "" if unfit or any(map(is_secret_name, text.split())) or not re.search(r"\w", text) else text
 
 
-class _Reader:
+class _CrontabReader:
     """Variables apply to the entries below them, so lines are read in order."""
 
-    def __init__(self, draft: ImportBuilder, system: bool) -> None:
+    def __init__(self, builder: ImportBuilder, system: bool) -> None:
         self.jobs = 0
-        self._draft = draft
+        self._builder = builder
         self._system = system
-        self._variables: dict[str, Any] = dict(_CRONS_OWN)
+        self._variables: dict[str, Any] = dict(_CRON_DEFAULTS)
 
     def read(self, line: str, comment: str) -> None:
-        if len(line) > _LONGEST_LINE:
-            raise Refused(f"it is longer than {_LONGEST_LINE:,} characters; move the command into a script")
+        if len(line) > _MAX_LINE:
+            raise Refused(f"it is longer than {_MAX_LINE:,} characters; move the command into a script")
         if entry := _ENTRY.fullmatch(line):
             self._add(" ".join(entry[1].lower().split()), entry[2], comment)
         elif setting := _SETTING.fullmatch(line):
@@ -126,23 +126,23 @@ class _Reader:
             raise Refused("it is neither NAME=value nor five time fields and a command")
 
     def _set(self, name: str, value: str) -> None:
-        if len(self._variables) >= _MOST_VARIABLES and name not in self._variables:
-            raise Refused(f"more than {_MOST_VARIABLES} variables are set")
+        if len(self._variables) >= _MAX_VARIABLES and name not in self._variables:
+            raise Refused(f"more than {_MAX_VARIABLES} variables are set")
         if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
             value = value[1:-1]
         if is_secret(name, value):
-            self._variables[name] = self._draft.secret(name, f"the value of {name}")
+            self._variables[name] = self._builder.secret(name, f"the value of {name}")
             return
         self._variables[name] = value
-        if name in _NOT_KEPT and value:
-            self._draft.note(f"{name} has no effect: " + _NOT_KEPT[name].format(value=f'"{value}"'))
+        if name in _UNSUPPORTED and value:
+            self._builder.note(f"{name} has no effect: " + _UNSUPPORTED[name].format(value=f'"{value}"'))
         elif name == "CRON_TZ" and value:
-            self._draft.note(
+            self._builder.note(
                 f"CRON_TZ={value} sets timezone on the jobs below it. The cron of Debian and Ubuntu "
                 "ignores CRON_TZ: if that ran them, remove timezone to keep their times"
             )
-        elif name != name.upper() and name.upper() in {*_CRONS_OWN, *_NOT_KEPT, "CRON_TZ", "HOME"}:
-            self._draft.note(
+        elif name != name.upper() and name.upper() in {*_CRON_DEFAULTS, *_UNSUPPORTED, "CRON_TZ", "HOME"}:
+            self._builder.note(
                 f"{name} stays an ordinary variable, as in cron, which heeds only {name.upper()}"
             )
 
@@ -157,28 +157,28 @@ class _Reader:
         command, stdin = _split_input(re.sub(r"^(?:-[nqs]\s+)+", "", rest))
         if not command.strip():
             raise Refused("it has no command before the %")
-        name = self._draft.job_names.take(_program(hide_in_command(command, lambda _: "secret")))
+        name = self._builder.job_names.take(_program(hide_in_command(command, lambda _: "secret")))
         self._note_differences(name, rest, user)
         env = self._variables | ({"LOGNAME": user} if user else {})
         keys = {"description": _description(comment)} | self._timing(name, schedule)
         keys |= {"missed": "skip", "overlap": "allow", "settings": self._settings(name, command, stdin, env)}
-        self._draft.add_job(name, "shell.command", keys | {"env": env})
+        self._builder.add_job(name, "shell.command", keys | {"env": env})
         self.jobs += 1
 
     def _settings(self, name: str, command: str, stdin: str, env: dict[str, Any]) -> dict[str, Any]:
         def variable_for(number: int) -> str:
             variable = f"COMMAND_SECRET_{number}"
             source = f"the credential that ${variable} stands for in its command"
-            env[variable] = self._draft.secret(f"{name}_password", source, name)
+            env[variable] = self._builder.secret(f"{name}_password", source, name)
             return variable
 
         settings: dict[str, Any] = {
             "command": hide_in_command(command, variable_for),
-            "shell": env["SHELL"] or _CRONS_OWN["SHELL"],
+            "shell": env["SHELL"] or _CRON_DEFAULTS["SHELL"],
             "cwd": env.get("HOME") or "~",
         }
         if holds_credential(stdin):
-            settings["stdin"] = self._draft.secret(f"{name}_input", "its input, with a credential,", name)
+            settings["stdin"] = self._builder.secret(f"{name}_input", "its input, with a credential,", name)
         elif stdin:
             settings["stdin"] = stdin
         return settings
@@ -186,34 +186,36 @@ class _Reader:
     def _timing(self, name: str, schedule: str) -> Keys:
         if schedule == "@reboot":
             fix = f"call `jobyard run {name}` from a boot script"
-            self._draft.note(f"@reboot is not a schedule, so it runs on demand only; {fix}", name)
+            self._builder.note(f"@reboot is not a schedule, so it runs on demand only; {fix}", name)
             return {}
         if "~" in schedule:
-            written, schedule = schedule, _without_chance(schedule)
-            self._draft.note(f'"{written}" leaves the time to chance; it now takes the earliest', name)
+            written, schedule = schedule, _without_random(schedule)
+            self._builder.note(f'"{written}" leaves the time to chance; it now takes the earliest', name)
         try:
             zone = find_zone(self._variables["CRON_TZ"]).key if self._variables.get("CRON_TZ") else None
             parse_timetable(schedule, zone or "UTC")
         except Refused as error:
             cause = str(error).removeprefix("schedule: ")
-            self._draft.note(f'it runs on demand only, because "{schedule}" is left out: {cause}', name)
+            self._builder.note(f'it runs on demand only, because "{schedule}" is left out: {cause}', name)
             return {}
         return {"schedule": schedule, "timezone": zone}
 
     def _note_differences(self, name: str, command: str, user: str | None) -> None:
         if user:
             note = f"cron ran it as {user}, in that user's home; jobyard runs it as the host's own account"
-            self._draft.note(note, name)
+            self._builder.note(note, name)
         elif re.search(r"\$\{?LOGNAME\b", command):
-            self._draft.note("cron set LOGNAME and jobyard does not; add it to env", name)
+            self._builder.note("cron set LOGNAME and jobyard does not; add it to env", name)
         if re.match(r"-[nqs]\s", command):
-            self._draft.note("cron's own options (-n, -q, -s) are left out; see overlap and notifiers", name)
+            self._builder.note(
+                "cron's own options (-n, -q, -s) are left out; see overlap and notifiers", name
+            )
         if "\\\\" in command:
             note = "\\\\ is kept as written; Debian's cron makes it one backslash, so halve it if that ran it"
-            self._draft.note(note, name)
+            self._builder.note(note, name)
 
 
-def _without_chance(schedule: str) -> str:
+def _without_random(schedule: str) -> str:
     """Turns each `low~high` into its lowest value, or into a plain range where it has a step."""
     fields = []
     for field, (low, high) in zip(

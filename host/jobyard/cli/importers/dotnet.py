@@ -9,7 +9,7 @@ from typing import Any
 from jobyard.cli.importers.builder import ImportBuilder
 from jobyard.cli.importers.connection_strings import parse_connection
 from jobyard.cli.importers.credentials import holds_credential, is_secret
-from jobyard.cli.importers.elements import Element, parse_xml
+from jobyard.cli.importers.xml_elements import Element, parse_xml
 from jobyard.model.errors import Refused
 from jobyard.model.job_spec import Keys
 from jobyard.model.units import parse_duration
@@ -22,22 +22,24 @@ _REPEATS = {
 }
 
 
-def read_xml(text: str, draft: ImportBuilder) -> None:
+def read_xml(text: str, builder: ImportBuilder) -> None:
     root = parse_xml(text)
-    readers = {"appschedule": _Task.read_listed, "scheduledtasks": _Task.read_configured}
+    readers = {"appschedule": _TaskReader.read_listed, "scheduledtasks": _TaskReader.read_configured}
     tasks = 0
     for tag, read in readers.items():
         for section in root.find(tag):
             for element in section.take_children("task"):
-                read(_Task(element, draft))
+                read(_TaskReader(element, builder))
                 tasks += 1
             if left := section.leftovers():
-                draft.note(f"left out of <{tag}>, as unknown: {', '.join(left)}")
+                builder.note(f"left out of <{tag}>, as unknown: {', '.join(left)}")
     if not tasks:
         raise Refused("it has no <task> inside <appSchedule> or <scheduledTasks>; import the file that has")
     others = {child.tag for child in root.children} - {*readers, "configsections"}
     if others and root.tag not in readers:
-        draft.note(f"only tasks are read, so nothing else in these sections is: {', '.join(sorted(others))}")
+        builder.note(
+            f"only tasks are read, so nothing else in these sections is: {', '.join(sorted(others))}"
+        )
 
 
 def _minutes(text: str, what: str) -> str:
@@ -80,12 +82,12 @@ def _typed_schedule(element: Element) -> object:
     return {"at": start} | days
 
 
-class _Task:
-    def __init__(self, element: Element, draft: ImportBuilder) -> None:
+class _TaskReader:
+    def __init__(self, element: Element, builder: ImportBuilder) -> None:
         self._element = element
-        self._draft = draft
+        self._builder = builder
         self._title = " ".join(element.take("name").split())
-        self._name = draft.job_names.take(_WORD_START.sub("_", self._title))
+        self._name = builder.job_names.take(_WORD_START.sub("_", self._title))
 
     def read_listed(self) -> None:
         schedules = self._schedule(_start_and_repeat, self._element)
@@ -118,10 +120,10 @@ class _Task:
         self._note_leftovers(self._element)
         if len(keys["schedule"]) == 1:
             keys = keys | {"schedule": keys["schedule"][0]}
-        self._draft.add_job(self._name, uses, {"description": self._title} | keys | work)
+        self._builder.add_job(self._name, uses, {"description": self._title} | keys | work)
 
     def _note(self, text: str) -> None:
-        self._draft.note(text, self._name)
+        self._builder.note(text, self._name)
 
     def _note_leftovers(self, element: Element) -> None:
         if left := element.leftovers():
@@ -159,13 +161,13 @@ class _Task:
                     continue
                 if key in settings:
                     self._note(f"{key} is set more than once; the last value is kept")
-                settings[key] = self._hidden(key, f"the value of {key}") if is_secret(key, value) else value
+                settings[key] = self._secret(key, f"the value of {key}") if is_secret(key, value) else value
                 self._note_leftovers(entry)
             self._note_leftovers(block)
         return settings
 
-    def _hidden(self, key: str, source: str) -> dict[str, str]:
-        return self._draft.secret(f"{self._name}_{key}", source, self._name)
+    def _secret(self, key: str, source: str) -> dict[str, str]:
+        return self._builder.secret(f"{self._name}_{key}", source, self._name)
 
     def _web_service(self, arguments: dict[str, Any], timeout: str | None) -> tuple[str, Keys]:
         url, method = self._element.take("webServiceUrl"), self._element.take("webMethod")
@@ -174,7 +176,7 @@ class _Task:
         if not re.search(r"(?i)[?&.](?:single)?wsdl\b", url):
             url += "&WSDL" if "?" in url else "?WSDL"
         source = "the address of its WSDL, which holds a credential,"
-        wsdl = self._hidden("wsdl", source) if holds_credential(url) else url
+        wsdl = self._secret("wsdl", source) if holds_credential(url) else url
         # web.call has a limit of its own, which would otherwise end a long call before the job's does.
         settings = {"wsdl": wsdl, "operation": method, "arguments": arguments, "timeout": timeout}
         return "web.call", {"settings": {key: value for key, value in settings.items() if value}}
@@ -188,7 +190,7 @@ class _Task:
             raise Refused(f"{procedure} cannot be called: {error}; set up sql.procedure by hand") from None
         settings: dict[str, Any] = {"url": connection.url}
         if connection.has_password:
-            settings["password"] = self._hidden("password", "the password in its connection string")
+            settings["password"] = self._secret("password", "the password in its connection string")
         if connection.windows_login:
             self._note("it logged in with the service's Windows account; give it a user and a password")
         if connection.left_out:

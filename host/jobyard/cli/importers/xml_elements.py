@@ -1,4 +1,4 @@
-"""XML as plain elements, whatever the letter case, with no entities and no DTD."""
+"""Parses XML, ignoring letter case and refusing a DTD."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,12 +6,12 @@ from xml.parsers import expat
 
 from jobyard.model.errors import Refused
 
-_DEEPEST = 50
+_MAX_DEPTH = 50
 
 
 @dataclass
 class Element:
-    """A reader takes what it understands, so that what is left can be reported."""
+    """Reading an attribute or a child removes it, so that the rest can be reported."""
 
     tag: str
     attributes: dict[str, str]
@@ -51,8 +51,8 @@ def parse_xml(text: str) -> Element:
         attributes = {name.lower(): value for name, value in kept.items()}
         if len(attributes) < len(kept):
             raise refusal(f"<{tag}> has an attribute twice, in different letter cases; keep one")
-        if len(open_elements) > _DEEPEST:
-            raise refusal(f"elements are nested more than {_DEEPEST} deep; import the task section alone")
+        if len(open_elements) > _MAX_DEPTH:
+            raise refusal(f"elements are nested more than {_MAX_DEPTH} deep; import the task section alone")
         element = Element(tag.rpartition(":")[2].lower(), attributes)
         open_elements[-1].children.append(element)
         open_elements.append(element)

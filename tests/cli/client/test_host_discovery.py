@@ -13,7 +13,7 @@ ME = json.dumps({"name": "ann", "admin": True, "roles": {}}).encode()
 
 
 class Listener(HTTPServer):
-    """Stands where a host would, and notes the credentials that it is sent."""
+    """A fake host that records the credentials that it is sent."""
 
     answer = (200, {}, ME)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jobyard.cli.importers import convert
 from jobyard.cli.output import note
 
 
@@ -19,8 +20,6 @@ def command(
     ] = None,
 ) -> None:
     """Print another scheduler's jobs as jobyard.toml. It changes nothing."""
-    from jobyard.cli.importers import convert
-
     imported = convert(file, system=system)
     sys.stdout.buffer.write(imported.toml.encode())  # TOML is UTF-8, whatever the locale is
     sys.stdout.flush()

@@ -12,71 +12,71 @@ from tests.support.hosts import job_source, plugin_zip
 from tests.support.waiting import wait_for
 
 
-def test_a_folder_is_packed_and_what_is_left_out_is_named(ask, shared_host, tmp_path):
+def test_a_folder_is_packed_and_what_is_left_out_is_named(as_admin, shared_host, tmp_path):
     (folder := tmp_path / "Földer").mkdir()
     (folder / "main.py").write_text(job_source("return sorted(os.listdir(ctx.plugin_dir))"))
     (folder / ".env").write_text("KEY=1")
-    answer = ask("upload", folder)
+    answer = as_admin("upload", folder)
     assert "Left out (may hold secrets): .env" in answer.err
     assert "fresh worker" in answer.err
     assert "added: folder.job" in answer.out
     assert ".env" not in shared_host.run("folder.job")["value"]
-    assert "live already" in ask("upload", folder).out
+    assert "live already" in as_admin("upload", folder).out
 
 
-def test_options_stand_in_for_a_manifest(ask, shared_host, tmp_path):
+def test_options_replace_a_manifest(as_admin, shared_host, tmp_path):
     (script := tmp_path / 'odd "name".py').write_text(job_source())
     options = ["--name", "script", "--version", "2.0", "--description", "Größe", "--schedule", "@daily"]
-    plugin = ask("upload", script, *options, "--stopped", "--json").json
+    plugin = as_admin("upload", script, *options, "--stopped", "--json").json
     assert (plugin["name"], plugin["version"], plugin["description"]) == ("script", "2.0", "Größe")
     job = shared_host.job("script.job")
     assert (job["state"], job["schedule"]) == ("stopped", "@daily")
-    assert ask("plugins").row("script")[1:4] == ["2.0", "default", "loaded"]
+    assert as_admin("plugins").row("script")[1:4] == ["2.0", "default", "loaded"]
 
 
-def test_an_upgrade_lists_its_changes_and_can_be_rolled_back(ask, shared_host, tmp_path):
+def test_an_upgrade_lists_its_changes_and_can_be_rolled_back(as_admin, shared_host, tmp_path):
     shared_host.upload(plugin_zip("shop", jobs={"kept": {}, "gone": {}}))
     jobs, files = {"kept": {"timeout": "1h"}, "new": {}}, {"large.bin": os.urandom(300_000)}
     (archive := tmp_path / "shop.zip").write_bytes(plugin_zip("shop", version="2.0", jobs=jobs, files=files))
-    answer = ask("upload", archive)
+    answer = as_admin("upload", archive)
     assert [answer.row(f"{kind}:")[1:] for kind in ("added", "changed", "removed")] == [
         ["shop.new"],
         ["shop.kept"],
         ["shop.gone"],
     ]
-    assert "Rolled back shop to 1.0" in ask("rollback", "shop", "--to", "1.0").out
-    releases = ask("releases", "shop")
+    assert "Rolled back shop to 1.0" in as_admin("rollback", "shop", "--to", "1.0").out
+    releases = as_admin("releases", "shop")
     assert (releases.row("1.0")[2], releases.row("2.0")[2]) == ("live", "-")
 
 
-def test_a_refused_upload_says_why(ask, tmp_path):
+def test_a_refused_upload_says_why(as_admin, tmp_path):
     (broken := tmp_path / "broken.py").write_text(job_source() + "def (")
-    assert re.search(r"broken\.py.*line \d+", ask("upload", broken, expect=1).err, re.DOTALL)
-    assert "cannot read" in ask("upload", tmp_path / "absent.zip", expect=1).err
+    assert re.search(r"broken\.py.*line \d+", as_admin("upload", broken, expect=1).err, re.DOTALL)
+    assert "cannot read" in as_admin("upload", tmp_path / "absent.zip", expect=1).err
     with (tmp_path / "huge.zip").open("wb") as huge:
         huge.truncate(2**29)
-    assert "max_archive" in ask("upload", huge.name, expect=1).err
+    assert "max_archive" in as_admin("upload", huge.name, expect=1).err
 
 
-def test_each_command_has_its_effect(ask, shared_host):
+def test_each_command_has_its_effect(as_admin, shared_host):
     shared_host.upload(plugin_zip("cycle", jobs={"a": {}, "b": {}}))
 
     def states():
         return [job["state"] for job in shared_host.items("/jobs", plugin="cycle")]
 
-    assert ask("stop", "--all").row("host")[2] == "ok"
+    assert as_admin("stop", "--all").row("host")[2] == "ok"
     assert states() == ["stopped", "stopped"]
-    assert ask("start", "cycle.a*", "--json").json["jobs"] == ["cycle.a"]
-    ask("unload", "cycle")
+    assert as_admin("start", "cycle.a*", "--json").json["jobs"] == ["cycle.a"]
+    as_admin("unload", "cycle")
     assert states() == ["unloaded", "unloaded"]
-    ask("restart", "cycle")
+    as_admin("restart", "cycle")
     assert states() == ["started", "stopped"]
-    ask("start", "--group", "default")
+    as_admin("start", "--group", "default")
     assert states() == ["started", "started"]
-    assert 'did you mean "cycle"' in ask("remove", "cycel", expect=1).err
-    assert "Removed cycle, with 2 jobs" in ask("remove", "cycle").out
+    assert 'did you mean "cycle"' in as_admin("remove", "cycel", expect=1).err
+    assert "Removed cycle, with 2 jobs" in as_admin("remove", "cycle").out
     assert states() == []
-    assert ask("audit", "-n", "1").out.splitlines()[1].split()[3:] == [
+    assert as_admin("audit", "-n", "1").out.splitlines()[1].split()[3:] == [
         "admin",
         "remove",
         "default",
@@ -86,86 +86,89 @@ def test_each_command_has_its_effect(ask, shared_host):
 
 
 @pytest.mark.parametrize("arguments", [[], ["x", "--all"], ["--group", ""], ["--all", "--group", ""]])
-def test_a_command_never_guesses_its_targets(ask, arguments):
-    assert "--all" in ask("remove", *arguments, expect=2).err
+def test_a_command_never_guesses_its_targets(as_admin, arguments):
+    assert "--all" in as_admin("remove", *arguments, expect=2).err
 
 
-def test_a_host_that_fails_is_named_and_the_exit_code_is_1(ask, shared_host, tmp_path):
+def test_a_host_that_fails_is_named_and_the_exit_code_is_1(as_admin, shared_host, tmp_path):
     source = job_source() + f"assert not os.path.exists({str(tmp_path / 'spoil')!r}), 'spoilt'\n"
     shared_host.upload(source.encode(), "fragile.py")
     (tmp_path / "spoil").touch()
-    answer = ask("restart", "fragile", expect=1)
+    answer = as_admin("restart", "fragile", expect=1)
     assert answer.row("host")[2] == "failed"
     assert "spoilt" in answer.out
-    assert "spoilt" in ask("status").out.partition("\nJOB")[0]
-    assert "spoilt" in ask("hosts").out
-    ask("remove", "fragile")
+    assert "spoilt" in as_admin("status").out.partition("\nJOB")[0]
+    assert "spoilt" in as_admin("hosts").out
+    as_admin("remove", "fragile")
 
 
-def test_run_passes_on_typed_settings_and_the_due_time(ask, shared_host):
+def test_run_passes_on_typed_settings_and_the_due_time(as_admin, shared_host):
     settings = "class Settings(BaseModel):\n    zip: str = ''\n    count: int = 0"
     body = "print('hello'); return [ctx.settings.zip, ctx.settings.count, ctx.scheduled_for.isoformat()]"
     shared_host.upload(plugin_zip("typed", body, extra=settings, timezone="Europe/Berlin"))
     options = ["--set", "zip=12345", "--set", "count=3", "--for", "2026-01-31T06:00"]
-    answer = ask("run", "typed.job", *options, "--wait", "--json")
+    answer = as_admin("run", "typed.job", *options, "--wait", "--json")
     assert answer.json["value"] == ["12345", 3, "2026-01-31T06:00:00+01:00"]
     assert "hello" in answer.err
-    assert "count" in ask("run", "typed.job", "--set", "count=many", expect=1).err
+    assert "count" in as_admin("run", "typed.job", "--set", "count=many", expect=1).err
 
 
-def test_waiting_fails_if_any_shard_does(ask, shared_host):
+def test_waiting_fails_if_any_shard_does(as_admin, shared_host):
     body = "print('part', ctx.shard); assert ctx.shard == 0, 'the second broke'"
     shared_host.upload(plugin_zip("split", body, shards=2, retry={"delay": "1h"}))
-    answer = ask("run", "split.job", "--wait", expect=1)
+    answer = as_admin("run", "split.job", "--wait", expect=1)
     assert answer.out == "part 0\npart 1\n"
     assert "AssertionError: the second broke" in answer.err
     assert "tried again" in answer.err
 
 
-def test_a_run_is_cancelled_by_its_number_or_by_stop_now(ask, shared_host):
+def test_a_run_is_cancelled_by_its_number_or_by_stop_now(as_admin, shared_host):
     shared_host.upload(plugin_zip("slow", "ctx.sleep(600)"))
-    for command in (lambda run: ask("cancel", run["id"]), lambda _: ask("stop", "slow", "--now")):
-        run = shared_host.wait_for_status(ask("run", "slow.job", "--json").json, "running")
-        assert ask("status").row("slow.job")[1] == "running"
+    for command in (lambda run: as_admin("cancel", run["id"]), lambda _: as_admin("stop", "slow", "--now")):
+        run = shared_host.wait_for_status(as_admin("run", "slow.job", "--json").json, "running")
+        assert as_admin("status").row("slow.job")[1] == "running"
         command(run)
         assert shared_host.wait_for_status(run)["status"] == "cancelled"
 
 
-def test_runs_are_filtered_and_shown_in_the_viewers_zone(ask, shared_host, in_tokyo):
+def test_runs_are_filtered_and_shown_in_the_viewers_zone(as_admin, shared_host, in_tokyo):
     body = "print(ctx.settings); return Result.critical('two\\nlines') if ctx.settings else None"
     shared_host.upload(plugin_zip("mixed", body))
-    assert "has not run yet" in ask("logs", "mixed.job", expect=1).err
+    assert "has not run yet" in as_admin("logs", "mixed.job", expect=1).err
     bad, good = shared_host.run("mixed.job", settings={"bad": 1}), shared_host.run("mixed.job")
     tokyo = f"{datetime.fromisoformat(bad['started_at']) + timedelta(hours=9):%Y-%m-%d %H:%M:%S} JST"
-    [_, line] = ask("runs", "mixed.job", "--failed", "--since", "1h").out.splitlines()
+    [_, line] = as_admin("runs", "mixed.job", "--failed", "--since", "1h").out.splitlines()
     assert re.fullmatch(rf"{bad['id']} +critical +{tokyo} .* two lines", line)
-    assert ask("runs", "mixed.job", "-n", "1", "--json").json == shared_host.get(
+    assert as_admin("runs", "mixed.job", "-n", "1", "--json").json == shared_host.get(
         "/runs", job="mixed.job", limit=1
     )
-    assert (ask("logs", "mixed.job").out, ask("logs", bad["id"]).out) == ("{}\n", "{'bad': 1}\n")
-    assert f"run {good['id']} of mixed.job" in ask("logs", "Mixed.Job").err
-    assert "did you mean" in ask("runs", "mixed.jbo", "--failed", expect=1).err
+    assert (as_admin("logs", "mixed.job").out, as_admin("logs", bad["id"]).out) == ("{}\n", "{'bad': 1}\n")
+    assert f"run {good['id']} of mixed.job" in as_admin("logs", "Mixed.Job").err
+    assert "did you mean" in as_admin("runs", "mixed.jbo", "--failed", expect=1).err
 
 
-def test_stats_keep_an_id_as_text_in_a_spreadsheet(ask, shared_host):
+def test_stats_keep_an_id_as_text_in_a_spreadsheet(as_admin, shared_host):
     shared_host.upload(plugin_zip("counted"))
     shared_host.post("/jobs", {"id": "1e5", "uses": "counted.job"})
     shared_host.run("1e5")
-    assert ask("stats").row("1e5")[1:4] == ["1", "0", "100%"]
-    [row] = csv.DictReader(io.StringIO(ask("stats", "1e5", "--csv").out))
+    assert as_admin("stats").row("1e5")[1:4] == ["1", "0", "100%"]
+    [row] = csv.DictReader(io.StringIO(as_admin("stats", "1e5", "--csv").out))
     assert (row["job"], row["ok"], row["success_rate"]) == ("'1e5", "1", "1.0")
-    assert float(row["duration_seconds_p95"]) == ask("stats", "1e5", "--json").json["duration_seconds"]["p95"]
+    assert (
+        float(row["duration_seconds_p95"])
+        == as_admin("stats", "1e5", "--json").json["duration_seconds"]["p95"]
+    )
 
 
-def test_status_begins_with_what_needs_attention_and_cuts_no_id(ask, shared_host):
+def test_status_begins_with_what_needs_attention_and_cuts_no_id(as_admin, shared_host):
     job = f"status.{'long_' * 19}"
     keys = {"long_" * 19: {}, "idle": {"expect": {"success_every": "10ms"}}}
     shared_host.upload(plugin_zip("status", "return Result.critical('[red]full[/red]')", jobs=keys))
     run = shared_host.run(job)
     wait_for(lambda: shared_host.job("status.idle")["late"])
-    assert "paused until" in ask("pause", "--for", "2h").out
-    answer = ask("status")
-    ask("resume")
+    assert "paused until" in as_admin("pause", "--for", "2h").out
+    answer = as_admin("status")
+    as_admin("resume")
     attention, _, rest = answer.out.partition("\nJOB")
     assert "paused until" in attention
     assert "status.idle is late" in attention
@@ -173,45 +176,49 @@ def test_status_begins_with_what_needs_attention_and_cuts_no_id(ask, shared_host
     assert answer.row(job)[1:3] == ["started", "critical"]
     assert "No notifier covers" in rest
     assert shared_host.items("/hosts")[0]["confinement"] in rest
-    assert ask("status", "--json").json["pause"]["paused"] is False
-    assert "still running" in ask("hosts", "--forget", shared_host.items("/hosts")[0]["name"], expect=1).err
+    assert as_admin("status", "--json").json["pause"]["paused"] is False
+    assert (
+        "still running" in as_admin("hosts", "--forget", shared_host.items("/hosts")[0]["name"], expect=1).err
+    )
 
 
-def test_a_job_is_added_changed_and_deleted(ask, shared_host):
+def test_a_job_is_added_changed_and_deleted(as_admin, shared_host):
     jobs = {"base": {"template": True, "timeout": "1h", "settings": {"zip": "1"}}}
     settings = "class Settings(BaseModel):\n    zip: str\n    tries: int = 2"
-    shared_host.upload(plugin_zip("kit", jobs=jobs, extra=settings))
-    assert ask("job", "templates").row("kit.base")
-    assert ask("job", "templates", "kit.base").row("tries") == ["tries", "2"]
-    assert "--uses" in ask("job", "add", "mine", expect=2).err
+    shared_host.upload(plugin_zip("tools", jobs=jobs, extra=settings))
+    assert as_admin("job", "templates").row("tools.base")
+    assert as_admin("job", "templates", "tools.base").row("tries") == ["tries", "2"]
+    assert "--uses" in as_admin("job", "add", "mine", expect=2).err
     schedules = ["--schedule", "@daily", "--schedule", '{ at = "08:00" }']
-    job = ask("job", "add", "Mine", "--uses", "kit.base", *schedules, "--set", "zip=12345", "--json").json
+    job = as_admin(
+        "job", "add", "Mine", "--uses", "tools.base", *schedules, "--set", "zip=12345", "--json"
+    ).json
     assert (job["schedule"], job["settings"]) == (["@daily", {"at": "08:00"}], {"zip": "12345"})
-    ask("job", "set", "mine", "timeout=2h", "retry.times=1")
-    ask("job", "set", "mine", "retry.delay=5s")
-    shown = ask("job", "show", "mine")
+    as_admin("job", "set", "mine", "timeout=2h", "retry.times=1")
+    as_admin("job", "set", "mine", "retry.delay=5s")
+    shown = as_admin("job", "show", "mine")
     assert shown.row("timeout")[1:] == ["operator", '"2h"']
     assert shown.row("settings.tries")[1:] == ["class", "2"]
     assert shared_host.job("mine")["retry"] == {"times": 1, "delay": "5s"}
-    undone = ask("job", "unset", "mine", "timeout", "settings.zip", "settings.zap")
+    undone = as_admin("job", "unset", "mine", "timeout", "settings.zip", "settings.zap")
     assert undone.row("timeout")[1:] == ["manifest", '"1h"']
     assert undone.row("settings.zip")[1:] == ["manifest", '"1"']
     assert "settings.zap had not been changed" in undone.err
-    assert 'did you mean "timeout"' in ask("job", "set", "mine", "tiemout=1h", expect=1).err
-    assert "It is stopped" in ask("job", "disable", "mine").out
-    assert "It is started" in ask("job", "enable", "mine").out
-    ask("job", "delete", "mine")
+    assert 'did you mean "timeout"' in as_admin("job", "set", "mine", "tiemout=1h", expect=1).err
+    assert "It is stopped" in as_admin("job", "disable", "mine").out
+    assert "It is started" in as_admin("job", "enable", "mine").out
+    as_admin("job", "delete", "mine")
     shared_host.get("/jobs/mine", expect=404)
 
 
-def test_state_is_shown_set_and_cleared(ask, shared_host):
+def test_state_is_shown_set_and_cleared(as_admin, shared_host):
     shared_host.upload(plugin_zip("memo", "before = dict(ctx.state); ctx.state['seen'] = 1; return before"))
     shared_host.run("memo.job")
-    assert "{ seen = 1, cursor = 7 }" in ask("job", "state", "memo.job", "--set", "cursor=7").out
-    ask("job", "state", "memo.job", "--clear", "--shard", "1", expect=2)
+    assert "{ seen = 1, cursor = 7 }" in as_admin("job", "state", "memo.job", "--set", "cursor=7").out
+    as_admin("job", "state", "memo.job", "--clear", "--shard", "1", expect=2)
     assert shared_host.run("memo.job")["value"] == {"seen": 1, "cursor": 7}
-    assert ask("job", "state", "memo.job", "--replace", '{"a": 1}', "--json").json["items"][0]["state"] == {
-        "a": 1
-    }
-    ask("job", "state", "memo.job", "--clear")
+    assert as_admin("job", "state", "memo.job", "--replace", '{"a": 1}', "--json").json["items"][0][
+        "state"
+    ] == {"a": 1}
+    as_admin("job", "state", "memo.job", "--clear")
     assert shared_host.run("memo.job")["value"] == {}
