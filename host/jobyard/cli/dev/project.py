@@ -60,7 +60,6 @@ class DevProject:
         return text
 
     def describe_result(self, title: str, run: RunView | RunResult, value: object) -> tuple[str, str]:
-        """The text, and its colour."""
         start, end = run.started_at, run.finished_at
         took = f" in {Duration.about((end - start) / 1e6)}" if start and end else ""
         lines = [f"{title} {run.status}{took}" + (f": {run.message}" if run.message else "")]

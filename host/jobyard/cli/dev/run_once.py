@@ -27,7 +27,6 @@ from jobyard.workers import run_in_foreground
 
 
 def run_once(project: DevProject, name: str, settings: dict[str, str]) -> bool:
-    """True on success."""
     services = project.host.services
     try:
         plugin = _load(project, name, settings)
@@ -95,7 +94,8 @@ def _signals_to_job() -> AbstractContextManager[None]:
             return
         for child in set(psutil.Process().children()) - others:
             with suppress(psutil.NoSuchProcess):
-                for process in [*child.children(recursive=True), child]:
+                # The worker first: it could report success once its own child has died.
+                for process in [child, *child.children(recursive=True)]:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
 
