@@ -1,4 +1,5 @@
 import gzip
+import io
 import os
 import random
 import stat
@@ -16,7 +17,13 @@ from tests.releases.samples import JOB, files_in
 from tests.support.archives import WithMode, executable, link, make_rar, make_zip
 
 METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
-FIELDS = {"flags": (8, "<H"), "method": (10, "<H"), "crc": (16, "<I"), "size": (24, "<I")}
+FIELDS = {
+    "flags": (8, "<H"),
+    "method": (10, "<H"),
+    "crc": (16, "<I"),
+    "packed": (20, "<I"),
+    "size": (24, "<I"),
+}
 
 
 def with_header(data, **values):
@@ -32,6 +39,18 @@ def with_header(data, **values):
 def test_each_compression_method_is_read(shelf, method):
     files = {"a.py": b"x = 1\n", "empty": b"", "big": random.Random(1).randbytes(300_000) + bytes(900_000)}
     assert files_in(shelf.unpack(make_zip(files, method))) == files
+
+
+def test_lzma_without_its_end_marker_is_read(shelf):
+    data = make_zip({"x.py": JOB}, zipfile.ZIP_LZMA)
+    packed = zipfile.ZipFile(io.BytesIO(data)).getinfo("x.py").compress_size
+    assert files_in(shelf.unpack(with_header(data, packed=packed - 1))) == {"x.py": JOB.encode()}
+
+
+def test_the_entries_of_a_nested_zip_do_not_count_as_files(shelf):
+    files = {"inner.zip": make_zip({str(number): "" for number in range(3000)}), "z": bytes(70_000)}
+    shelf.limit(max_files=2)
+    assert files_in(shelf.unpack(make_zip(files, zipfile.ZIP_STORED))) == files
 
 
 @pytest.mark.parametrize(

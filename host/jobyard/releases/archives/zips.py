@@ -1,9 +1,7 @@
-"""Reads a zip in bounded memory and time, whatever its headers claim.
-
-zipfile lists the entries. It cannot bound what bzip2 and LZMA give at once, so they are inflated here.
-"""
+"""Reads a zip in bounded memory, whatever its headers claim."""
 
 import bz2
+import copy
 import io
 import lzma
 import stat
@@ -11,10 +9,10 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import cast
 
 from jobyard.model.errors import Refused
 from jobyard.model.limits import MIB, Limits
@@ -28,10 +26,10 @@ from jobyard.releases.archives.entry_paths import (
 
 CHUNK = 256 * 1024
 _LARGEST_DICTIONARY = 256 * MIB
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _UNICODE_PATH_FIELD = 0x7075
 _READABLE = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_FORMAT_ERRORS = (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error)
 _METHOD_NAMES = {9: "Deflate64", 93: "Zstandard", 95: "XZ", 98: "PPMd"}
 _KINDS = {
     0: EntryKind.FILE,
@@ -45,41 +43,39 @@ def _damaged(cause: str) -> Refused:
     return Refused(f"the zip is damaged or incomplete ({cause}); pack or copy it again")
 
 
-class _CountedListing(io.BufferedReader):
-    """zipfile reads the whole directory at once, then makes an object of each entry. This counts first."""
+class _CountingReader(io.BufferedReader):
+    """Counts the entries in the zip's directory, before zipfile makes an object of each."""
 
-    def __init__(self, path: Path, limits: Limits) -> None:
-        super().__init__(io.FileIO(path))
-        self._limits = limits
+    limits: Limits | None = None
 
     def read(self, size: int | None = -1) -> bytes:
-        if (size or 0) > self._limits.max_files * LONGEST_PATH + MIB:
-            raise too_many_files(self._limits)
+        if self.limits and (size or 0) > self.limits.max_files * LONGEST_PATH + MIB:
+            raise too_many_files(self.limits)
         data = super().read(size)
         # Folders have entries too, and the search for the directory's end also sees nested zips.
-        if data.count(b"PK\x01\x02") > 2 * self._limits.max_files + 2000:
-            raise too_many_files(self._limits)
+        if self.limits and data.count(b"PK\x01\x02") > 2 * self.limits.max_files + 2000:
+            raise too_many_files(self.limits)
         return data
 
 
 @contextmanager
 def open_zip(path: Path, limits: Limits) -> Iterator[list[ArchiveEntry]]:
-    with _CountedListing(path, limits) as listing:
+    with _CountingReader(io.FileIO(path)) as file:
+        file.limits = limits
         try:
-            infos = zipfile.ZipFile(listing).infolist()
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error):
+            archive = zipfile.ZipFile(file)
+        except _FORMAT_ERRORS:
             raise _damaged("its list of files cannot be read") from None
-    size = path.stat().st_size
-    # Entries that share their data would make a small zip take for ever.
-    if sum(info.compress_size for info in infos) > size or any(
-        not 0 <= info.header_offset < size for info in infos
-    ):
-        raise _damaged("its entries overlap or lie outside it")
-    with path.open("rb") as file:
-        yield [_entry(file, info) for info in infos]
+        file.limits = None
+        infos, size = archive.infolist(), path.stat().st_size
+        # A small zip whose entries share their data could take hours to read.
+        overlap = sum(info.compress_size for info in infos) > size
+        if overlap or any(not 0 <= info.header_offset < size for info in infos):
+            raise _damaged("its entries overlap or lie outside it")
+        yield [_entry(archive, info) for info in infos]
 
 
-def _entry(file: BinaryIO, info: zipfile.ZipInfo) -> ArchiveEntry:
+def _entry(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> ArchiveEntry:
     name = _name(info)
     if info.flag_bits & _ENCRYPTED:
         raise Refused("the zip is protected by a password; pack it again without one")
@@ -90,10 +86,9 @@ def _entry(file: BinaryIO, info: zipfile.ZipInfo) -> ArchiveEntry:
             "pack it again with Deflate, as `jobyard pack` does"
         )
     mode = info.external_attr >> 16
-    kind = (
-        EntryKind.FOLDER if name.endswith(("/", "\\")) else _KINDS.get(stat.S_IFMT(mode), EntryKind.SPECIAL)
-    )
-    return ArchiveEntry(name, kind, info.file_size, bool(mode & 0o111), partial(_contents, file, info, name))
+    is_folder = name.endswith(("/", "\\"))
+    kind = EntryKind.FOLDER if is_folder else _KINDS.get(stat.S_IFMT(mode), EntryKind.SPECIAL)
+    return ArchiveEntry(name, kind, info.file_size, bool(mode & 0o111), partial(_read, archive, info, name))
 
 
 def _name(info: zipfile.ZipInfo) -> str:
@@ -119,71 +114,41 @@ def _unicode_path(extra: bytes, stored_name: bytes) -> bytes | None:
     return None
 
 
-def _contents(file: BinaryIO, info: zipfile.ZipInfo, name: str) -> Iterator[bytes]:
+def _read(archive: zipfile.ZipFile, info: zipfile.ZipInfo, name: str) -> Iterator[bytes]:
     size = checksum = 0
     try:
-        for chunk in _inflate(_stored_chunks(file, info), info):
-            size += len(chunk)
-            if size > info.file_size:
-                raise _damaged(f"{quoted(name)} is larger than its header says")
-            checksum = zlib.crc32(chunk, checksum)
-            yield chunk
-    except (zlib.error, lzma.LZMAError, struct.error, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # without a number, it is bz2 finding bad data
+        # LZMA data may have no end marker. The checksum below finds data that is really cut short.
+        with suppress(EOFError), _open_entry(archive, info) as stream:
+            while chunk := stream.read1(CHUNK):
+                size += len(chunk)
+                if size > info.file_size:
+                    raise _damaged(f"{quoted(name)} is larger than its header says")
+                checksum = zlib.crc32(chunk, checksum)
+                yield chunk
+    except (*_FORMAT_ERRORS, zlib.error, lzma.LZMAError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # bz2 reports bad data without an errno
             raise
         raise _damaged(f"{quoted(name)} cannot be unpacked") from None
     if (size, checksum) != (info.file_size, info.CRC):
         raise _damaged(f"{quoted(name)} does not match its checksum")
 
 
-def _stored_chunks(file: BinaryIO, info: zipfile.ZipInfo) -> Iterator[bytes]:
-    file.seek(info.header_offset)
-    signature, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
-    if signature != b"PK\x03\x04":
-        raise _damaged("an entry is not where the list of files says")
-    file.seek(name_size + extra_size, io.SEEK_CUR)
-    left = info.compress_size
-    while chunk := file.read(min(left, CHUNK)):
-        left -= len(chunk)
-        yield chunk
-
-
-def _inflate(chunks: Iterator[bytes], info: zipfile.ZipInfo) -> Iterator[bytes]:
-    if info.compress_type == zipfile.ZIP_STORED or not info.compress_size:
-        return chunks
-    if info.compress_type == zipfile.ZIP_DEFLATED:
-        return _inflate_deflate(chunks)
-    first = next(chunks, b"")
+def _open_entry(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> io.BufferedIOBase:
+    unchecked = copy.copy(info)
+    del unchecked.CRC
+    if info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or not info.compress_size:
+        unchecked.file_size += 1  # or zipfile would hide that there is more
+        return cast(io.BufferedIOBase, archive.open(unchecked))
+    # zipfile does not limit how much bzip2 or LZMA give in one read. BZ2File and LZMAFile do.
+    unchecked.compress_type, unchecked.file_size = zipfile.ZIP_STORED, info.compress_size
+    compressed = archive.open(unchecked)
     if info.compress_type == zipfile.ZIP_BZIP2:
-        return _drain(bz2.BZ2Decompressor(), first, chunks)
-    return _drain(_lzma_decompressor(first, info.file_size), first[9:], chunks)
-
-
-def _inflate_deflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    decompressor = zlib.decompressobj(-zlib.MAX_WBITS)
-    for chunk in chunks:
-        while not decompressor.eof and (data := decompressor.decompress(chunk, CHUNK)):
-            yield data
-            chunk = decompressor.unconsumed_tail
-
-
-def _drain(
-    decompressor: bz2.BZ2Decompressor | lzma.LZMADecompressor, chunk: bytes, rest: Iterator[bytes]
-) -> Iterator[bytes]:
-    while not decompressor.eof:
-        yield decompressor.decompress(chunk, CHUNK)
-        chunk = b""
-        if decompressor.needs_input and not (chunk := next(rest, b"")):
-            return
-
-
-def _lzma_decompressor(header: bytes, size: int) -> lzma.LZMADecompressor:
-    properties, dictionary = struct.unpack_from("<4xBI", header)
-    # The dictionary is held in memory, and is of no use beyond the size of the file.
-    dictionary = max(min(dictionary, size), 4096)
+        return bz2.BZ2File(compressed)
+    properties, dictionary = struct.unpack("<4xBI", compressed.read(9))
+    # The dictionary is held in memory, and need not be larger than the file.
+    dictionary = max(min(dictionary, info.file_size), 4096)
     if dictionary > _LARGEST_DICTIONARY:
         raise Refused("the zip's LZMA dictionary needs too much memory; pack it again with Deflate")
     options = {"lc": properties % 9, "lp": properties // 9 % 5, "pb": properties // 45}
-    return lzma.LZMADecompressor(
-        lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA1, "dict_size": dictionary, **options}]
-    )
+    filters = [{"id": lzma.FILTER_LZMA1, "dict_size": dictionary, **options}]
+    return lzma.LZMAFile(compressed, format=lzma.FORMAT_RAW, filters=filters)
