@@ -13,7 +13,7 @@ from tests.support.hosts import instant, plugin_zip
 from tests.support.receivers import Webhook
 from tests.support.waiting import wait_for
 
-MISDEEDS = {
+FAULTS = {
     "raise KeyError('oops')": ("exception", "oops"),
     "sys.exit(3)": ("exception", "3"),
     "os._exit(0)": ("crashed", "0"),
@@ -25,15 +25,15 @@ MISDEEDS = {
 }
 
 
-def test_no_misdeed_harms_the_next_run_or_another_plugins_ticks(host):
+def test_no_fault_harms_the_next_run_or_another_plugins_ticks(host):
     host.upload(plugin_zip("tick", schedule="@every 250ms", overlap="allow"))
     jobs = {"job": {"timeout": "1s"}, "hungry": {"memory": "200MiB"}}
     host.upload(plugin_zip("wild", "exec(ctx.settings.get('do', ''))", jobs=jobs, grace="500ms"))
-    for audit, (status, cause) in MISDEEDS.items():
-        job = "wild.hungry" if "hoard" in audit else "wild.job"
-        run = host.run(job, settings={"do": audit})
-        assert run["status"] == status and cause in run["message"], (audit, run)
-        assert "last words" not in audit or "last words" in host.log(run)
+    for fault, (status, cause) in FAULTS.items():
+        job = "wild.hungry" if "hoard" in fault else "wild.job"
+        run = host.run(job, settings={"do": fault})
+        assert run["status"] == status and cause in run["message"], (fault, run)
+        assert "last words" not in fault or "last words" in host.log(run)
         assert host.run(job)["status"] == "ok"
     ticks = [run for run in host.runs("tick.job") if run["finished_at"]]
     assert {run["status"] for run in ticks} == {"ok"}

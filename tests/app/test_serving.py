@@ -82,19 +82,19 @@ def test_after_kill_9_nothing_is_left_and_a_restart_picks_up_every_thread(new_ho
     assert any("missed" in run["message"] for run in host.runs("tick.on", status="skipped"))
 
 
-@pytest.mark.parametrize("with_it", ["guard", "template", "both"])
+@pytest.mark.parametrize("with_it", ["reaper", "template", "both"])
 def test_a_detached_child_does_not_outlive_a_host_that_dies_together_with_its(new_host, with_it):
     if os.environ.get("JOBYARD_PORTABLE") and with_it != "both":
-        pytest.skip("only Linux has a template and a guard")
+        pytest.skip("only Linux has a template and a reaper")
     host = new_host().start()
     body = "print(subprocess.Popen(['sleep', '999'], start_new_session=True).pid); time.sleep(999)"
     host.upload(plugin_zip("p", body))
     run = host.run("p.job", wait=False)
     child = int(wait_for(lambda: host.log(run)))
     process = psutil.Process(host.process.pid)
-    guards = process.children()
-    templates = [template for guard in guards for template in guard.children() if template.pid != child]
-    doomed = [process, *{"guard": guards, "template": templates, "both": guards + templates}[with_it]]
+    reapers = process.children()
+    templates = [template for reaper in reapers for template in reaper.children() if template.pid != child]
+    doomed = [process, *{"reaper": reapers, "template": templates, "both": reapers + templates}[with_it]]
     for act in (psutil.Process.suspend, psutil.Process.kill):
         for victim in doomed:
             with suppress(psutil.NoSuchProcess):

@@ -7,21 +7,21 @@ from jobyard.model.manifest import UploadFields
 from jobyard.releases import ReleaseCache, read_manifest
 
 
-class Shelf:
-    """A plugin store, with the steps of an upload."""
+class PluginStore:
+    """A release cache, with the steps of an upload."""
 
     def __init__(self, root):
         self.root = root
         self.limits = Limits()
-        self.store = ReleaseCache(root, lambda: self.limits)
+        self.cache = ReleaseCache(root, lambda: self.limits)
 
     def limit(self, **limits):
         self.limits = Limits.parse(limits)
 
     def unpack(self, data, filename="reports.zip"):
-        with self.store.scratch_file() as path:
+        with self.cache.scratch_file() as path:
             path.write_bytes(data)
-            return self.store.unpack(path, hashlib.sha256(data).hexdigest(), filename)
+            return self.cache.unpack(path, hashlib.sha256(data).hexdigest(), filename)
 
     def manifest(self, data, filename="reports.zip", **fields):
         return read_manifest(self.unpack(data, filename), filename, UploadFields(**fields))
@@ -31,5 +31,5 @@ class Shelf:
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    return Shelf(tmp_path / "a home, café" / "plugin_store")
+def plugin_store(tmp_path):
+    return PluginStore(tmp_path / "a home, café" / "plugin_store")

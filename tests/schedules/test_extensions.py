@@ -4,7 +4,7 @@ import pytest
 
 from jobyard.hooks import hookimpl, manager
 from jobyard.model.errors import Refused
-from jobyard.schedules import forms, parse_timetable
+from jobyard.schedules import parse_timetable, syntax
 from tests.schedules.helpers import local_times
 
 BEHAVIOURS = {
@@ -35,9 +35,9 @@ class Extension:
 @pytest.fixture(autouse=True)
 def installed():
     extension = Extension()
-    manager(forms).register(extension)
+    manager(syntax).register(extension)
     yield
-    manager(forms).unregister(extension)
+    manager(syntax).unregister(extension)
 
 
 def test_an_added_kind_takes_except_and_until():

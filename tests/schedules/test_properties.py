@@ -29,20 +29,20 @@ SPANS = [
 ]
 
 
-def field(chance, low, high):
-    first = chance.randint(low, high - 1)
-    last, step = chance.randint(first + 1, high), chance.randint(1, high // 2)
-    return chance.choice(["*", "*", f"*/{step}", f"{first}", f"{first},{last}", f"{first}-{last}/{step}"])
+def field(rng, low, high):
+    first = rng.randint(low, high - 1)
+    last, step = rng.randint(first + 1, high), rng.randint(1, high // 2)
+    return rng.choice(["*", "*", f"*/{step}", f"{first}", f"{first},{last}", f"{first}-{last}/{step}"])
 
 
 @pytest.mark.parametrize(("zone", "day"), [span for span in SPANS if "Howe" not in span[0]])
 def test_cron_agrees_with_cronsim(zone, day):
-    chance, compared = random.Random(day), 0
+    rng, compared = random.Random(day), 0
     for _ in range(150):
-        cron = " ".join(field(chance, *limits) for limits in [(0, 59), (0, 23), (1, 31), (1, 12), (0, 7)])
-        if chance.random() < 0.5:
+        cron = " ".join(field(rng, *limits) for limits in [(0, 59), (0, 23), (1, 31), (1, 12), (0, 7)])
+        if rng.random() < 0.5:
             cron = " ".join([*cron.split()[:2], "* * *"])
-        after = instant(day) + chance.randrange(86_400) * SECOND
+        after = instant(day) + rng.randrange(86_400) * SECOND
         try:
             expected = list(islice(CronSim(cron, to_datetime(after, find_zone(zone))), 8))
         except CronSimError:
@@ -75,15 +75,15 @@ def hhmm(minute):
     return f"{minute // 60 % 24:02}:{minute % 60:02}"
 
 
-def minute_of_day(chance):
-    return chance.choice([chance.randrange(1440), chance.randrange(-4, 16) * 15 % 1440])
+def minute_of_day(rng):
+    return rng.choice([rng.randrange(1440), rng.randrange(-4, 16) * 15 % 1440])
 
 
-def some_days(chance, first):
+def some_days(rng, first):
     """Keys that choose days, and a test for a day."""
-    weekdays = chance.sample(range(7), chance.choice([4, 7]))
-    dates = [(first + timedelta(days=offset)).day for offset in chance.sample(range(4), 3)]
-    excepted = first + timedelta(days=chance.randrange(6))
+    weekdays = rng.sample(range(7), rng.choice([4, 7]))
+    dates = [(first + timedelta(days=offset)).day for offset in rng.sample(range(4), 3)]
+    excepted = first + timedelta(days=rng.randrange(6))
     keys = {
         "days": [NAMES[number] for number in weekdays],
         "dates": [*dates, "last"],
@@ -101,9 +101,9 @@ def some_days(chance, first):
     )
 
 
-def at_form(chance, first):
-    times = {hhmm(minute_of_day(chance)) for _ in range(3)}
-    keys, allowed = some_days(chance, first)
+def at_form(rng, first):
+    times = {hhmm(minute_of_day(rng)) for _ in range(3)}
+    keys, allowed = some_days(rng, first)
     return (
         {"at": sorted(times)} | keys,
         lambda t: hhmm(t.hour * 60 + t.minute) in times and allowed(t.date()),
@@ -111,10 +111,10 @@ def at_form(chance, first):
     )
 
 
-def window_form(chance, first):
-    opens, length = minute_of_day(chance), chance.randint(1, 1439)
-    step = chance.choice([1, 7, 15, 30, 60, 90, 240])
-    keys, allowed = some_days(chance, first)
+def window_form(rng, first):
+    opens, length = minute_of_day(rng), rng.randint(1, 1439)
+    step = rng.choice([1, 7, 15, 30, 60, 90, 240])
+    keys, allowed = some_days(rng, first)
 
     def matches(shown):
         since = (shown.hour * 60 + shown.minute - opens) % 1440
@@ -127,10 +127,10 @@ def window_form(chance, first):
     )
 
 
-def repeat_form(chance, first):
-    back = timedelta(days=chance.choice([0, 1, 6, 27, 29, 30]), minutes=-minute_of_day(chance))
+def repeat_form(rng, first):
+    back = timedelta(days=rng.choice([0, 1, 6, 27, 29, 30]), minutes=-minute_of_day(rng))
     start = datetime.fromisoformat(str(first)) - back
-    repeat = chance.choice(["hourly", "daily", "weekly", "monthly"])
+    repeat = rng.choice(["hourly", "daily", "weekly", "monthly"])
 
     def matches(shown):
         if shown < start or shown.minute != start.minute:
@@ -144,31 +144,31 @@ def repeat_form(chance, first):
     return {"start": start, "repeat": repeat}, matches, repeat == "hourly"
 
 
-def quartz_form(chance, first):
-    step, opens, length = chance.choice([10, 20, 30]), chance.randrange(24), chance.randint(1, 22)
-    starred = chance.random() < 0.5
+def quartz_form(rng, first):
+    step, opens, length = rng.choice([10, 20, 30]), rng.randrange(24), rng.randint(1, 22)
+    starred = rng.random() < 0.5
     cron = f"0 {'*' if starred else 0}/{step} {opens}-{(opens + length) % 24} * * ?"
     return {"cron": cron}, lambda t: t.minute % step == 0 and (t.hour - opens) % 24 <= length, starred
 
 
-def check(timetable, minutes, expected, chance):
+def check(timetable, minutes, expected, rng):
     start, end = minutes[0][0], minutes[-1][0]
     anchors = dict.fromkeys(timetable.keys, start)
     assert [time for time in timetable.upcoming(start, len(expected) + 1) if time <= end] == expected
-    count = chance.choice([1, 5, 100])
+    count = rng.choice([1, 5, 100])
     assert timetable.last_times(start, end, anchors, count) == expected[-count:]
-    for after in (chance.randrange(start, expected[-1]) for _ in range(40 if expected else 0)):
+    for after in (rng.randrange(start, expected[-1]) for _ in range(40 if expected else 0)):
         assert timetable.next_after(after, anchors) == next(time for time in expected if time > after)
 
 
 @pytest.mark.parametrize("form", [at_form, window_form, repeat_form, quartz_form])
 def test_each_form_agrees_with_watching_the_clock(form):
-    chance, fired = random.Random(form.__name__), 0
+    rng, fired = random.Random(form.__name__), 0
     for zone, day in SPANS * 5:
         minutes = clock(zone, day)
         first = minutes[0][1].date()
-        schedule, matches, follows_clock = form(chance, first)
-        until = first + timedelta(days=chance.randint(1, 5))
+        schedule, matches, follows_clock = form(rng, first)
+        until = first + timedelta(days=rng.randint(1, 5))
         ended = {time for time, shown in minutes if shown.date() > until}
         expected = [time for time in watch(minutes, matches, follows_clock) if time not in ended]
         try:
@@ -176,15 +176,15 @@ def test_each_form_agrees_with_watching_the_clock(form):
         except Refused:
             assert not expected, schedule
             continue
-        check(timetable, minutes, expected, chance)
+        check(timetable, minutes, expected, rng)
         fired += bool(expected)
     assert fired > 20
 
 
 @pytest.mark.parametrize(("zone", "day"), SPANS)
 def test_an_interval_with_except_agrees_with_counting_minutes(zone, day):
-    chance, minutes = random.Random(day), clock(zone, day)
+    rng, minutes = random.Random(day), clock(zone, day)
     for step in (7, 30, 500):
-        excepted = minutes[chance.randrange(len(minutes))][1].date()
+        excepted = minutes[rng.randrange(len(minutes))][1].date()
         expected = [time for time, shown in minutes[step::step] if shown.date() != excepted]
-        check(parse_timetable({"every": f"{step}m", "except": excepted}, zone), minutes, expected, chance)
+        check(parse_timetable({"every": f"{step}m", "except": excepted}, zone), minutes, expected, rng)

@@ -101,12 +101,12 @@ PIECES = [
 
 
 def test_only_refused_comes_out_of_mangled_schedules(caplog):
-    chance, accepted = random.Random(1), 0
+    rng, accepted = random.Random(1), 0
     for _ in range(15_000):
-        text = chance.choice(SEEDS)
-        for _ in range(chance.randint(1, 2)):
-            at = chance.randrange(len(text))
-            text = text[:at] + chance.choice(PIECES) + text[at + chance.choice([0, 1, 1, 4]) :]
+        text = rng.choice(SEEDS)
+        for _ in range(rng.randint(1, 2)):
+            at = rng.randrange(len(text))
+            text = text[:at] + rng.choice(PIECES) + text[at + rng.choice([0, 1, 1, 4]) :]
         with contextlib.suppress(Refused):
             timetable = parse_timetable(parse_schedule_text(text), "America/Santiago")
             assert timetable.describe()

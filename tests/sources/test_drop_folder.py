@@ -22,7 +22,7 @@ def loaded(host, name):
 
 
 def seen_by_now(host):
-    """The watcher has had a good look at all that is in the folder, since it has taken a later file."""
+    """Returns once the watcher has taken a later file, and so has checked all earlier ones."""
     (probe := host.home / "uploads" / "probe.zip").write_bytes(plugin_zip("probe"))
     wait_for(lambda: not probe.exists())
 
@@ -117,11 +117,11 @@ def test_a_zip_that_is_cut_short_outlasts_a_long_stall_but_is_not_kept_for_ever(
     (tmp_path / "cut.zip").write_bytes(plugin_zip("cut")[:-30])
     for now, expected in [(0, []), (15, []), (30, ["cut.zip"])]:
         monkeypatch.setattr(drop_folder, "time", SimpleNamespace(monotonic=lambda now=now: now))
-        folder.look()
+        folder.check()
         assert names == expected
 
 
-def test_a_folder_that_sends_no_events_is_still_looked_at(offered, tmp_path, monkeypatch):
+def test_a_folder_that_sends_no_events_is_still_polled(offered, tmp_path, monkeypatch):
     folder, names = offered
     monkeypatch.setattr(folder, "on_any_event", lambda event: None)
     (tmp_path / "first.zip").write_bytes(plugin_zip("first"))

@@ -3,53 +3,25 @@
 import json
 import os
 import socket
-from dataclasses import dataclass
 from pathlib import Path
 
 
-@dataclass(frozen=True)
 class Home:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.config = root / "jobyard.toml"
+        self.uploads = root / "uploads"
+        self.plugin_store = root / "plugin_store"
+        self.state = root / "state"
+        self.database = self.state / "jobyard.db"
+        self.admin_token = self.state / "admin.token"
+        self.secret_key = self.state / "secret.key"
+        self.address = self.state / "host.json"
+        self.data = self.state / "data"
 
     @classmethod
     def find(cls, given: Path | None = None) -> "Home":
         return cls(Path(given or os.environ.get("JOBYARD_HOME") or ".").expanduser().resolve())
-
-    @property
-    def config(self) -> Path:
-        return self.root / "jobyard.toml"
-
-    @property
-    def uploads(self) -> Path:
-        return self.root / "uploads"
-
-    @property
-    def plugin_store(self) -> Path:
-        return self.root / "plugin_store"
-
-    @property
-    def state(self) -> Path:
-        return self.root / "state"
-
-    @property
-    def database(self) -> Path:
-        return self.state / "jobyard.db"
-
-    @property
-    def admin_token(self) -> Path:
-        return self.state / "admin.token"
-
-    @property
-    def secret_key(self) -> Path:
-        return self.state / "secret.key"
-
-    @property
-    def address(self) -> Path:
-        return self.state / "host.json"
-
-    @property
-    def data(self) -> Path:
-        return self.state / "data"
 
     def create(self) -> None:
         for folder in (self.uploads, self.plugin_store, self.state):
@@ -75,16 +47,20 @@ def read_if_there(path: Path) -> str | None:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Whole or not at all, even through a power cut, and for this account alone."""
+    """Atomic and durable. Only this account can read the file."""
     draft = path.with_name(f".{path.name}.new")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
         file.write(text + "\n")
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
     if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)

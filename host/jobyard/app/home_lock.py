@@ -1,4 +1,4 @@
-"""One host to a home."""
+"""Lets only one host run in a home."""
 
 import os
 from collections.abc import Iterator
@@ -12,11 +12,9 @@ from jobyard.model.errors import Conflict
 
 @contextmanager
 def exclusive(home: Home) -> Iterator[None]:
-    """The system lets go of the lock when the process dies, however it dies."""
-    lock, pid_file = (
-        FileLock(home.state / "host.lock", mode=0o600, thread_local=False),
-        home.state / "host.pid",
-    )
+    """The system releases the lock however the process ends."""
+    lock = FileLock(home.state / "host.lock", mode=0o600, thread_local=False)
+    pid_file = home.state / "host.pid"
     try:
         lock.acquire(timeout=0.5)
     except Timeout:

@@ -1,4 +1,4 @@
-"""One host, from its parts."""
+"""Starts and stops the parts of a host."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from jobyard import hooks
 from jobyard.access.vault import WRONG_KEY, Vault, new_key
 from jobyard.alerts import AlertService
-from jobyard.app.backup.database_move import pause_if_left_behind
+from jobyard.app.backup.database_move import pause_if_moved
 from jobyard.app.home import Home, read_if_there, write_private
 from jobyard.app.home_lock import exclusive
 from jobyard.app.host_log import set_levels
@@ -39,8 +39,8 @@ from jobyard.workers import Fleet
 
 log = logging.getLogger("jobyard.host")
 
-# A config file may need a long install. The jobs that are stored already do not wait longer for it.
-_FIRST_CONFIG_WITHIN = 10.0
+# A config file may need a long install. Stored jobs wait for it at most this long.
+_FIRST_CONFIG_TIMEOUT = 10.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class RunningHost:
 
 @contextmanager
 def running(options: Options) -> Iterator[RunningHost]:
-    """A host that is ready. On the way out, runs that are still going are cancelled: drain the engine first."""
+    """Yields a ready host. Leaving it cancels unfinished runs, so drain the engine first."""
     home = options.home
     name = normalise_name(options.name or re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0]))
     with ExitStack() as stack:
@@ -78,7 +78,7 @@ def running(options: Options) -> Iterator[RunningHost]:
         stack.callback(store.close)
         store.migrate(local_zone_name())
         if not store.shared:
-            pause_if_left_behind(home, store)
+            pause_if_moved(home, store)
         store.listen()
         config = LocalConfig(_first_config(home, store, name))
         config.listeners.append(lambda: set_levels(config.host.log))
@@ -136,7 +136,7 @@ def start_engine(
 
 def _start_background(stack: ExitStack, services: Services, engine: Engine, home: Home, url: str) -> None:
     store, config = services.store, services.config
-    alerter = AlertService(
+    alerts = AlertService(
         store,
         services.vault,
         config,
@@ -145,11 +145,11 @@ def _start_background(stack: ExitStack, services: Services, engine: Engine, home
         health=engine.health,
     )
     # In this order, so that the alerts of the last runs still go out.
-    stack.callback(alerter.close)
+    stack.callback(alerts.close)
     stack.callback(engine.close)
     watcher = stack.enter_context(ConfigWatcher(services, home.config))
-    watcher.first_attempt.wait(_FIRST_CONFIG_WITHIN)
-    alerter.start()
+    watcher.first_attempt.wait(_FIRST_CONFIG_TIMEOUT)
+    alerts.start()
     engine.begin_scheduling()
     stack.enter_context(DropFolder(services, home.uploads))
     pruner = Pruner(store, config)
@@ -174,7 +174,7 @@ def _secret_key(home: Home) -> str:
 
 
 def _first_config(home: Home, store: Store, name: str) -> Config:
-    """The watcher reports a bad file, once there is somebody to tell."""
+    """The watcher reports a bad file later, when alerts can be sent."""
     with suppress(Refused):
         if text := read_config_file(home.config):
             return read_config(text)

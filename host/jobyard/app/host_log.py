@@ -18,13 +18,13 @@ def _area(record: logging.LogRecord) -> str:
     return record.name.removeprefix("jobyard.").partition(".")[0]
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def __init__(self, *, journal: bool) -> None:
         super().__init__()
         self._journal = journal
 
     def format(self, record: logging.LogRecord) -> str:
-        # A job's words can neither steer the terminal nor pass for a line of the host's.
+        # A job's text must not control the terminal or look like a line of the host's.
         text = _CONTROL.sub(lambda found: repr(found[0])[1:-1], super().format(record))
         if self._journal:  # which adds the time itself, and reads the priority of each line
             priority = f"<{_SYSLOG_PRIORITIES.get(record.levelno, 2)}>"
@@ -33,7 +33,7 @@ class _Text(logging.Formatter):
         return f"{when} {record.levelname:<7} {_area(record)}: " + text.replace("\n", "\n    ")
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.fromtimestamp(record.created, UTC).isoformat()
         level = record.levelname.lower()
@@ -46,7 +46,7 @@ def start_logging(*, as_json: bool) -> None:
     stream = os.fstat(sys.stderr.fileno())
     journal = os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if as_json else _Text(journal=journal))
+    handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter(journal=journal))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
 
 

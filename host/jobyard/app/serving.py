@@ -1,4 +1,4 @@
-"""Running a host as a process: signals, an orderly stop, and word to systemd."""
+"""Runs a host as a process: signals, graceful shutdown and systemd notifications."""
 
 import gc
 import logging
@@ -17,14 +17,16 @@ from jobyard.model.units import format_duration
 
 log = logging.getLogger("jobyard.host")
 
-_TICK = 1.0
-# So that a thread which renders a page hands the interpreter back to the engine promptly.
+_WATCHDOG_INTERVAL = 1.0
+# So that a thread which renders a page soon releases the GIL to the engine.
 _SWITCH_INTERVAL = 0.001
+
+_StopRequests = queue.SimpleQueue[JobyardError | None]  # a fatal error, or None for a signal
 
 
 def serve(options: Options, on_ready: Callable[[RunningHost], None]) -> None:
-    """Returns after an orderly stop. Call it on the main thread."""
-    stops: queue.SimpleQueue[JobyardError | None] = queue.SimpleQueue()
+    """Returns after a graceful shutdown. Call it on the main thread."""
+    stops = _StopRequests()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stops.put(None))
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
@@ -36,25 +38,25 @@ def serve(options: Options, on_ready: Callable[[RunningHost], None]) -> None:
         gc.set_threshold(20_000)
         host.engine.on_displaced = stops.put
         on_ready(host)
-        _tell_systemd("READY=1")
+        _notify_systemd("READY=1")
         fatal = _wait_for_stop(host, stops)
-        _tell_systemd("STOPPING=1")
+        _notify_systemd("STOPPING=1")
         _drain(host, stops)
     if fatal:
         raise fatal
 
 
-def _wait_for_stop(host: RunningHost, stops: queue.SimpleQueue[JobyardError | None]) -> JobyardError | None:
+def _wait_for_stop(host: RunningHost, stops: _StopRequests) -> JobyardError | None:
     while True:
         try:
-            return stops.get(timeout=_TICK)
+            return stops.get(timeout=_WATCHDOG_INTERVAL)
         except queue.Empty:
-            # A restart cures a stuck engine, but not a database that is away.
+            # A restart cures a stuck engine, but not an unreachable database.
             if host.engine.is_turning():
-                _tell_systemd("WATCHDOG=1")
+                _notify_systemd("WATCHDOG=1")
 
 
-def _drain(host: RunningHost, stops: queue.SimpleQueue[JobyardError | None]) -> None:
+def _drain(host: RunningHost, stops: _StopRequests) -> None:
     engine, grace = host.engine, host.services.config.host.shutdown_grace
     deadline = time.monotonic() + grace
     engine.drain()
@@ -62,17 +64,17 @@ def _drain(host: RunningHost, stops: queue.SimpleQueue[JobyardError | None]) -> 
         return
     log.info("waiting up to %s for the runs under way; stop it again to cancel them", format_duration(grace))
     while time.monotonic() < deadline and stops.empty():
-        _tell_systemd("WATCHDOG=1")
+        _notify_systemd("WATCHDOG=1")
         if engine.wait_until_idle(0.1):
             return
     with suppress(queue.Empty):
         stops.get_nowait()
     engine.cancel_all("the host was shut down")
     while not engine.wait_until_idle(0.1) and stops.empty() and engine.health() is None:
-        _tell_systemd("WATCHDOG=1")
+        _notify_systemd("WATCHDOG=1")
 
 
-def _tell_systemd(message: str) -> None:
+def _notify_systemd(message: str) -> None:
     if sys.platform == "linux" and (address := os.environ.get("NOTIFY_SOCKET")):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
             connection.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)

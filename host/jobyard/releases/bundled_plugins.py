@@ -5,7 +5,7 @@ from pathlib import Path
 from jobyard.releases.manifest.project_metadata import PYPROJECT, read_project
 
 
-def _shipped() -> Path:
+def _bundled_folder() -> Path:
     package = Path(__file__).resolve().parents[1]
     in_wheel = package / "bundled"
     return in_wheel if in_wheel.is_dir() else package.parents[1] / "plugins"
@@ -17,8 +17,8 @@ def _projects(parent: Path) -> dict[str, Path]:
 
 
 def bundled_plugins() -> dict[str, Path]:
-    return _projects(_shipped())
+    return _projects(_bundled_folder())
 
 
 def example_plugins() -> dict[str, Path]:
-    return _projects(_shipped() / "examples")
+    return _projects(_bundled_folder() / "examples")

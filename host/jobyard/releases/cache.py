@@ -2,7 +2,7 @@
 
 release-<digest>/files/                             a release's root
 environment-<dependencies>-<lock>/site-packages/    what it depends on
-work-<random>/                                      all that is being written or deleted
+work-<random>/                                      being written or deleted
 """
 
 import errno
@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from jobyard.model.errors import Refused, Unavailable
 from jobyard.model.limits import Limits
@@ -22,7 +23,7 @@ from jobyard.releases import integrity
 from jobyard.releases.archives import unpacking
 from jobyard.releases.archives.filenames import module_name
 from jobyard.releases.environments import installer
-from jobyard.releases.environments.installer import LOCK_FILE, SITE_PACKAGES, Installed
+from jobyard.releases.environments.installer import LOCK_FILE, SITE_PACKAGES, Installed, Progress
 
 _FILES = "files"
 
@@ -36,9 +37,9 @@ class ReleaseCache:
     def __init__(self, root: Path, limits: Callable[[], Limits]) -> None:
         self._root = root.absolute()
         self._limits = limits
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._in_use: Counter[str] = Counter()
-        self._being_built: set[str] = set()
+        self._build_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     @contextmanager
     def scratch_file(self) -> Iterator[Path]:
@@ -52,7 +53,7 @@ class ReleaseCache:
     def unpacked(self, digest: str, filename: str) -> Path | None:
         with self._disk_errors():
             for form in (unpacking.Format.ZIP, unpacking.Format.SCRIPT):
-                if integrity.is_whole(folder := self._release(digest, filename, form)):
+                if integrity.is_intact(folder := self._release(digest, filename, form)):
                     return folder / _FILES
         return None
 
@@ -65,22 +66,13 @@ class ReleaseCache:
             form = unpacking.format_of(archive, filename, limits)
             folder = self._release(digest, filename, form)
             with self._workspace() as work:
-                checksums = unpacking.unpack(archive, form, filename, work / _FILES, limits)
                 draft = work / "draft"
-                draft.mkdir()
-                (work / _FILES).rename(draft / _FILES)
-                integrity.seal(draft, {f"{_FILES}/{name}": checksum for name, checksum in checksums.items()})
+                unpacking.unpack(archive, form, filename, draft / _FILES, work, limits)
                 self._publish(draft, folder)
             return folder / _FILES
 
     def install(
-        self,
-        root: Path,
-        manifest: Manifest,
-        *,
-        lock: str | None,
-        confined: bool,
-        progress: Callable[[str], None],
+        self, root: Path, manifest: Manifest, *, lock: str | None, confined: bool, progress: Progress
     ) -> Installed:
         """The release's dependencies: the versions in `lock`, else any that are here, else the newest."""
         if not installer.requirements(manifest, confined=confined):
@@ -88,32 +80,29 @@ class ReleaseCache:
         with self._using(_key(root.parent)), self._disk_errors():
             key = installer.environment_key(root, manifest, confined=confined)
             with self._building(key):
-                folder = self._find_environment(key, lock)
-                if not folder:
+                folders = [self._environment(key, lock)] if lock else self._folders(f"environment-{key}")
+                if not (folder := next(filter(integrity.is_intact, folders), None)):
                     with self._workspace() as work:
                         build = installer.Build(root, work, self._limits(), confined, progress)
                         folder = self._environment(key, build.install(manifest, lock))
-                        integrity.seal(build.draft, integrity.checksums_of(build.draft))
                         self._publish(build.draft, folder)
                 return Installed(folder / SITE_PACKAGES, (folder / LOCK_FILE).read_text("utf-8"))
 
     def prune(self, digests: Collection[str], site_packages: Collection[Path]) -> None:
-        """Deletes the releases and environments that are neither named nor being worked on."""
-        kept_digests, kept_environments = set(digests), {path.parent.name for path in site_packages}
-        unwanted = [folder for folder in self._folders("release") if _key(folder) not in kept_digests]
-        unwanted += [
-            folder for folder in self._folders("environment") if folder.name not in kept_environments
-        ]
+        """Deletes the releases and environments that are neither named nor in use."""
+        environments = {path.parent.name for path in site_packages}
+        unwanted = [folder for folder in self._folders("release") if _key(folder) not in digests]
+        unwanted += [folder for folder in self._folders("environment") if folder.name not in environments]
         for folder in unwanted:
-            # Renamed first: it vanishes whole, and a new copy can be built while this one is being deleted.
-            with self._changed, suppress(OSError):
+            # Renamed first: it disappears at once, and a new copy can be built during the deletion.
+            with self._lock, suppress(OSError):
                 if _key(folder) not in self._in_use:
                     folder.rename(self._new_workspace())
         self.clear_leftovers()
 
     def clear_leftovers(self) -> None:
         """Deletes what a killed host left half written."""
-        with self._changed:
+        with self._lock:
             leftovers = [folder for folder in self._folders("work") if _key(folder) not in self._in_use]
         for folder in leftovers:
             shutil.rmtree(folder, ignore_errors=True)
@@ -130,46 +119,35 @@ class ReleaseCache:
         if not re.fullmatch(r"\w+", digest):
             raise ValueError(f"{digest!r} is not a digest")
         # The same script under another name is another module.
-        is_script = form is unpacking.Format.SCRIPT
-        return self._root / (
-            f"release-{digest}-{module_name(filename)}" if is_script else f"release-{digest}"
-        )
+        module = f"-{module_name(filename)}" if form is unpacking.Format.SCRIPT else ""
+        return self._root / f"release-{digest}{module}"
 
     def _environment(self, key: str, lock: str) -> Path:
         return self._root / f"environment-{key}-{installer.short_hash(lock)}"
 
-    def _find_environment(self, key: str, lock: str | None) -> Path | None:
-        folders = [self._environment(key, lock)] if lock else self._folders(f"environment-{key}")
-        return next(filter(integrity.is_whole, folders), None)
-
     def _publish(self, draft: Path, folder: Path) -> None:
+        integrity.record_checksums(draft)
         with suppress(FileNotFoundError):
             folder.rename(draft.with_name("broken"))
         draft.rename(folder)
 
     @contextmanager
     def _using(self, key: str) -> Iterator[None]:
-        with self._changed:
+        with self._lock:
             self._in_use[key] += 1
         try:
             yield
         finally:
-            with self._changed:
+            with self._lock:
                 self._in_use -= Counter([key])
 
     @contextmanager
     def _building(self, key: str) -> Iterator[None]:
         """One thread at a time, so that the second finds what the first has built."""
-        with self._using(key):
-            with self._changed:
-                self._changed.wait_for(lambda: key not in self._being_built)
-                self._being_built.add(key)
-            try:
-                yield
-            finally:
-                with self._changed:
-                    self._being_built.remove(key)
-                    self._changed.notify_all()
+        with self._lock:
+            build_lock = self._build_locks.setdefault(key, threading.Lock())
+        with self._using(key), build_lock:
+            yield
 
     @contextmanager
     def _workspace(self) -> Iterator[Path]:

@@ -1,7 +1,7 @@
-"""Knowing that a cached folder is whole, without waiting for the disk when it is written.
+"""Checks that a cached folder is intact, so that writing it needs no fsync.
 
-A seal lists the folder's files. Until the machine restarts, what was written is what is read, so it is
-enough that they exist. A restart may have been a power cut: the first look after one checks the contents.
+Until the machine restarts, it is enough that the listed files exist. A restart may have been a
+power cut, so the first check after one compares their checksums.
 """
 
 import json
@@ -14,8 +14,7 @@ from pathlib import Path
 
 import psutil
 
-Checksums = dict[str, int | None]  # CRC-32 by relative path; None for a link
-_SEAL = "seal.json"
+_CHECKSUMS = "seal.json"
 
 
 @cache
@@ -24,7 +23,7 @@ def current_boot() -> str:
     return boot_id.read_text() if sys.platform == "linux" and boot_id.exists() else str(psutil.boot_time())
 
 
-def checksum(path: Path) -> int | None:
+def _checksum(path: Path) -> int | None:
     if path.is_symlink():
         return None
     total = 0
@@ -34,27 +33,26 @@ def checksum(path: Path) -> int | None:
     return total
 
 
-def checksums_of(folder: Path) -> Checksums:
-    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return {path.relative_to(folder).as_posix(): checksum(path) for path in files}
+def record_checksums(folder: Path) -> None:
+    files = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+    _write(folder, {path.relative_to(folder).as_posix(): _checksum(path) for path in files})
 
 
-def seal(folder: Path, checksums: Checksums) -> None:
-    draft = folder / f"{_SEAL}.new"
+def _write(folder: Path, checksums: dict[str, int | None]) -> None:
+    draft = folder / f"{_CHECKSUMS}.new"
     draft.write_text(json.dumps({"boot": current_boot(), "files": checksums}))
-    draft.replace(folder / _SEAL)
+    draft.replace(folder / _CHECKSUMS)
 
 
-def is_whole(folder: Path) -> bool:
+def is_intact(folder: Path) -> bool:
     try:
-        sealed = json.loads((folder / _SEAL).read_bytes())
-        files: Checksums = sealed["files"]
-        if sealed["boot"] == current_boot():
-            return all(os.path.lexists(f"{folder}/{name}") for name in files)
-        if any(checksum(folder / name) != expected for name, expected in files.items()):
+        record = json.loads((folder / _CHECKSUMS).read_bytes())
+        if record["boot"] == current_boot():
+            return all(os.path.lexists(f"{folder}/{name}") for name in record["files"])
+        if any(_checksum(folder / name) != expected for name, expected in record["files"].items()):
             return False
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return False
-    with suppress(OSError):  # on a full disk, the next look checks the contents again
-        seal(folder, files)
+    with suppress(OSError):  # on a full disk, the next check compares them again
+        _write(folder, record["files"])
     return True

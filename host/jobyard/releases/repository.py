@@ -1,16 +1,17 @@
-"""Releases on their way between the database, which keeps them, and plugin_store/, which is only a cache."""
+"""Stores releases in the database, and fetches them into the cache in plugin_store/."""
 
 import logging
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from jobyard.model.errors import NotFound, Refused
 from jobyard.model.manifest import Manifest
 from jobyard.model.plugin import Release
-from jobyard.releases import Installed, ReleaseCache
+from jobyard.releases.cache import ReleaseCache
+from jobyard.releases.environments.installer import Installed, Progress
 from jobyard.store import Store
 
 log = logging.getLogger("jobyard.releases")
@@ -24,15 +25,15 @@ class ReleaseRepository:
         self._cache = cache
         self._store = store
         self._pruning = threading.Lock()
-        self._kept: Counter[str] = Counter()
+        self._pinned: Counter[str] = Counter()
         self._in_use: set[str] = set()
         self._settled = False
         # Each plugin's latest two, so that a rollback installs nothing.
         self._environments: dict[str, deque[Path]] = {}
-        self._untidy = threading.Event()
+        self._prune_due = threading.Event()
         self._password_is_public = password_is_public
-        self._database_is_closed = False
-        threading.Thread(target=self._tidy_on_request, name="shelf", daemon=True).start()
+        self._database_needs_login = False
+        threading.Thread(target=self._prune_on_request, name="cache-pruner", daemon=True).start()
 
     def save(self, archive: Path, digest: str) -> None:
         with archive.open("rb") as source:
@@ -52,13 +53,7 @@ class ReleaseRepository:
         return root, installed.site_packages, manifest
 
     def install(
-        self,
-        root: Path,
-        manifest: Manifest,
-        *,
-        lock: str | None,
-        confined: bool,
-        progress: Callable[[str], None],
+        self, root: Path, manifest: Manifest, *, lock: str | None, confined: bool, progress: Progress
     ) -> Installed:
         installed = self._cache.install(root, manifest, lock=lock, confined=confined, progress=progress)
         if installed.site_packages:
@@ -71,25 +66,25 @@ class ReleaseRepository:
     @contextmanager
     def keeping(self, digest: str) -> Iterator[None]:
         with self._pruning:
-            self._kept[digest] += 1
+            self._pinned[digest] += 1
         try:
             yield
         finally:
             with self._pruning:
-                self._kept -= Counter([digest])
+                self._pinned -= Counter([digest])
 
     def keep_only(self, digests: set[str], *, settled: bool) -> None:
-        """Never blocks. Nothing is deleted until all that is wanted has been loaded, or `settled`."""
-        is_worth_it = settled > self._settled or not digests >= self._in_use
+        """Never blocks. Nothing is deleted until `settled`: every desired release has been loaded."""
+        may_free_space = settled > self._settled or not digests >= self._in_use
         self._in_use, self._settled = digests, settled
-        if is_worth_it:
-            self._untidy.set()
+        if may_free_space:
+            self._prune_due.set()
 
     def tidy(self) -> None:
         with self._pruning:
             if self._settled:
                 environments = [path for latest in self._environments.values() for path in latest]
-                self._cache.prune(self._in_use | self._kept.keys(), environments)
+                self._cache.prune(self._in_use | self._pinned.keys(), environments)
 
     def require_closed_database(self) -> None:
         if self._password_is_public:
@@ -97,12 +92,12 @@ class ReleaseRepository:
                 "a confined group's code cannot run here: it could read the database's password on the host's "
                 "command line; give the URL in JOBYARD_DATABASE instead"
             )
-        if not self._database_is_closed and self._store.is_open_to_local_code():
+        if not self._database_needs_login and self._store.is_open_to_local_code():
             raise Refused(
                 "a confined group's code cannot run here: PostgreSQL lets this machine in without a password "
                 "or key, and would let that code in too; require scram-sha-256 or cert in pg_hba.conf"
             )
-        self._database_is_closed = True
+        self._database_needs_login = True
 
     def _unpack(self, release: Release) -> Path:
         with self._cache.scratch_file() as archive:
@@ -115,10 +110,10 @@ class ReleaseRepository:
                     target.write(data)
             return self._cache.unpack(archive, release.digest, release.filename)
 
-    def _tidy_on_request(self) -> None:
-        while self._untidy.wait():
-            self._untidy.clear()
+    def _prune_on_request(self) -> None:
+        while self._prune_due.wait():
+            self._prune_due.clear()
             try:
                 self.tidy()
             except OSError as error:
-                log.warning("plugin_store/ cannot be tidied: %s", error)
+                log.warning("plugin_store/ cannot be pruned: %s", error)

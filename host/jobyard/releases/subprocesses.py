@@ -1,4 +1,4 @@
-"""Runs a program that has a deadline and cannot outlive the host."""
+"""Runs a program with a timeout. It cannot outlive the host."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class CommandResult:
 
 
 def python_script(name: str) -> list[str]:
-    """The command for a script of this package. It imports none of the host, so it starts quickly."""
+    """The command for a script of this package. It starts quickly, as it does not import the host."""
     return [sys.executable, "-P", str(Path(__file__).parent / name)]
 
 

@@ -1,4 +1,4 @@
-"""A script that runs a command, and kills all of it when its own input closes.
+"""A script that runs a command, and kills its process tree when standard input closes.
 
 Only the host holds the other end of that pipe, so it closes however the host ends.
 """
@@ -11,7 +11,8 @@ import threading
 from contextlib import suppress
 
 
-def _kill_all() -> None:
+def _kill_tree_on_eof() -> None:
+    os.read(0, 1)
     import psutil  # only now, so that a command starts sooner
 
     for process in psutil.Process().children(recursive=True):
@@ -22,15 +23,9 @@ def _kill_all() -> None:
     os._exit(1)
 
 
-def _watch_host() -> None:
-    os.read(0, 1)
-    _kill_all()
-
-
 def main() -> None:
     command = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
-    watcher = threading.Thread(target=_watch_host)
-    watcher.start()
+    threading.Thread(target=_kill_tree_on_eof).start()
     # The host reads this last line, then closes the pipe, which also ends what the command left running.
     os.write(1, b"\n\0%d\n" % command.wait())
 

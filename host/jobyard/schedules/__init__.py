@@ -1,8 +1,8 @@
-"""Text to fire times. Pure: the time is always passed in."""
+"""Turns schedules into fire times. The current time is always passed in."""
 
-from jobyard.schedules.moments import read_moment
-from jobyard.schedules.reading import parse_schedule_text, parse_timetable
 from jobyard.schedules.timetable import Timetable
+from jobyard.schedules.timetable_parser import parse_schedule_text, parse_timetable
+from jobyard.schedules.values import read_moment
 from jobyard.schedules.zones import find_zone, local_zone_name
 
 __all__ = [

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from jobyard.model.errors import Refused, did_you_mean
-from jobyard.schedules import words
-from jobyard.schedules.days import LAST, MONTHS, SATURDAY, WEEKDAYS, Days, MonthDay, WeekDay
-from jobyard.schedules.kinds import EachMinute, OnTheClock
+from jobyard.schedules.calendar_days import LAST, MONTHS, SATURDAY, WEEKDAYS, Days, MonthDay, WeekDay
+from jobyard.schedules.descriptions import add_days, describe_cron_times
+from jobyard.schedules.schedule_types import CalendarSchedule, CronTimes
 from jobyard.schedules.values import find_name, quoted
 
 _SHORTHANDS = {
@@ -26,7 +26,7 @@ _FROM_SUNDAY = (WEEKDAYS[-1], *WEEKDAYS[:-1])
 
 
 @dataclass(frozen=True)
-class Field:
+class _CronField:
     title: str
     low: int
     high: int
@@ -69,14 +69,14 @@ class Field:
         return [self.low + (first - self.low + offset) % size for offset in offsets]
 
 
-_SECOND = Field("second", 0, 59)
-_MINUTE = Field("minute", 0, 59)
-_HOUR = Field("hour", 0, 23)
-_DATE = Field("day of month", 1, 31)
-_MONTH = Field("month", 1, 12, MONTHS)
-_UNIX_WEEKDAY = Field("day of week", 0, 7, _FROM_SUNDAY, ", where 0 and 7 are Sunday")
-_QUARTZ_WEEKDAY = Field("day of week", 1, 7, _FROM_SUNDAY, ": with six or seven fields, 1 is Sunday")
-_YEAR = Field("year", 1970, 2199)
+_SECOND = _CronField("second", 0, 59)
+_MINUTE = _CronField("minute", 0, 59)
+_HOUR = _CronField("hour", 0, 23)
+_DATE = _CronField("day of month", 1, 31)
+_MONTH = _CronField("month", 1, 12, MONTHS)
+_UNIX_WEEKDAY = _CronField("day of week", 0, 7, _FROM_SUNDAY, ", where 0 and 7 are Sunday")
+_QUARTZ_WEEKDAY = _CronField("day of week", 1, 7, _FROM_SUNDAY, ": with six or seven fields, 1 is Sunday")
+_YEAR = _CronField("year", 1970, 2199)
 
 
 def _dates(text: str, *, quartz: bool) -> frozenset[MonthDay]:
@@ -138,7 +138,7 @@ def _expand(shorthand: str) -> str:
     return _SHORTHANDS[shorthand]
 
 
-def parse_cron(text: str, zone: ZoneInfo) -> OnTheClock:
+def parse_cron(text: str, zone: ZoneInfo) -> CalendarSchedule:
     text = re.sub(r" ?, ?", ",", " ".join(text.lower().split()))
     if text.startswith("@"):
         text = _expand(text.replace("@ ", "@"))
@@ -154,7 +154,9 @@ def parse_cron(text: str, zone: ZoneInfo) -> OnTheClock:
     seconds = _SECOND.values(second, wraps=quartz)
     minutes = _MINUTE.values(minute, wraps=quartz)
     hours = _HOUR.values(hour, wraps=quartz)
-    times = EachMinute(tuple(h * 60 + m for h in hours for m in minutes), tuple(seconds))
+    times = CronTimes(tuple(h * 60 + m for h in hours for m in minutes), tuple(seconds))
     days = _days(*calendar, quartz=quartz)
     follows_clock = minute.startswith("*") or hour.startswith("*")
-    return OnTheClock(text, words.on_days(words.cron_times(times), days), zone, days, times, follows_clock)
+    return CalendarSchedule(
+        text, add_days(describe_cron_times(times), days), zone, days, times, follows_clock
+    )

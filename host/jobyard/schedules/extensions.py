@@ -1,4 +1,4 @@
-"""Schedules of the kinds that other packages add, held to the rules that the engine relies on."""
+"""Wraps the schedules that extensions add, so that a faulty one cannot harm the engine."""
 
 import json
 import logging
@@ -11,15 +11,15 @@ from jobyard.hooks import manager
 from jobyard.model.errors import Refused
 from jobyard.model.schedule_protocol import Schedule
 from jobyard.model.timestamps import Micros, from_datetime, to_datetime
-from jobyard.schedules import forms
-from jobyard.schedules.kinds import BuiltInSchedule
+from jobyard.schedules import syntax
+from jobyard.schedules.schedule_types import BuiltInSchedule
 from jobyard.schedules.values import plain, quoted
 
 log = logging.getLogger("jobyard.schedules")
 
 
 @dataclass(frozen=True)
-class Extension(BuiltInSchedule):
+class ExtensionSchedule(BuiltInSchedule):
     schedule: Schedule
 
     counts_from_anchor = True
@@ -37,16 +37,16 @@ class Extension(BuiltInSchedule):
         return instant
 
 
-def read_kind(spec: str | Mapping[str, Any], zone: ZoneInfo) -> BuiltInSchedule:
-    """Asks each installed kind, and then the built-in ones."""
+def parse_schedule(spec: str | Mapping[str, Any], zone: ZoneInfo) -> BuiltInSchedule:
+    """Tries each installed extension, and then the built-in syntax."""
     try:
-        schedule = manager(forms).hook.jobyard_schedule(spec=spec, zone=zone)
+        schedule = manager(syntax).hook.jobyard_schedule(spec=spec, zone=zone)
         if isinstance(schedule, BuiltInSchedule):
             return schedule
         if not callable(schedule.next_after):
             raise TypeError("next_after is not a method")
         text = plain(spec if isinstance(spec, str) else json.dumps(spec, sort_keys=True))
-        return Extension(text, str(schedule.describe()), schedule)
+        return ExtensionSchedule(text, str(schedule.describe()), schedule)
     except Refused:
         raise
     except (Exception, SystemExit) as error:

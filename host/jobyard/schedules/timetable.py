@@ -6,11 +6,11 @@ from itertools import islice
 from zoneinfo import ZoneInfo
 
 from jobyard.model.timestamps import SECOND, Micros
-from jobyard.schedules.days import Day
-from jobyard.schedules.kinds import DAWN, HORIZON, BuiltInSchedule, OnTheClock
-from jobyard.schedules.zones import DAY, first_instant, readings, wall_at
+from jobyard.schedules.calendar_days import Day
+from jobyard.schedules.schedule_types import MAX_TIME, MIN_TIME, BuiltInSchedule, CalendarSchedule
+from jobyard.schedules.zones import DAY, first_instant, instants_of, wall_at
 
-_MOST_IN_A_WINDOW = 32
+_MAX_PER_WINDOW = 32
 
 
 class TimetableEntry:
@@ -18,45 +18,41 @@ class TimetableEntry:
 
     def __init__(
         self,
-        kind: BuiltInSchedule,
+        schedule: BuiltInSchedule,
         zone: ZoneInfo,
         excepted: frozenset[Day],
         until: Day | None,
         key: str,
-        words: str,
+        description: str,
     ) -> None:
         self.key = key
-        self.words = words
-        if isinstance(kind, OnTheClock):  # Only it knows on which day a window opened.
-            kind, excepted = replace(kind, excepted=excepted), frozenset()
-        self._kind = kind
+        self.description = description
+        if isinstance(schedule, CalendarSchedule):  # Only it knows on which day a window opened.
+            schedule, excepted = replace(schedule, excepted=excepted), frozenset()
+        self._schedule = schedule
         self._zone = zone
         self._excepted = excepted
-        self._end = HORIZON
-        if until is not None and (midnight := (until + 1) * DAY) < HORIZON:
-            self._end = first_instant(max(midnight, DAWN), zone)
-        # One tuple, replaced whole, so that threads never see half an answer.
-        self._last: tuple[Micros, Micros, Micros | None] = (HORIZON, 0, None)
+        self._end = MAX_TIME
+        if until is not None and (midnight := (until + 1) * DAY) < MAX_TIME:
+            self._end = first_instant(max(midnight, MIN_TIME), zone)
+        # The last query and its answer: one tuple, so that threads see both or neither.
+        self._last: tuple[Micros, Micros, Micros | None] = (MAX_TIME, 0, None)
 
     def next_after(self, after: Micros, anchor: Micros) -> Micros | None:
-        if after < anchor:
-            after = anchor
-        if not self._kind.counts_from_anchor:
+        after = max(after, anchor)
+        if not self._schedule.counts_from_anchor:
             anchor = 0
         asked, anchored, answer = self._last
-        if (
-            asked <= after
-            and anchored == anchor
-            and (after < answer if answer is not None else after == asked)
-        ):
+        still_holds = after == asked if answer is None else asked <= after < answer
+        if still_holds and anchored == anchor:
             return answer
-        answer = self._search(max(after, DAWN), anchor)
+        answer = self._search(max(after, MIN_TIME), anchor)
         self._last = (after, anchor, answer)
         return answer
 
     def _search(self, after: Micros, anchor: Micros) -> Micros | None:
         while after < self._end:
-            instant = self._kind.next_instant(after, anchor)
+            instant = self._schedule.next_instant(after, anchor)
             if instant is None or instant >= self._end:
                 break
             if not self._excepted or (day := wall_at(instant, self._zone) // DAY) not in self._excepted:
@@ -64,13 +60,13 @@ class TimetableEntry:
             midnight = (day + 1) * DAY
             after = first_instant(midnight, self._zone) - 1
             if after < instant:  # The clocks went back across midnight.
-                after = readings(midnight, self._zone)[1] - 1
+                after = instants_of(midnight, self._zone)[1] - 1
         return None
 
 
 @dataclass(frozen=True)
 class Timetable:
-    """Anchors say, by key, when the job began to follow each schedule. A missing one is taken as `after`."""
+    """`anchors` holds, by key, when the job began to follow each schedule. The default is `after`."""
 
     zone: ZoneInfo
     keys: tuple[str, ...]
@@ -78,16 +74,12 @@ class Timetable:
 
     def next_after(self, after: Micros, anchors: Mapping[str, Micros]) -> Micros | None:
         """The first fire time later than `after`. No schedule fires at or before its anchor."""
-        earliest = None
-        for entry in self._entries:
-            instant = entry.next_after(after, anchors.get(entry.key, after))
-            if instant is not None and (earliest is None or instant < earliest):
-                earliest = instant
-        return earliest
+        instants = [entry.next_after(after, anchors.get(entry.key, after)) for entry in self._entries]
+        return min((instant for instant in instants if instant is not None), default=None)
 
     def upcoming(self, after: Micros, count: int) -> list[Micros]:
         """The first times of a job that starts at `after`."""
-        return list(islice(self._between(after, HORIZON, dict.fromkeys(self.keys, after)), count))
+        return list(islice(self._between(after, MAX_TIME, dict.fromkeys(self.keys, after)), count))
 
     def last_times(
         self, after: Micros, until: Micros, anchors: Mapping[str, Micros], count: int
@@ -99,19 +91,19 @@ class Timetable:
         # Windows step back from `until`. They widen over quiet spans, and narrow again on a busy one.
         while until > after and len(newest_first) < count:
             start = max(after, until - width)
-            times = list(islice(self._between(start, until, anchors), _MOST_IN_A_WINDOW + 1))
-            if len(times) > _MOST_IN_A_WINDOW:
+            times = list(islice(self._between(start, until, anchors), _MAX_PER_WINDOW + 1))
+            if len(times) > _MAX_PER_WINDOW:
                 width = min((until - start) // 2, until - times[-1] + 1)
                 continue
             newest_first += reversed(times)
             until = start
-            if len(times) < _MOST_IN_A_WINDOW // 2:
+            if len(times) < _MAX_PER_WINDOW // 2:
                 width *= 2
         return newest_first[:count][::-1]
 
     def describe(self) -> str:
-        first, *others = dict.fromkeys(entry.words for entry in self._entries) or ["On demand"]
-        return "; ".join([first, *(words[:1].lower() + words[1:] for words in others)])
+        first, *others = dict.fromkeys(entry.description for entry in self._entries) or ["On demand"]
+        return "; ".join([first, *(text[:1].lower() + text[1:] for text in others)])
 
     def _between(self, after: Micros, until: Micros, anchors: Mapping[str, Micros]) -> Iterator[Micros]:
         while (instant := self.next_after(after, anchors)) is not None and instant <= until:

@@ -1,16 +1,17 @@
-"""The values inside a schedule: times of day, dates, and the names of days and months."""
+"""Parses the values inside a schedule: times of day, dates, and the names of days and months."""
 
 import re
 from collections.abc import Sequence
 from datetime import date, datetime
+from zoneinfo import ZoneInfo
 
 from jobyard.model.errors import Refused, did_you_mean
-from jobyard.model.timestamps import SECOND, Micros, micros
+from jobyard.model.timestamps import SECOND, Micros, from_datetime, micros
 from jobyard.model.units import parse_duration
-from jobyard.schedules.days import MONTHS, WEEKDAYS, Day, MonthDay, WeekDay, to_day
+from jobyard.schedules.calendar_days import MONTHS, WEEKDAYS, Day, MonthDay, WeekDay, to_day
 from jobyard.schedules.zones import DAY
 
-_SHORTEST_INTERVAL = 10_000
+_MIN_INTERVAL = 10_000
 _TIME = re.compile(r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2})(?:\.0+)?)?)?(am|pm)?")
 _MOMENT = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}[0-9:.]* ?(?:Z|[+-][0-9:]+)?)?")
 _DASH = re.compile(r"[-\u2013\u2014]|\bto\b")
@@ -49,7 +50,7 @@ def find_name(text: str, names: Sequence[str], what: str) -> int:
 
 def parse_interval(value: object) -> Micros:
     length = micros(round(parse_duration(value), 3))
-    if length < _SHORTEST_INTERVAL:
+    if length < _MIN_INTERVAL:
         raise Refused(f'the interval {quoted(value)} is too short; use "10ms" or more')
     return length
 
@@ -138,3 +139,14 @@ def parse_day(value: object) -> Day:
 
 def parse_days(value: object) -> frozenset[Day]:
     return frozenset() if value == [] else frozenset(map(parse_day, items(value)))
+
+
+def read_moment(text: str, zone: ZoneInfo, key: str) -> Micros:
+    """ISO 8601, in `zone` unless it has an offset of its own. `key` names it in an error."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        moment = None
+    if moment is None or moment.year not in range(1970, 9000):
+        raise Refused(f'{key}: {text[:60]!r} is not a time; write it like "2027-01-31T06:00"', path=(key,))
+    return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=zone))

@@ -1,6 +1,7 @@
-"""Time zones by name, and the way between an instant and what a zone's clocks show."""
+"""Time zones by name, and conversion between instants and wall-clock times."""
 
 import logging
+from bisect import bisect_left
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from functools import cache
@@ -14,7 +15,7 @@ from jobyard.model.timestamps import SECOND, Micros, to_datetime
 log = logging.getLogger("jobyard.schedules")
 
 # What a clock shows, as microseconds since it showed 1970-01-01 00:00. Every day of it has 24 hours.
-Wall = int
+WallTime = int
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
@@ -29,17 +30,12 @@ def _zone_names() -> dict[str, str]:
     return {name.lower(): name for name in sorted(available_timezones() - {"localtime", "Factory"})}
 
 
-@cache
-def _load(name: str) -> ZoneInfo:
-    return ZoneInfo(name)
-
-
 def find_zone(name: str) -> ZoneInfo:
     """The zone of an IANA name, in any letter case."""
     names = _zone_names()
     plain = "/".join("_".join(part.split()) for part in str(name)[:100].lower().split("/"))
     if plain in names:
-        return _load(names[plain])
+        return ZoneInfo(names[plain])
     by_city = {key.rpartition("/")[2]: known for key, known in reversed(names.items())}
     close = get_close_matches(plain.rpartition("/")[2], by_city, n=1, cutoff=0.75)
     # No hint for an offset: the sign of Etc/GMT+2 is the reverse of what people mean.
@@ -58,15 +54,15 @@ def local_zone_name() -> str:
         return "UTC"
 
 
-def to_wall(moment: datetime) -> Wall:
+def to_wall(moment: datetime) -> WallTime:
     return (moment.replace(tzinfo=None) - _WALL_EPOCH) // _MICROSECOND
 
 
-def wall_at(instant: Micros, zone: ZoneInfo) -> Wall:
+def wall_at(instant: Micros, zone: ZoneInfo) -> WallTime:
     return to_wall(to_datetime(instant, zone))
 
 
-def readings(wall: Wall, zone: ZoneInfo) -> tuple[Micros, Micros]:
+def instants_of(wall: WallTime, zone: ZoneInfo) -> tuple[Micros, Micros]:
     """The instant of a wall time by the offset before a clock change, and by the one after it.
 
     They are equal on most days, in order for a repeated time, and out of order for a skipped one.
@@ -79,18 +75,12 @@ def readings(wall: Wall, zone: ZoneInfo) -> tuple[Micros, Micros]:
 
 def clock_change(earlier: Micros, later: Micros, zone: ZoneInfo) -> Micros:
     """The first instant with the new offset, given one on each side of a change."""
-    low, high = earlier // SECOND, later // SECOND
     old_offset = to_datetime(earlier, zone).utcoffset()
-    while high - low > 1:
-        middle = (low + high) // 2
-        if to_datetime(middle * SECOND, zone).utcoffset() == old_offset:
-            low = middle
-        else:
-            high = middle
-    return high * SECOND
+    seconds = range(earlier // SECOND * SECOND + SECOND, later + 1, SECOND)
+    return seconds[bisect_left(seconds, True, key=lambda at: to_datetime(at, zone).utcoffset() != old_offset)]
 
 
-def first_instant(wall: Wall, zone: ZoneInfo) -> Micros:
+def first_instant(wall: WallTime, zone: ZoneInfo) -> Micros:
     """When the clocks first reach a time: the first pass of a repeated one, the end of a skipped one."""
-    first, second = readings(wall, zone)
+    first, second = instants_of(wall, zone)
     return first if first <= second else clock_change(second, first, zone)

@@ -1,7 +1,8 @@
-"""Uploads each package that is put into uploads/, once it is whole."""
+"""Uploads each package that is put into uploads/, once it is complete."""
 
 import logging
 import os
+import re
 import shutil
 import time
 import zipfile
@@ -14,108 +15,91 @@ from jobyard.model.errors import JobyardError, TooLarge, Unavailable
 from jobyard.model.units import format_size
 from jobyard.operations.plugins.uploads import Upload, report_rejected_drop, upload
 from jobyard.operations.services import Services
-from jobyard.sources.folder_watcher import Watcher, is_being_written
+from jobyard.sources.folder_watcher import FolderWatcher, is_being_written
 
 log = logging.getLogger("jobyard.sources")
 
-_TEMPORARY_ENDINGS = (
-    ".part",
-    ".partial",
-    ".filepart",
-    ".crdownload",
-    ".download",
-    ".tmp",
-    ".temp",
-    ".swp",
-    "~",
+_TEMPORARY_NAME = re.compile(
+    r"^[.~#]|~$|\.(part|partial|filepart|crdownload|download|tmp|temp|swp)$|^(thumbs\.db|desktop\.ini)$",
+    re.IGNORECASE,
 )
-_LITTER = ("thumbs.db", "desktop.ini")
-_TAKEN = ".jobyard-taken"
-# How long a file must lie unchanged: if its form proves it whole, if nothing can, and if it looks cut short.
-_WHOLE, _UNSURE, _CUT_SHORT = 0.05, 1.0, 20.0
+_MOVED_PREFIX = ".jobyard-taken"
+# How long a file must be unchanged: if it is a complete zip, if that is unknown, and if it looks truncated.
+_COMPLETE_WAIT, _UNKNOWN_WAIT, _TRUNCATED_WAIT = 0.05, 1.0, 20.0
 
 
-class _Stamp(NamedTuple):
+class _Stat(NamedTuple):
     modified: int
     size: int
     inode: int
 
 
-def _stamp_of(path: Path) -> _Stamp:
+def _stat_of(path: Path) -> _Stat:
     stat = path.stat()
-    return _Stamp(stat.st_mtime_ns, stat.st_size, stat.st_ino)
+    return _Stat(stat.st_mtime_ns, stat.st_size, stat.st_ino)
 
 
-def _is_temporary(name: str) -> bool:
-    return (
-        name.startswith((".", "~", "#"))
-        or name.lower().endswith(_TEMPORARY_ENDINGS)
-        or name.lower() in _LITTER
-    )
-
-
-class DropFolder(Watcher):
+class DropFolder(FolderWatcher):
     def __init__(self, services: Services, folder: Path) -> None:
         super().__init__(folder)
         self._services = services
-        self._seen: dict[Path, tuple[_Stamp, float]] = {}
-        self._doubted: set[tuple[Path, _Stamp]] = set()  # refused, but perhaps only for being unfinished
-        self._stuck: set[tuple[Path, _Stamp]] = set()  # dealt with, but they could not be taken away
+        self._seen: dict[Path, tuple[_Stat, float]] = {}
+        self._to_retry: set[tuple[Path, _Stat]] = set()  # refused, but perhaps incomplete
+        self._stuck: set[tuple[Path, _Stat]] = set()  # handled, but could not be removed
 
-    def look(self) -> float | None:
+    def check(self) -> float | None:
         self._folder.mkdir(mode=0o755, exist_ok=True)
-        self._put_back_taken()
+        self._move_back()
         self._scan()
         waits = []
-        # The oldest first, so that of two releases of one plugin the later ends up live.
-        for path, (stamp, since) in sorted(
-            self._seen.items(), key=lambda item: (item[1][0].modified, item[0])
-        ):
-            if self._closed.is_set() or (path, stamp) in self._stuck:
+        # Of two releases of one plugin, the later must end up live.
+        oldest_first = sorted(self._seen.items(), key=lambda item: (item[1][0].modified, item[0]))
+        for path, (stat, since) in oldest_first:
+            if self._closed.is_set() or (path, stat) in self._stuck:
                 continue
             with suppress(FileNotFoundError):
                 age = time.monotonic() - since
-                wait = self._patience(path, stamp) - age
+                wait = self._wait_time(path, stat) - age
                 if wait > 0 or is_being_written(path):
-                    waits.append(wait if wait > 0 else _UNSURE)
+                    waits.append(wait if wait > 0 else _UNKNOWN_WAIT)
                 else:
-                    self._take(path, stamp, age)
+                    self._process(path, stat, age)
         return min(waits, default=None)
 
     def _scan(self) -> None:
         seen = {}
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):
-                if not _is_temporary(path.name) and path.is_file():
-                    stamp, known = _stamp_of(path), self._seen.get(path)
-                    seen[path] = known if known and known[0] == stamp else (stamp, time.monotonic())
+                if not _TEMPORARY_NAME.search(path.name) and path.is_file():
+                    stat, known = _stat_of(path), self._seen.get(path)
+                    seen[path] = known if known and known[0] == stat else (stat, time.monotonic())
         self._seen = seen
-        present = {(path, stamp) for path, (stamp, _) in seen.items()}
-        self._doubted &= present
+        present = {(path, stat) for path, (stat, _) in seen.items()}
+        self._to_retry &= present
         self._stuck &= present
 
-    def _patience(self, path: Path, stamp: _Stamp) -> float:
-        if (path, stamp) in self._doubted:
-            return _CUT_SHORT
+    def _wait_time(self, path: Path, stat: _Stat) -> float:
+        if (path, stat) in self._to_retry:
+            return _TRUNCATED_WAIT
         start = _first_bytes(path)
         if zipfile.is_zipfile(path):
-            return _WHOLE
-        return _CUT_SHORT if b"PK\3\4".startswith(start) or not start.strip(b"\0") else _UNSURE
+            return _COMPLETE_WAIT
+        return _TRUNCATED_WAIT if b"PK\3\4".startswith(start) or not start.strip(b"\0") else _UNKNOWN_WAIT
 
-    def _take(self, path: Path, stamp: _Stamp, age: float) -> None:
+    def _process(self, path: Path, stat: _Stat, age: float) -> None:
         try:
-            self._upload(path, stamp)
+            self._upload(path, stat)
         except Unavailable:
             raise
         except JobyardError as error:
-            if age < _CUT_SHORT and _first_bytes(path) == b"Rar!" and not isinstance(error, TooLarge):
-                self._doubted.add((path, stamp))
+            if age < _TRUNCATED_WAIT and _first_bytes(path) == b"Rar!" and not isinstance(error, TooLarge):
+                self._to_retry.add((path, stat))
             else:
-                self._reject(path, stamp, str(error))
+                self._reject(path, stat, str(error))
 
-    def _upload(self, path: Path, stamp: _Stamp) -> None:
+    def _upload(self, path: Path, stat: _Stat) -> None:
         limit = self._services.config.host.max_archive
-        if stamp.size > limit:
+        if stat.size > limit:
             raise TooLarge(f"it is over {format_size(limit)}; make it smaller, or raise [host] max_archive")
         with self._services.cache.scratch_file() as copy:
             try:
@@ -124,18 +108,18 @@ class DropFolder(Watcher):
                 raise JobyardError(
                     "it cannot be read; let the host's account read it, and drop it again"
                 ) from None
-            if _stamp_of(path) != stamp:
+            if _stat_of(path) != stat:
                 return
             upload(self._services, system_caller("uploads folder"), Upload(copy, _printable(path.name)))
-        if taken := self._take_away(path, stamp):
-            taken.unlink()
+        if moved := self._move_aside(path, stat):
+            moved.unlink()
 
-    def _reject(self, path: Path, stamp: _Stamp, reason: str) -> None:
-        if _stamp_of(path) != stamp:
+    def _reject(self, path: Path, stat: _Stat, reason: str) -> None:
+        if _stat_of(path) != stat:
             return
         log.error("%s was rejected: %s", _printable(path.name), reason)
         report_rejected_drop(self._services, _printable(path.name), reason)
-        self._stuck.add((path, stamp))
+        self._stuck.add((path, stat))
         rejected = self._folder / "rejected"
         rejected.mkdir(exist_ok=True)
         target, number = rejected / path.name, 1
@@ -143,26 +127,26 @@ class DropFolder(Watcher):
             number += 1
             target = rejected / f"{path.stem} ({number}){path.suffix}"
         Path(f"{target}.txt").write_text(reason + "\n", "utf-8", "replace")
-        if taken := self._take_away(path, stamp):
-            taken.rename(target)
+        if moved := self._move_aside(path, stat):
+            moved.rename(target)
 
-    def _take_away(self, path: Path, stamp: _Stamp) -> Path | None:
-        """Moves it aside first and looks afterwards, so that a new file of the same name is never lost."""
-        self._stuck.add((path, stamp))
-        if _stamp_of(path) != stamp:
+    def _move_aside(self, path: Path, stat: _Stat) -> Path | None:
+        """Renames it first and compares afterwards, so that a new file of the same name is never lost."""
+        self._stuck.add((path, stat))
+        if _stat_of(path) != stat:
             return None
-        taken = path.rename(path.with_name(f"{_TAKEN}{path.name}"))
-        if _stamp_of(taken) == stamp:
-            self._stuck.discard((path, stamp))
-            return taken
-        self._put_back_taken()
+        moved = path.rename(path.with_name(f"{_MOVED_PREFIX}{path.name}"))
+        if _stat_of(moved) == stat:
+            self._stuck.discard((path, stat))
+            return moved
+        self._move_back()
         return None
 
-    def _put_back_taken(self) -> None:
-        for taken in self._folder.glob(f"{_TAKEN}*"):
-            original = taken.with_name(taken.name.removeprefix(_TAKEN))
+    def _move_back(self) -> None:
+        for moved in self._folder.glob(f"{_MOVED_PREFIX}*"):
+            original = moved.with_name(moved.name.removeprefix(_MOVED_PREFIX))
             if not original.exists():
-                taken.rename(original)
+                moved.rename(original)
 
 
 def _first_bytes(path: Path) -> bytes:

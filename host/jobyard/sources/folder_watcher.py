@@ -1,4 +1,4 @@
-"""Looking at a folder when something in it changes, and now and then in case no event says so."""
+"""Checks a folder on each file system event, and at an interval in case none comes."""
 
 import logging
 import os
@@ -18,12 +18,12 @@ from jobyard.model.errors import Unavailable
 log = logging.getLogger("jobyard.sources")
 
 # Network mounts send no events, and nor does the target of a link.
-_LOOK_EVERY = 2.0
-_BETWEEN_LOOKS = 0.02
-_READS = ("opened", "closed_no_write")
+_POLL_INTERVAL = 2.0
+_MIN_INTERVAL = 0.02
+_READ_EVENTS = ("opened", "closed_no_write")
 
 
-class Watcher(FileSystemEventHandler, ABC):
+class FolderWatcher(FileSystemEventHandler, ABC):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._changed = threading.Event()
@@ -32,11 +32,11 @@ class Watcher(FileSystemEventHandler, ABC):
         self._thread = threading.Thread(target=self._run, name=type(self).__name__, daemon=True)
 
     @abstractmethod
-    def look(self) -> float | None:
-        """Returns in how many seconds to look again, if something is not ready yet."""
+    def check(self) -> float | None:
+        """Returns the seconds until the next check, if a file is not ready yet."""
 
     def on_any_event(self, event: FileSystemEvent) -> None:
-        if event.event_type not in _READS:
+        if event.event_type not in _READ_EVENTS:
             self._changed.set()
 
     def __enter__(self) -> Self:
@@ -44,9 +44,7 @@ class Watcher(FileSystemEventHandler, ABC):
         try:
             self._observer.start()
         except OSError as error:
-            log.warning(
-                "%s sends no events (%s), so changes take a moment longer to be seen", self._folder, error
-            )
+            log.warning("%s sends no events (%s), so changes are seen a little later", self._folder, error)
         self._thread.start()
         return self
 
@@ -62,19 +60,19 @@ class Watcher(FileSystemEventHandler, ABC):
             self._changed.clear()
             again = None
             try:
-                again, last_error = self.look(), None
+                again, last_error = self.check(), None
             except Exception as error:
                 if str(error) != last_error:
                     expected = isinstance(error, Unavailable | OSError)
-                    log.error("%s will be looked at again: %s", self._folder, error, exc_info=not expected)
+                    log.error("%s will be checked again: %s", self._folder, error, exc_info=not expected)
                 last_error = str(error)
-                self._closed.wait(_LOOK_EVERY)
-            self._changed.wait(min(again or _LOOK_EVERY, _LOOK_EVERY))
-            self._closed.wait(_BETWEEN_LOOKS)
+                self._closed.wait(_POLL_INTERVAL)
+            self._changed.wait(min(again or _POLL_INTERVAL, _POLL_INTERVAL))
+            self._closed.wait(_MIN_INTERVAL)
 
 
 def is_being_written(path: Path) -> bool:
-    """Whether some process has it open for writing, where the system will say."""
+    """Whether some process has it open for writing, as far as the system can tell."""
     if sys.platform == "linux":
         import fcntl
         import signal
@@ -90,9 +88,8 @@ def is_being_written(path: Path) -> bool:
 
 
 def _is_on_a_local_disk(path: Path) -> bool:
-    """A network mount refuses a lease for reasons of its own."""
-    mounts = [
-        mount for mount in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(mount.mountpoint)
-    ]
+    """A network mount may refuse a lease even if nothing is writing."""
+    path = path.resolve()
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
     kind = max(mounts, key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
     return not kind.startswith(("nfs", "cifs", "smb"))

@@ -16,24 +16,24 @@ from pathlib import Path
 from typing import IO
 
 from jobyard.access.vault import Vault
-from jobyard.app.backup.database_move import open_sqlite, require_not_left_behind
+from jobyard.app.backup.database_move import open_sqlite, require_not_moved
 from jobyard.app.backup.safe_walk import Found, Unreadable, walk
-from jobyard.app.home import Home, read_if_there
+from jobyard.app.home import Home, read_if_there, sync_folder
 from jobyard.model.errors import Conflict, Refused
 from jobyard.store import Store
 from jobyard.store.database_copy import snapshot
 
 FORMAT = 1
 LABEL = "jobyard-backup.json"  # the first entry
-INSIDE = Home(Path())  # where each thing is within a backup
+INSIDE = Home(Path())  # the paths inside a backup
 
-_COMPRESSION = 3
-_COPIES_OF_A_CHANGING_FILE = 3
+_GZIP_LEVEL = 3
+_MAX_COPY_ATTEMPTS = 3
 _CHUNK = 2**20
 
 
 @dataclass
-class BackedUp:
+class BackupReport:
     database: str
     has_key: bool = False
     data_files: int = 0
@@ -41,38 +41,29 @@ class BackedUp:
     missing: list[str] = field(default_factory=list)  # data that could not be read
 
 
-def back_up(home: Home, database: str | None, file: Path, *, with_key: bool) -> BackedUp:
+def back_up(home: Home, database: str | None, file: Path, *, with_key: bool) -> BackupReport:
     """`database` is a PostgreSQL URL, or None for the home's SQLite file."""
     file = Path(os.path.realpath(file))
     try:
-        _require_place(home, file)
+        _check_destination(home, file)
         # Beside the file, so that it can be renamed; and the temp folder may be too small for a database.
         with tempfile.TemporaryDirectory(prefix=".jobyard-backup-", dir=file.parent) as scratch:
             copy, draft = Path(scratch, "database"), Path(scratch, "draft")
-            done = BackedUp(_snapshot(home, database, copy))
+            report = BackupReport(_snapshot(home, database, copy))
             key = _key(home, copy) if with_key else None
-            done.has_key = key is not None
+            report.has_key = key is not None
             draft.touch(0o600)
             with draft.open("wb") as output:
-                with tarfile.open(fileobj=output, mode="w:gz", compresslevel=_COMPRESSION) as archive:
+                with tarfile.open(fileobj=output, mode="w:gz", compresslevel=_GZIP_LEVEL) as archive:
                     _add_home(archive, home, copy, key, with_token=with_key)
-                    _add_data(archive, home, scratch, done)
+                    _add_data(archive, home, scratch, report)
                 output.flush()
                 os.fsync(output.fileno())
             draft.replace(file)
         sync_folder(file.parent)
     except OSError as error:
         raise Refused(f"no backup was written to {file}: {error}; put that right, and try again") from None
-    return done
-
-
-def sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    return report
 
 
 def is_backup(file: Path) -> bool:
@@ -81,7 +72,7 @@ def is_backup(file: Path) -> bool:
     return False
 
 
-def _require_place(home: Home, file: Path) -> None:
+def _check_destination(home: Home, file: Path) -> None:
     if not file.parent.is_dir():
         raise Refused(f"there is no folder {file.parent}; create it, or choose another place")
     if any(file.is_relative_to(folder.resolve()) for folder in (home.data, home.uploads)):
@@ -97,13 +88,13 @@ def _snapshot(home: Home, database: str | None, copy: Path) -> str:
         raise Refused(f"{home.root} has no SQLite file; give its PostgreSQL URL in JOBYARD_DATABASE")
     with closing(Store(database) if database else open_sqlite(home)) as store:
         if not database:
-            require_not_left_behind(home, store)
+            require_not_moved(home, store)
         snapshot(store, copy)
         return store.label
 
 
 def _key(home: Home, copy: Path) -> str | None:
-    """The one that opens the secrets. A backup with any other would only seem complete."""
+    """The key that decrypts the secrets. With any other, a backup would only seem complete."""
     with closing(Store(copy)) as store, store.read() as tx:
         needed = tx.cluster.get().key_id
     for key in filter(None, [os.environ.get("JOBYARD_SECRET_KEY"), read_if_there(home.secret_key)]):
@@ -134,9 +125,8 @@ def _add_home(archive: tarfile.TarFile, home: Home, copy: Path, key: str | None,
 def _entry(path: Path, size: int = 0, like: os.stat_result | None = None) -> tarfile.TarInfo:
     entry = tarfile.TarInfo(path.as_posix())
     entry.size = size
-    entry.mode, entry.mtime = (
-        (stat.S_IMODE(like.st_mode), like.st_mtime) if like else (0o600, int(time.time()))
-    )
+    entry.mode = stat.S_IMODE(like.st_mode) if like else 0o600
+    entry.mtime = like.st_mtime if like else int(time.time())
     return entry
 
 
@@ -144,24 +134,26 @@ def _add_bytes(archive: tarfile.TarFile, path: Path, data: bytes) -> None:
     archive.addfile(_entry(path, len(data)), io.BytesIO(data))
 
 
-def _add_data(archive: tarfile.TarFile, home: Home, scratch: str, done: BackedUp) -> None:
+def _add_data(archive: tarfile.TarFile, home: Home, scratch: str, report: BackupReport) -> None:
     for found in walk(home.data) if home.data.exists() else ():
         path = INSIDE.data / found.path
         if isinstance(found, Unreadable):
-            done.missing.append(f"{path}: {found.cause}")
+            report.missing.append(f"{path}: {found.cause}")
         elif found.file:
             with tempfile.SpooledTemporaryFile(_CHUNK, dir=scratch) as spool:
-                status, steady = _copy_steadily(found.file, spool)
+                status, unchanged = _spool_file(found.file, spool)
                 entry = _entry(path, spool.tell(), status)
                 spool.seek(0)
                 archive.addfile(entry, spool)
-            done.data_files += 1
-            if not steady:
-                done.notes.append(f"{path} kept changing while it was read, so its copy may be inconsistent")
+            report.data_files += 1
+            if not unchanged:
+                report.notes.append(
+                    f"{path} kept changing while it was read, so its copy may be inconsistent"
+                )
         else:
             archive.addfile(_folder_or_link(path, found))
             if found.target and found.path.count("/") < 2:
-                done.notes.append(f"{path} is a link; what it leads to is not in the backup")
+                report.notes.append(f"{path} is a link; what it leads to is not in the backup")
 
 
 def _folder_or_link(path: Path, found: Found) -> tarfile.TarInfo:
@@ -170,9 +162,9 @@ def _folder_or_link(path: Path, found: Found) -> tarfile.TarInfo:
     return entry
 
 
-def _copy_steadily(file: IO[bytes], spool: IO[bytes]) -> tuple[os.stat_result, bool]:
-    """Also says whether the file stood still. Tar needs a size first, and a running job may change it."""
-    for _ in range(_COPIES_OF_A_CHANGING_FILE):
+def _spool_file(file: IO[bytes], spool: IO[bytes]) -> tuple[os.stat_result, bool]:
+    """Also returns whether it stayed unchanged. Tar needs a size first, and a running job may change it."""
+    for _ in range(_MAX_COPY_ATTEMPTS):
         before = os.fstat(file.fileno())
         file.seek(0)
         spool.seek(0)

@@ -1,4 +1,4 @@
-"""Giving a database to new hosts: a copy in PostgreSQL, or a restored backup."""
+"""Prepares a database for new hosts: a copy in PostgreSQL, or a restored backup."""
 
 import json
 import logging
@@ -19,26 +19,26 @@ from jobyard.store.database_copy import copying
 
 log = logging.getLogger("jobyard.host")
 
-_NOTE_OF_COPY = "copied.json"
+_COPY_RECORD = "copied.json"
 
 
 @dataclass(frozen=True)
-class Copied:
+class CopyReport:
     database: str  # its name, without a password
     plugins: int
     jobs: int
     has_secrets: bool
 
 
-def copy_database(home: Home, url: str) -> Copied:
+def copy_database(home: Home, url: str) -> CopyReport:
     """The SQLite file stays where it is."""
     with closing(Store(url)) as target, closing(open_sqlite(home)) as source, exclusive(home):
         source.migrate(local_zone_name())
         with copying(source, target) as tx:
-            dismiss_hosts(tx)
+            remove_hosts(tx)
             has_secrets = tx.cluster.get().key_id is not None
-            copied = Copied(target.label, len(tx.plugins.all()), tx.jobs.count_live(), has_secrets)
-        write_private(home.state / _NOTE_OF_COPY, json.dumps({"to": target.label, "hosts": _hosts(source)}))
+            copied = CopyReport(target.label, len(tx.plugins.all()), tx.jobs.count_live(), has_secrets)
+        write_private(home.state / _COPY_RECORD, json.dumps({"to": target.label, "hosts": _hosts(source)}))
     return copied
 
 
@@ -51,20 +51,20 @@ def open_sqlite(home: Home) -> Store:
 
 def moved_to(home: Home, sqlite: Store) -> str | None:
     """The PostgreSQL database that this SQLite file was copied to, unless a host has run on it since."""
-    note = json.loads(read_if_there(home.state / _NOTE_OF_COPY) or "{}")
+    note = json.loads(read_if_there(home.state / _COPY_RECORD) or "{}")
     return str(note["to"]) if note and note["hosts"] == _hosts(sqlite) else None
 
 
-def require_not_left_behind(home: Home, sqlite: Store) -> None:
+def require_not_moved(home: Home, sqlite: Store) -> None:
     if target := moved_to(home, sqlite):
         raise Refused(
             f"this home's database was moved to {target}; give that URL in JOBYARD_DATABASE, "
-            f"or to back up the old SQLite file, delete {home.state / _NOTE_OF_COPY}"
+            f"or to back up the old SQLite file, delete {home.state / _COPY_RECORD}"
         )
 
 
-def pause_if_left_behind(home: Home, sqlite: Store) -> None:
-    """Or every job would run twice: here, and in the cluster."""
+def pause_if_moved(home: Home, sqlite: Store) -> None:
+    """Otherwise every job would run twice: here, and in the cluster."""
     if target := moved_to(home, sqlite):
         with sqlite.write() as tx:
             tx.cluster.update(paused_until=FOREVER)
@@ -75,16 +75,14 @@ def pause_if_left_behind(home: Home, sqlite: Store) -> None:
         )
 
 
-def dismiss_hosts(tx: Tx) -> None:
-    """The hosts that a copy lists never run on it. Their runs are lost, and their names are free."""
+def remove_hosts(tx: Tx) -> None:
+    """The old hosts never run on a copy, so this marks their runs lost and frees their names."""
     hosts, cluster, catalog = tx.hosts.all(), tx.cluster.get(), Catalog()
     catalog.refresh(tx, cluster)
     ResultRecorder(tx, cluster, hosts, catalog).record(lost_runs(tx, hosts))
     # `jobyard hosts --forget` clears these, and it needs the host's row.
-    mentioned = {
-        *tx.cluster.config_files(),
-        *(p.key.split("/")[1] for p in tx.cluster.problems() if "/" in p.key),
-    }
+    with_problems = {problem.key.split("/")[1] for problem in tx.cluster.problems() if "/" in problem.key}
+    mentioned = {*tx.cluster.config_files(), *with_problems}
     for host in hosts:
         if host.name in mentioned:
             tx.hosts.update(host.id, state=HostState.STOPPED.value, lease_until=0, workers=[])

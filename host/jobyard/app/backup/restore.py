@@ -1,4 +1,4 @@
-"""Restoring a backup into an empty home: whole, or not at all."""
+"""Restores a backup into an empty home, completely or not at all."""
 
 import os
 import shutil
@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobyard.access.vault import Vault
-from jobyard.app.backup.create import sync_folder
-from jobyard.app.backup.database_move import dismiss_hosts
+from jobyard.app.backup.database_move import remove_hosts
 from jobyard.app.backup.unpack import unpack_backup
-from jobyard.app.home import Home, read_if_there, write_private
+from jobyard.app.home import Home, read_if_there, sync_folder, write_private
 from jobyard.app.home_lock import exclusive
 from jobyard.model.errors import Conflict, Refused
 from jobyard.model.run import Trigger
@@ -23,18 +22,18 @@ from jobyard.sources import read_config_file
 from jobyard.store import Store, Tx
 from jobyard.store.database_copy import copying
 
-_STAGE = "restoring"
-_NOT_STATE = {"host.lock", "host.pid", "secret.key", "lost+found", _STAGE}
+_STAGING = "restoring"
+_NOT_STATE = {"host.lock", "host.pid", "secret.key", "lost+found", _STAGING}
 
 
 @dataclass(frozen=True)
-class Restored:
+class RestoreReport:
     plugins: int
     jobs: int
     notes: list[str]
 
 
-def restore(home: Home, database: str | None, file: Path) -> Restored:
+def restore(home: Home, database: str | None, file: Path) -> RestoreReport:
     """`database` is the URL of an empty PostgreSQL database, or None for SQLite."""
     try:
         if not file.is_file():
@@ -46,15 +45,15 @@ def restore(home: Home, database: str | None, file: Path) -> Restored:
                 store.migrate(local_zone_name())
                 with store.write() as tx:
                     notes = _adopt_config(tx, store, staged, home, into_cluster=bool(database))
-                    _hold_still(tx)
+                    _pause(tx)
                     notes += _notes_on_key(tx, staged, home)
-                    restored = Restored(len(tx.plugins.all()), tx.jobs.count_live(), notes)
+                    restored = RestoreReport(len(tx.plugins.all()), tx.jobs.count_live(), notes)
                 if database:
                     with closing(Store(database)) as target, copying(store, target):
                         _move_files(staged, home, undo)
             if not database:
                 _move_files(staged, home, undo)
-                _move(staged.database, home.database, undo)  # last: with it, the home is one
+                _move(staged.database, home.database, undo)  # last, as it completes the home
                 sync_folder(home.state)
             undo.pop_all()
     except OSError as error:
@@ -67,7 +66,7 @@ def _staging(home: Home) -> Iterator[Home]:
     """A scratch home within state/, which may be a disk of its own. No host can start meanwhile."""
     _require_empty(home)
     missing = [folder for folder in (home.state, *home.state.parents) if not folder.exists()]
-    staged = Home(home.state / _STAGE)
+    staged = Home(home.state / _STAGING)
     home.state.mkdir(parents=True, exist_ok=True)
     home.state.chmod(0o700)
     with exclusive(home):
@@ -93,25 +92,18 @@ def _require_empty(home: Home) -> None:
 
 
 def _require_no_clash(staged: Home, home: Home) -> None:
-    for brought, present in [(staged.config, home.config), (staged.secret_key, home.secret_key)]:
-        if (
-            brought.exists()
-            and present.exists()
-            and brought.read_bytes().strip() != present.read_bytes().strip()
-        ):
+    for new, present in [(staged.config, home.config), (staged.secret_key, home.secret_key)]:
+        if new.exists() and present.exists() and new.read_bytes().strip() != present.read_bytes().strip():
             raise Conflict(f"{present} differs from the backup's; move it away, or choose another --home")
 
 
-def _hold_still(tx: Tx) -> None:
+def _pause(tx: Tx) -> None:
     """What was due since the backup may have run already, and the old host may still be running."""
-    dismiss_hosts(tx)
+    remove_hosts(tx)
     waiting = tx.queue.of_jobs({job for job, *_ in tx.jobs.directory()})
-    # A pause does not hold these back.
-    cancel(
-        tx,
-        [run for run in waiting if run.trigger == Trigger.MANUAL],
-        "it was queued when the backup was made",
-    )
+    # A pause does not stop manual runs.
+    manual = [run for run in waiting if run.trigger == Trigger.MANUAL]
+    cancel(tx, manual, "it was queued when the backup was made")
     tx.cluster.update(paused_until=FOREVER)
     tx.new_generation()
 

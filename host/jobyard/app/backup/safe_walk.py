@@ -1,4 +1,4 @@
-"""Reading folders that workers can write, without being led anywhere else."""
+"""Walks a folder that workers can write to, and never follows a link."""
 
 import errno
 import os
@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-# What lies deeper could not be made again by its path.
-_LONGEST_PATH = 3000
-_DEEPEST = 100
+# A restore could not create a longer path.
+_MAX_PATH = 3000
+_MAX_DEPTH = 100
 
 if sys.platform == "win32":  # which has no confined code, and no way to open a name within a folder
     _Folder = Path
@@ -48,13 +48,13 @@ else:
         return os.readlink(name, dir_fd=folder)
 
     def _open(folder: int, name: str) -> BinaryIO:
-        # It may have become a link or a FIFO since it was looked at.
+        # It may have become a link or a FIFO since lstat.
         flags = os.O_NOFOLLOW | os.O_NONBLOCK
         return open(name, "rb", opener=lambda path, mode: os.open(path, mode | flags, dir_fd=folder))
 
 
 class Found(NamedTuple):
-    """A folder, a file (open until the next thing is asked for) or a link."""
+    """A folder, a file (open until the next entry is read) or a link."""
 
     path: str
     status: os.stat_result
@@ -68,7 +68,7 @@ class Unreadable(NamedTuple):
 
 
 def walk(root: Path) -> Iterator[Found | Unreadable]:
-    """Each folder comes before what it holds. Sockets, FIFOs and what vanishes meanwhile are passed over."""
+    """Each folder comes before what it holds. Sockets, FIFOs and files deleted meanwhile are skipped."""
     with _enter(None, str(root)) as folder:
         yield from _within(folder, "")
 
@@ -84,7 +84,7 @@ def _within(folder: _Folder, prefix: str) -> Iterator[Found | Unreadable]:
 
 
 def _entry(folder: _Folder, name: str, path: str) -> Iterator[Found | Unreadable]:
-    if len(os.fsencode(path)) > _LONGEST_PATH or path.count("/") > _DEEPEST:
+    if len(os.fsencode(path)) > _MAX_PATH or path.count("/") > _MAX_DEPTH:
         raise OSError(errno.ENAMETOOLONG, "it is nested too deeply")
     status = _status(folder, name)
     if stat.S_ISLNK(status.st_mode):

@@ -1,4 +1,4 @@
-"""Unpacking a backup, which may be damaged, or not be one."""
+"""Unpacks a backup, and refuses a damaged or foreign file."""
 
 import gzip
 import json
@@ -8,7 +8,8 @@ import tarfile
 import zlib
 from pathlib import Path
 
-from jobyard.app.backup.create import FORMAT, INSIDE, LABEL, is_backup, sync_folder
+from jobyard.app.backup.create import FORMAT, INSIDE, LABEL, is_backup
+from jobyard.app.home import sync_folder
 from jobyard.model.errors import Refused
 
 _CHUNK = 2**20
@@ -16,7 +17,6 @@ _FILES = (INSIDE.config, INSIDE.secret_key, INSIDE.admin_token, INSIDE.database)
 
 
 def unpack_backup(file: Path, root: Path) -> None:
-    """Fills the new folder `root` as a home."""
     if not is_backup(file):
         raise Refused(f"{file} is not a jobyard backup; name a file that jobyard backup wrote")
     (root / INSIDE.data).mkdir(0o700, parents=True)
@@ -24,7 +24,7 @@ def unpack_backup(file: Path, root: Path) -> None:
         with gzip.open(file) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
             _check_label(archive, file)
             _unpack(archive, root)
-            while stream.read(_CHUNK):  # the checksum of the whole is at the very end
+            while stream.read(_CHUNK):  # the gzip checksum is at the very end
                 pass
         if not (root / INSIDE.database).exists():
             raise ValueError("it has no database")

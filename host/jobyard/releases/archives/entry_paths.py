@@ -1,4 +1,4 @@
-"""Where each entry of an archive goes. All is decided from the names, before anything is written."""
+"""Checks an archive's entries and chooses their paths, before anything is written."""
 
 import posixpath
 import re
@@ -11,16 +11,13 @@ from enum import Enum, auto
 from jobyard.model.errors import Refused, TooLarge
 from jobyard.model.limits import Limits
 from jobyard.model.units import format_size
-from jobyard.releases.archives.ignored_files import (
-    VIRTUAL_ENVIRONMENT_MARKER,
-    VIRTUAL_ENVIRONMENT_PARTS,
-    why_ignored,
-)
+from jobyard.releases.archives.ignored_files import VENV_MARKER, VENV_PARTS, why_ignored
 from jobyard.releases.manifest.project_metadata import PYPROJECT
 
-LONGEST_PATH = 1024
-_LONGEST_PART = 255
-_DEEPEST = 64
+MAX_PATH = 1024
+_MAX_NAME = 255
+_MAX_DEPTH = 64
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:")
 _NOT_ON_WINDOWS = re.compile(r'.*[<>:"|?*].*|.*[. ]|(con|prn|aux|nul|com\d|lpt\d)(\..*)?', re.IGNORECASE)
 
 Parts = tuple[str, ...]
@@ -67,10 +64,10 @@ def check_totals(entries: Sequence[ArchiveEntry], limits: Limits) -> None:
         raise too_much_data(limits)
 
 
-def lay_out(entries: Sequence[ArchiveEntry], limits: Limits) -> list[tuple[Parts, ArchiveEntry]]:
-    """The entries worth keeping, each with its path under the release's root."""
+def assign_paths(entries: Sequence[ArchiveEntry], limits: Limits) -> list[tuple[Parts, ArchiveEntry]]:
+    """The entries to keep, each with its path under the release's root."""
     check_totals(entries, limits)
-    placed = _without_litter([(_split(entry.name), entry) for entry in entries])
+    placed = _without_ignored([(_split(entry.name), entry) for entry in entries])
     for parts, entry in placed:
         _check_entry(parts, entry)
     _check_clashes(placed, limits)
@@ -83,11 +80,11 @@ def lay_out(entries: Sequence[ArchiveEntry], limits: Limits) -> list[tuple[Parts
 
 
 def link_target(parts: Parts, stored: str) -> str:
-    """The target, rewritten to climb only at its start, so that no chain of links can lead outside."""
-    target = _plain(stored)
+    """The target with `..` only at its start, so that no chain of links can lead outside."""
+    target = _normalise(stored)
     folder = "/".join(parts[:-1])
     reached = posixpath.normpath(posixpath.join(folder, target))
-    if _is_absolute(target) or reached.split("/")[0] == ".." or "\0" in target:
+    if _ABSOLUTE.match(target) or reached.split("/")[0] == ".." or "\0" in target:
         raise Refused(
             f"{quoted('/'.join(parts))} is a link to {quoted(stored)}, outside the plugin's folder; "
             "pack the file itself instead"
@@ -95,56 +92,52 @@ def link_target(parts: Parts, stored: str) -> str:
     return posixpath.relpath(f"/{reached}", f"/{folder}")
 
 
-def _plain(name: str) -> str:
-    # macOS stores an accent apart from its letter, while source code has them composed.
+def _normalise(name: str) -> str:
+    # macOS stores accents decomposed, while source code has them composed.
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
-def _is_absolute(name: str) -> bool:
-    return bool(re.match(r"/|[A-Za-z]:", name))
-
-
 def _split(name: str) -> Parts:
-    if len(name.encode()) > LONGEST_PATH or name.count("/") + name.count("\\") > _DEEPEST:
+    if len(name.encode()) > MAX_PATH or name.count("/") + name.count("\\") > _MAX_DEPTH:
         raise Refused(
-            f"the path {quoted(name)} is too long; use at most {LONGEST_PATH:,} bytes and {_DEEPEST} folders"
+            f"the path {quoted(name)} is too long; use at most {MAX_PATH:,} bytes and {_MAX_DEPTH} folders"
         )
-    plain = _plain(name)
+    plain = _normalise(name)
     parts = tuple(part for part in plain.split("/") if part not in ("", "."))
-    if ".." in parts or (parts and _is_absolute(plain)):
+    if ".." in parts or (parts and _ABSOLUTE.match(plain)):
         raise Refused(
             f"the path {quoted(name)} leads outside the plugin's folder; pack it again with relative paths"
         )
     return parts
 
 
-def _without_litter(placed: list[tuple[Parts, ArchiveEntry]]) -> list[tuple[Parts, ArchiveEntry]]:
-    environments = {parts[:-1] for parts, _ in placed if parts[-1:] == (VIRTUAL_ENVIRONMENT_MARKER,)}
+def _without_ignored(placed: list[tuple[Parts, ArchiveEntry]]) -> list[tuple[Parts, ArchiveEntry]]:
+    environments = {parts[:-1] for parts, _ in placed if parts[-1:] == (VENV_MARKER,)}
 
-    def is_litter(parts: Parts) -> bool:
+    def is_ignored(parts: Parts) -> bool:
         return any(
-            why_ignored(part) or (part.lower() in VIRTUAL_ENVIRONMENT_PARTS and parts[:depth] in environments)
+            why_ignored(part) or (part.lower() in VENV_PARTS and parts[:depth] in environments)
             for depth, part in enumerate(parts)
         )
 
-    return [(parts, entry) for parts, entry in placed if parts and not is_litter(parts)]
+    return [(parts, entry) for parts, entry in placed if parts and not is_ignored(parts)]
 
 
 def _check_entry(parts: Parts, entry: ArchiveEntry) -> None:
     if entry.kind is EntryKind.SPECIAL:
         raise Refused(f"{quoted(entry.name)} is a device, pipe or socket, not a file; leave it out")
-    if entry.kind is EntryKind.LINK and not 0 < entry.size <= LONGEST_PATH:
+    if entry.kind is EntryKind.LINK and not 0 < entry.size <= MAX_PATH:
         raise Refused(f"the link {quoted(entry.name)} has an empty or overlong target; leave it out")
     if re.search(r"[\x00-\x1f\x7f-\x9f]", entry.name):
         raise Refused(f"the name {quoted(entry.name)} holds a control character; rename it")
-    if any(len(part.encode()) > _LONGEST_PART for part in parts):
-        raise Refused(f"a name in {quoted(entry.name)} is too long; use at most {_LONGEST_PART} bytes")
+    if any(len(part.encode()) > _MAX_NAME for part in parts):
+        raise Refused(f"a name in {quoted(entry.name)} is too long; use at most {_MAX_NAME} bytes")
     if sys.platform == "win32" and any(_NOT_ON_WINDOWS.fullmatch(part) for part in parts):
         raise Refused(f"Windows does not allow the name {quoted(entry.name)}; rename it")
 
 
 def _check_clashes(placed: list[tuple[Parts, ArchiveEntry]], limits: Limits) -> None:
-    """Letter case alone may not tell names apart, so that a release is the same on every system."""
+    """Names must differ in more than case, so that a release is the same on every system."""
     seen: dict[str, tuple[str, bool]] = {}
     folders = 0
     for parts, entry in placed:
@@ -165,7 +158,7 @@ def _check_clashes(placed: list[tuple[Parts, ArchiveEntry]], limits: Limits) -> 
 
 
 def _wrapper(files: list[Parts]) -> Parts:
-    """The folders that only wrap the plugin, as file managers and code hosts add them."""
+    """The outer folders that file managers and code hosts put around the plugin."""
     wrapper: Parts = ()
     while True:
         folders = {parts[0] for parts in files if len(parts) > 1}

@@ -1,4 +1,4 @@
-"""What a file's name says about the plugin in it. The name comes from the uploader and is not trusted."""
+"""A plugin's name and version, from the untrusted name of its file."""
 
 import re
 import unicodedata
@@ -7,7 +7,7 @@ from jobyard.model.names import LONGEST_NAME
 
 _EXTENSIONS = re.compile(r"(?:\.(?:zip|rar|py))+$", re.IGNORECASE)
 _COPY_MARKS = re.compile(r"(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+$", re.IGNORECASE)
-# A lone number is no version: server-1.zip and server-2.zip must not replace each other.
+# A single number is not a version: server-1.zip and server-2.zip must not replace each other.
 _VERSION = re.compile(r"[-_ ]+(?:v(?=\d)|(?=\d+\.\d))(\d+(?:\.\d+)*(?:[-_.+a-z][\w.+-]*)?)$", re.IGNORECASE)
 
 
@@ -17,7 +17,7 @@ def base_name(filename: str) -> str:
 
 
 def name_and_version(filename: str) -> tuple[str, str | None]:
-    """`reports-1.2 (1).zip` is `reports` 1.2. The name is empty if it has no letter that a name may have."""
+    """`reports-1.2 (1).zip` is `reports` 1.2. The name is empty if it has no allowed character."""
     stem, version = _COPY_MARKS.sub("", _EXTENSIONS.sub("", base_name(filename))), None
     if (found := _VERSION.search(stem)) and found.start():
         stem, version = stem[: found.start()], found[1]

@@ -1,8 +1,8 @@
-"""Files that tools and systems leave in a folder, and that are no part of a plugin."""
+"""Files that tools and systems leave in a folder, and that are not part of a plugin."""
 
-VIRTUAL_ENVIRONMENT_MARKER = "pyvenv.cfg"
+VENV_MARKER = "pyvenv.cfg"
 # Named one by one, because `python -m venv .` mixes them with the project's own files.
-VIRTUAL_ENVIRONMENT_PARTS = {VIRTUAL_ENVIRONMENT_MARKER, "bin", "include", "lib", "lib64", "scripts", "share"}
+VENV_PARTS = {VENV_MARKER, "bin", "include", "lib", "lib64", "scripts", "share"}
 
 _REASONS = {
     name: reason

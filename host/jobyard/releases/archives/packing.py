@@ -15,13 +15,9 @@ from pathspec import GitIgnoreSpec
 
 from jobyard.model.errors import Refused
 from jobyard.model.toml_files import decode_text
-from jobyard.releases.archives.ignored_files import (
-    VIRTUAL_ENVIRONMENT_MARKER,
-    VIRTUAL_ENVIRONMENT_PARTS,
-    why_ignored,
-)
+from jobyard.releases.archives.ignored_files import VENV_MARKER, VENV_PARTS, why_ignored
 
-_SIGNATURE = b"made by jobyard pack"  # the zip's comment, by which earlier output is known under any name
+_SIGNATURE = b"made by jobyard pack"  # the zip's comment, which identifies earlier output
 _UNIX = 3
 _ENV_FILE = re.compile(r"\.env(rc|[._-].*)?|.*\.env", re.IGNORECASE)
 _STATE_FILES = ("jobyard.db", "admin.token", "secret.key", "host.json")
@@ -40,9 +36,9 @@ def pack(folder: Path, target: BinaryIO) -> Packed:
         raise Refused(f"{folder} is not a folder; give the plugin's folder")
     root = folder.resolve()
     try:
-        verdicts = dict(_walk(root, _inherited_rules(root), _identity(target)))
-        verdicts |= _judge_links(root, [path for path, reason in verdicts.items() if not reason])
-        kept = sorted((_name(root, path), path) for path, reason in verdicts.items() if not reason)
+        reasons = dict(_walk(root, _inherited_rules(root), _stat_of(target)))
+        reasons |= _dangling_links(root, [path for path, reason in reasons.items() if not reason])
+        kept = sorted((_name(root, path), path) for path, reason in reasons.items() if not reason)
         if not kept:
             raise Refused(f"{folder} holds no files to pack; check the folder and its .gitignore")
         with zipfile.ZipFile(target, "w") as archive:
@@ -51,7 +47,7 @@ def pack(folder: Path, target: BinaryIO) -> Packed:
                 _add(archive, name, path)
     except OSError as error:
         raise Refused(f"{error.filename or folder} cannot be packed: {error.strerror or error}") from None
-    left_out = [(_name(root, path) + "/" * _is_folder(path), why) for path, why in verdicts.items() if why]
+    left_out = [(_name(root, path) + "/" * _is_folder(path), why) for path, why in reasons.items() if why]
     return Packed(len(kept), left_out)
 
 
@@ -63,7 +59,7 @@ def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
-def _identity(target: BinaryIO) -> os.stat_result | None:
+def _stat_of(target: BinaryIO) -> os.stat_result | None:
     try:
         return os.fstat(target.fileno())
     except OSError:
@@ -74,32 +70,32 @@ def _walk(folder: Path, rules: Rules, output: os.stat_result | None) -> Iterator
     """Each file, and each folder that is left out, with the reason to leave it out."""
     rules = rules + _rules_in(folder)
     for path in sorted(folder.iterdir()):
-        reason = _why_never(path) or ("listed in .gitignore" if _is_ignored(path, rules) else None)
+        reason = _why_always_left_out(path) or ("listed in .gitignore" if _is_ignored(path, rules) else None)
         if not reason and _is_folder(path):
             yield from _walk(path, rules, output)
         else:
             yield path, reason or _why_not_file(path, output)
 
 
-def _why_never(path: Path) -> str | None:
+def _why_always_left_out(path: Path) -> str | None:
     if reason := why_ignored(path.name):
         return reason
-    if _holds(path, VIRTUAL_ENVIRONMENT_MARKER, "conda-meta") or (
-        path.name.lower() in VIRTUAL_ENVIRONMENT_PARTS and _holds(path.parent, VIRTUAL_ENVIRONMENT_MARKER)
+    if _contains(path, VENV_MARKER, "conda-meta") or (
+        path.name.lower() in VENV_PARTS and _contains(path.parent, VENV_MARKER)
     ):
         return "a virtual environment"
-    if _holds(path, "CACHEDIR.TAG") or path.suffix == ".egg-info":
+    if _contains(path, "CACHEDIR.TAG") or path.suffix == ".egg-info":
         return "a cache"
     if _ENV_FILE.fullmatch(path.name):
         return "may hold secrets"
     if path.name in ("jobyard.toml", "plugin_store") or (
-        path.name in ("state", "uploads") and _holds(path.parent / "state", *_STATE_FILES)
+        path.name in ("state", "uploads") and _contains(path.parent / "state", *_STATE_FILES)
     ):
         return "belongs to a jobyard host"
     return None
 
 
-def _holds(folder: Path, *names: str) -> bool:
+def _contains(folder: Path, *names: str) -> bool:
     return any(os.path.exists(folder / name) for name in names)
 
 
@@ -119,8 +115,8 @@ def _why_not_file(path: Path, output: os.stat_result | None) -> str | None:
         return "packed earlier" if is_zip and file.read() == _SIGNATURE else None
 
 
-def _judge_links(root: Path, kept: list[Path]) -> dict[Path, str]:
-    """A link is packed as a link, and only if what it leads to is packed too."""
+def _dangling_links(root: Path, kept: list[Path]) -> dict[Path, str]:
+    """A link is packed only if its target is packed too."""
     files = {path for path in kept if not path.is_symlink()}
     reachable = files | {parent for path in files for parent in path.parents if parent.is_relative_to(root)}
     return {
@@ -136,28 +132,28 @@ def _rules_in(folder: Path) -> Rules:
         return []
     lines = []
     for line in decode_text(file.read_bytes()).split("\n"):
-        with suppress(ValueError, re.error):  # git passes over a malformed line too
+        with suppress(ValueError, re.error):  # git skips a malformed line too
             GitIgnoreSpec.from_lines([line])
             lines.append(line)
     return [(folder, GitIgnoreSpec.from_lines(lines))]
 
 
 def _inherited_rules(root: Path) -> Rules:
-    """Those of the repository around the folder, unless the folder is no part of it."""
+    """The rules of the enclosing repository, unless it ignores the folder."""
     folders = [root, *root.parents]
-    top = next((depth for depth, folder in enumerate(folders) if _holds(folder, ".git")), 0)
+    top = next((depth for depth, folder in enumerate(folders) if _contains(folder, ".git")), 0)
     rules: Rules = []
     for inner in reversed(folders[:top]):
         rules += _rules_in(inner.parent)
-        if _is_ignored(inner, rules) or _holds(inner, VIRTUAL_ENVIRONMENT_MARKER):
+        if _is_ignored(inner, rules) or _contains(inner, VENV_MARKER):
             return []
     return rules
 
 
 def _is_ignored(path: Path, rules: Rules) -> bool:
     ending = "/" * _is_folder(path)
-    verdicts = (spec.check_file(_name(folder, path) + ending).include for folder, spec in reversed(rules))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+    matches = (spec.check_file(_name(folder, path) + ending).include for folder, spec in reversed(rules))
+    return next((match for match in matches if match is not None), False)
 
 
 def _add(archive: zipfile.ZipFile, name: str, path: Path) -> None:

@@ -1,7 +1,7 @@
 """A script that copies a rar's entries into a zip: ARCHIVE TARGET MAX_FILES MAX_BYTES.
 
-It judges no names: the zip's reader does. rarfile lists the entries, libarchive reads
-compressed ones, and the optional unrar reads solid RAR4.
+rarfile lists the entries, libarchive reads compressed ones, and the optional unrar reads
+solid RAR4. The zip's reader checks the names.
 """
 
 import errno
@@ -14,12 +14,14 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any
 
+import rarfile
+
 _CHUNK = 2**18
-_MOST_MEMORY = 2**30
+_MAX_MEMORY = 2**30
 
 
-class Verdict(IntEnum):
-    """Exit codes. Any other failure means that the archive is damaged."""
+class RarExitCode(IntEnum):
+    """Any other failure means that the archive is damaged."""
 
     PASSWORD = 10
     VOLUME = 11
@@ -32,8 +34,6 @@ class Verdict(IntEnum):
 
 
 def _open(path: str, max_files: int) -> Any:
-    import rarfile
-
     # A compressed comment would make rarfile look for an outside program.
     rarfile.rar3_decompress = lambda *arguments, **options: b""
     blocks: list[int] = []
@@ -41,13 +41,13 @@ def _open(path: str, max_files: int) -> Any:
     def check(block: Any) -> None:
         blocks.append(block.type)
         if len(blocks) > 4 * max_files + 10:  # folders and attributes have blocks too
-            sys.exit(Verdict.TOO_MANY_FILES)
+            sys.exit(RarExitCode.TOO_MANY_FILES)
         if block.type == rarfile.RAR_BLOCK_MAIN and block.flags & rarfile.RAR_MAIN_VOLUME:
-            sys.exit(Verdict.VOLUME)
+            sys.exit(RarExitCode.VOLUME)
 
     rar = rarfile.RarFile(path, info_callback=check, errors="strict", part_only=True)
     if rar.needs_password():
-        sys.exit(Verdict.PASSWORD)
+        sys.exit(RarExitCode.PASSWORD)
     if _is_rar5(path) and rarfile.RAR_BLOCK_ENDARC not in blocks:
         raise ValueError("the end is missing")
     return rar
@@ -59,9 +59,6 @@ def _is_rar5(path: str) -> bool:
 
 
 def _contents(path: str, rar: Any) -> Iterator[Iterable[bytes]]:
-    """The data of each entry, in order."""
-    import rarfile
-
     infos = rar.infolist()
     if all(info.compress_type == rarfile.RAR_M0 or not _has_data(info) for info in infos):
         return (_read_stored(path, info) for info in infos)
@@ -75,6 +72,7 @@ def _has_data(info: Any) -> bool:
 
 
 def _read_stored(path: str, info: Any) -> Iterator[bytes]:
+    """Not `rar.open`, which finds an entry by name, and so the wrong one if two share it."""
     with open(path, "rb") as file:
         file.seek(info.data_offset)
         for start in range(0, info.compress_size, _CHUNK):
@@ -87,7 +85,7 @@ def _read_with_unrar(path: str, infos: list[Any]) -> Iterator[Iterable[bytes]]:
     try:
         from unrar.cffi.rarfile import RarFile
     except ImportError:
-        sys.exit(Verdict.SOLID_RAR4)
+        sys.exit(RarExitCode.SOLID_RAR4)
     rar = RarFile(path)
     for info in infos:
         yield [rar.read(info.filename)] if _has_data(info) else []
@@ -97,19 +95,17 @@ def _read_with_libarchive(path: str) -> Iterator[Iterable[bytes]]:
     try:
         import libarchive
     except (ImportError, OSError, AttributeError, TypeError):  # each system fails in its own way
-        sys.exit(Verdict.NO_LIBARCHIVE)
+        sys.exit(RarExitCode.NO_LIBARCHIVE)
     with libarchive.file_reader(path, "rar5" if _is_rar5(path) else "rar", "none") as entries:
         for entry in entries:
             yield [entry.linkpath.encode()] if entry.issym else entry.get_blocks(_CHUNK)
 
 
 def _copy(info: Any, chunks: Iterable[bytes], target: zipfile.ZipFile) -> None:
-    import rarfile
-
     mode = info.mode if info.host_os == rarfile.RAR_OS_UNIX else 0
     if info.file_redir:
         kind, _, reached = info.file_redir
-        if kind in (rarfile.RAR5_XREDIR_HARD_LINK, rarfile.RAR5_XREDIR_FILE_COPY):  # named from the top
+        if kind in (rarfile.RAR5_XREDIR_HARD_LINK, rarfile.RAR5_XREDIR_FILE_COPY):  # relative to the root
             reached = posixpath.relpath(f"/{reached}", posixpath.dirname(f"/{info.filename}"))
         mode, chunks = stat.S_IFLNK, [reached.encode()]
     elif info.is_dir():
@@ -138,9 +134,9 @@ def convert(path: str, target: str, max_files: int, max_bytes: int) -> None:
     rar = _open(path, max_files)
     infos = rar.infolist()
     if sum(not info.is_dir() for info in infos) > max_files:
-        sys.exit(Verdict.TOO_MANY_FILES)
+        sys.exit(RarExitCode.TOO_MANY_FILES)
     if sum(info.file_size for info in infos) > max_bytes:
-        sys.exit(Verdict.TOO_MUCH_DATA)
+        sys.exit(RarExitCode.TOO_MUCH_DATA)
     with zipfile.ZipFile(target, "w") as converted:
         for info, chunks in zip(infos, _contents(path, rar), strict=True):
             _copy(info, chunks, converted)
@@ -151,8 +147,8 @@ def _limit_memory() -> None:
         import resource
 
         allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
-        if not 0 <= allowed <= _MOST_MEMORY:
-            resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
+        if not 0 <= allowed <= _MAX_MEMORY:
+            resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
 
 
 def main() -> None:
@@ -161,10 +157,10 @@ def main() -> None:
     try:
         convert(path, target, int(max_files), int(max_bytes))
     except MemoryError:
-        sys.exit(Verdict.OUT_OF_MEMORY)
+        sys.exit(RarExitCode.OUT_OF_MEMORY)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            sys.exit(Verdict.DISK_FULL)
+            sys.exit(RarExitCode.DISK_FULL)
         raise
 
 

@@ -1,9 +1,8 @@
-"""Tells an upload's format from its content, and writes out its files."""
+"""Detects an upload's format from its content, and writes out its files."""
 
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
@@ -11,11 +10,16 @@ from pathlib import Path
 from jobyard.model.errors import Refused, TooLarge
 from jobyard.model.limits import Limits
 from jobyard.model.units import format_size
-from jobyard.releases.archives.entry_paths import ArchiveEntry, EntryKind, lay_out, link_target, too_much_data
+from jobyard.releases.archives.entry_paths import (
+    ArchiveEntry,
+    EntryKind,
+    assign_paths,
+    link_target,
+    too_much_data,
+)
 from jobyard.releases.archives.filenames import base_name, module_name
 from jobyard.releases.archives.rars import rar_as_zip
 from jobyard.releases.archives.zips import CHUNK, open_zip
-from jobyard.releases.integrity import Checksums
 
 _OTHER_FORMATS = {b"\x1f\x8b": "gzip", b"7z\xbc\xaf": "7z", b"BZh9": "bzip2", b"\xfd7zXZ": "xz"}
 _WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<[!?a-z]", re.IGNORECASE)
@@ -67,17 +71,16 @@ def _ends_like_zip(archive: Path) -> bool:
         return False
 
 
-def unpack(archive: Path, form: Format, filename: str, root: Path, limits: Limits) -> Checksums:
-    """Makes the folder `root`. The folder around it is scratch space."""
+def unpack(archive: Path, form: Format, filename: str, root: Path, work: Path, limits: Limits) -> None:
+    """Creates the folder `root`. `work` is scratch space."""
     if form is Format.SCRIPT:
         name, size = f"{module_name(filename)}.py", archive.stat().st_size
-        return _write(
-            [ArchiveEntry(name, EntryKind.FILE, size, False, lambda: _chunks(archive))], root, limits
-        )
+        _write([ArchiveEntry(name, EntryKind.FILE, size, False, lambda: _chunks(archive))], root, limits)
+        return
     if form is Format.RAR:
-        archive = rar_as_zip(archive, root.parent, limits)
+        archive = rar_as_zip(archive, work, limits)
     with open_zip(archive, limits) as entries:
-        return _write(entries, root, limits)
+        _write(entries, root, limits)
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
@@ -86,32 +89,25 @@ def _chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def _write(entries: list[ArchiveEntry], root: Path, limits: Limits) -> Checksums:
-    placed = lay_out(entries, limits)
-    root.mkdir()
-    checksums: Checksums = {}
+def _write(entries: list[ArchiveEntry], root: Path, limits: Limits) -> None:
+    placed = assign_paths(entries, limits)
+    root.mkdir(parents=True)
     for parts, entry in placed:
         path = root.joinpath(*parts)
         (path if entry.kind is EntryKind.FOLDER else path.parent).mkdir(parents=True, exist_ok=True)
         if entry.kind is EntryKind.FILE:
-            checksums["/".join(parts)] = _write_file(path, entry)
+            _write_file(path, entry)
     # Links come last, so that nothing is written through one.
     links = [(parts, entry) for parts, entry in placed if entry.kind is EntryKind.LINK]
     for parts, entry in links:
         root.joinpath(*parts).symlink_to(link_target(parts, b"".join(entry.read()).decode(errors="replace")))
-        checksums["/".join(parts)] = None
-    # A link costs its readers as much as a copy would.
-    reached = (root / name for name in checksums) if links else ()
+    # A link counts as much as a copy, because readers follow it.
+    reached = root.rglob("*") if links else ()
     if sum(path.stat().st_size for path in reached if os.path.isfile(path)) > limits.max_unpacked:
         raise too_much_data(limits)
-    return checksums
 
 
-def _write_file(path: Path, entry: ArchiveEntry) -> int:
+def _write_file(path: Path, entry: ArchiveEntry) -> None:
     mode = 0o755 if entry.executable else 0o644
-    checksum = 0
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        for chunk in entry.read():
-            file.write(chunk)
-            checksum = zlib.crc32(chunk, checksum)
-    return checksum
+        file.writelines(entry.read())

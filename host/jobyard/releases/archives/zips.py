@@ -17,7 +17,7 @@ from typing import cast
 from jobyard.model.errors import Refused
 from jobyard.model.limits import MIB, Limits
 from jobyard.releases.archives.entry_paths import (
-    LONGEST_PATH,
+    MAX_PATH,
     ArchiveEntry,
     EntryKind,
     quoted,
@@ -25,7 +25,7 @@ from jobyard.releases.archives.entry_paths import (
 )
 
 CHUNK = 256 * 1024
-_LARGEST_DICTIONARY = 256 * MIB
+_MAX_DICTIONARY = 256 * MIB
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _UNICODE_PATH_FIELD = 0x7075
 _READABLE = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -49,7 +49,7 @@ class _CountingReader(io.BufferedReader):
     limits: Limits | None = None
 
     def read(self, size: int | None = -1) -> bytes:
-        if self.limits and (size or 0) > self.limits.max_files * LONGEST_PATH + MIB:
+        if self.limits and (size or 0) > self.limits.max_files * MAX_PATH + MIB:
             raise too_many_files(self.limits)
         data = super().read(size)
         # Folders have entries too, and the search for the directory's end also sees nested zips.
@@ -147,7 +147,7 @@ def _open_entry(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> io.BufferedI
     properties, dictionary = struct.unpack("<4xBI", compressed.read(9))
     # The dictionary is held in memory, and need not be larger than the file.
     dictionary = max(min(dictionary, info.file_size), 4096)
-    if dictionary > _LARGEST_DICTIONARY:
+    if dictionary > _MAX_DICTIONARY:
         raise Refused("the zip's LZMA dictionary needs too much memory; pack it again with Deflate")
     options = {"lc": properties % 9, "lp": properties // 9 % 5, "pb": properties // 45}
     filters = [{"id": lzma.FILTER_LZMA1, "dict_size": dictionary, **options}]

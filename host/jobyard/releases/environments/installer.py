@@ -23,12 +23,14 @@ from jobyard.model.units import format_duration
 from jobyard.releases.archives.entry_paths import ArchiveEntry, check_totals
 from jobyard.releases.archives.zips import open_zip
 from jobyard.releases.environments.index_settings import index_settings
-from jobyard.releases.manifest.requirements import HOSTS_OWN, WHEELS, mask_credentials, parse_dependency
+from jobyard.releases.manifest.requirements import HOST_PACKAGES, WHEELS, mask_credentials, parse_dependency
 from jobyard.releases.subprocesses import CommandResult, environment_without_secrets, run_command
 
 SITE_PACKAGES = "site-packages"
 LOCK_FILE = "lock.txt"
 _NOISE = re.compile(r"Using |Resolved |warning: .*constraints\.txt")
+
+Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,10 @@ def short_hash(text: str) -> str:
 
 
 def requirements(manifest: Manifest, *, confined: bool = False) -> list[str]:
-    """The dependencies that are to be installed."""
     wanted = []
     for text in manifest.dependencies:
         requirement = parse_dependency(text)
-        if canonicalize_name(requirement.name) in HOSTS_OWN:
+        if canonicalize_name(requirement.name) in HOST_PACKAGES:
             continue
         if confined and requirement.url:
             raise Refused(
@@ -57,14 +58,14 @@ def requirements(manifest: Manifest, *, confined: bool = False) -> list[str]:
     return sorted(set(wanted))
 
 
-def _shipped(root: Path) -> list[Path]:
+def _shipped_files(root: Path) -> list[Path]:
     return sorted(path for path in (root / WHEELS).glob("*") if path.is_file())
 
 
 def dependency_key(root: Path, manifest: Manifest) -> str:
-    """The same for two releases if the lock of one serves the other."""
+    """Two releases with the same key can share a lock file."""
     lines = requirements(manifest)
-    for path in _shipped(root) if lines else []:
+    for path in _shipped_files(root) if lines else []:
         with path.open("rb") as file:
             lines.append(f"{path.name} {hashlib.file_digest(file, 'sha256').hexdigest()}")
     return short_hash("\n".join(lines))
@@ -83,7 +84,7 @@ class Build:
     work: Path
     limits: Limits
     confined: bool
-    progress: Callable[[str], None]
+    progress: Progress
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -98,12 +99,12 @@ class Build:
         self._check_wheels()
         self._write("requirements.txt", wanted)
         self._write("constraints.txt", lock.splitlines() if lock else self._shipped_versions())
-        self._write("overrides.txt", [f"{name}; python_version < '0'" for name in HOSTS_OWN])
-        # What the package brings is tried alone first, so that a dead network is never waited for.
-        outcome = self._run_uv(offline=True) if _shipped(self.root) else None
-        if not outcome or outcome.code:
-            outcome = self._run_uv(offline=False)
-        self._check(outcome)
+        self._write("overrides.txt", [f"{name}; python_version < '0'" for name in HOST_PACKAGES])
+        # Shipped wheels are tried offline first, so that a dead network causes no wait.
+        result = self._run_uv(offline=True) if _shipped_files(self.root) else None
+        if not result or result.code:
+            result = self._run_uv(offline=False)
+        self._check(result)
         lock = lock or self._installed_versions()
         (self.draft / LOCK_FILE).write_text(lock, "utf-8")
         return lock
@@ -114,7 +115,7 @@ class Build:
     def _check_wheels(self) -> None:
         """uv sets no limit on what a wheel unpacks to."""
         entries: list[ArchiveEntry] = []
-        for wheel in (path for path in _shipped(self.root) if path.suffix == ".whl"):
+        for wheel in (path for path in _shipped_files(self.root) if path.suffix == ".whl"):
             try:
                 with open_zip(wheel, self.limits) as contents:
                     entries += contents
@@ -125,9 +126,9 @@ class Build:
                 raise type(error)(f"{WHEELS}/{wheel.name}: {error}") from None
 
     def _shipped_versions(self) -> list[str]:
-        """An index must not outbid a wheel that the package brings."""
+        """Pins, so that an index cannot replace a shipped wheel with a newer one."""
         versions: dict[str, set[str]] = {}
-        for path in _shipped(self.root):
+        for path in _shipped_files(self.root):
             with suppress(ValueError):
                 name, version, *_ = parse_wheel_filename(path.name)
                 versions.setdefault(name, set()).add(str(version))
@@ -144,7 +145,7 @@ class Build:
         settings = index_settings(environment_without_secrets(), self.work)
         environment = {"UV_CACHE_DIR": str(self.work / "cache")} | settings.environment
         environment["TMPDIR"] = str(self.work)
-        links = [(self.root / WHEELS).absolute().as_uri()] if _shipped(self.root) else []
+        links = [(self.root / WHEELS).absolute().as_uri()] if _shipped_files(self.root) else []
         if not offline and environment.get("UV_FIND_LINKS"):
             links.append(environment["UV_FIND_LINKS"])
         if links:
@@ -168,22 +169,20 @@ class Build:
         if re.match(r" ?\+ |\s*(Resolved|Download\w+|Building|Built|Prepared|Installed) ", line):
             self.progress(_printable(line).strip())
 
-    def _check(self, outcome: CommandResult) -> None:
+    def _check(self, result: CommandResult) -> None:
         if not (self.work / "requirements.txt").exists():
             raise FileNotFoundError(errno.ENOENT, "it was emptied during the installation")
-        if outcome.code is None:
+        if result.code is None:
             raise Refused(
                 f"the dependencies were not installed within {format_duration(self.limits.install_timeout)}; "
                 "check that the host reaches its index, or raise install_timeout under [host]"
             )
-        if outcome.code:
+        if result.code:
             for number in (errno.ENOSPC, errno.EDQUOT):
-                if f"(os error {number})" in outcome.output:
+                if f"(os error {number})" in result.output:
                     raise OSError(number, os.strerror(number))
-            lines = [line for line in outcome.output.split("\n") if not _NOISE.match(line)]
-            raise Refused(
-                "the dependencies cannot be installed:\n" + "\n".join(map(_printable, lines))[-4000:]
-            )
+            lines = [_printable(line) for line in result.output.split("\n") if not _NOISE.match(line)]
+            raise Refused("the dependencies cannot be installed:\n" + "\n".join(lines)[-4000:])
 
 
 def _printable(line: str) -> str:

@@ -11,72 +11,70 @@ from jobyard.model.limits import MIB
 from jobyard.model.units import format_size
 from jobyard.releases.manifest.modules import Module
 
-_MOST_PARSED = 8 * MIB  # past it, a module that mentions a job class is left to the worker
-_MOST_SEARCHED = 64 * MIB
-_DEEPEST_INHERITANCE = 20
+_MAX_PARSED = 8 * MIB  # beyond it, the worker imports each module that mentions a job class
+_MAX_SEARCHED = 64 * MIB
+_MAX_INHERITANCE = 20
 
 
 @dataclass(frozen=True)
 class _Names:
-    """What a module's names stand for. Scopes are ignored: a wrong guess only costs an import."""
+    """What a module's names refer to. Scopes are ignored: a wrong guess only costs an import."""
 
-    sources: dict[str, set[str]]  # a class's bases, or what an alias is another name for
+    sources: dict[str, set[str]]  # a class's bases, or an alias's target
     classes: set[str]
-    foreign_jobs: set[str]
+    external_jobs: set[str]
 
     @classmethod
     def of(cls, tree: ast.Module, own_packages: set[str]) -> "_Names":
-        names = cls({}, set(), _foreign_jobs(tree, own_packages))
+        names = cls({}, set(), _external_jobs(tree, own_packages))
         for node in ast.walk(tree):
             if isinstance(node, ast.ClassDef):
                 names.classes.add(node.name)
-                names.sources.setdefault(node.name, set()).update(*map(_words, node.bases))
+                names.sources.setdefault(node.name, set()).update(*map(_identifiers, node.bases))
             elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
                 if isinstance(node.value, ast.Name | ast.Attribute | ast.Subscript):
-                    names.sources.setdefault(target.id, set()).update(_words(node.value))
+                    names.sources.setdefault(target.id, set()).update(_identifiers(node.value))
             elif isinstance(node, ast.ImportFrom):
                 for alias in node.names:
                     names.sources.setdefault(alias.asname or alias.name, set()).add(alias.name)
         return names
 
 
-def _foreign_jobs(tree: ast.Module, own_packages: set[str]) -> set[str]:
-    """Names like `EtlJob` that come from a dependency, whose source is not here to be read."""
+def _external_jobs(tree: ast.Module, own_packages: set[str]) -> set[str]:
+    """Names like `EtlJob` that come from a dependency, whose source cannot be read here."""
 
-    def is_foreign(module: str) -> bool:
+    def is_external(module: str) -> bool:
         package = module.partition(".")[0]
         return package not in own_packages and package not in sys.stdlib_module_names
 
-    names, attributes, imports_foreign = set(), set(), False
+    names, attributes, imports_external = set(), set(), False
     for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and not node.level and is_foreign(node.module or ""):
+        if isinstance(node, ast.ImportFrom) and not node.level and is_external(node.module or ""):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.Import):
-            imports_foreign |= any(is_foreign(alias.name) for alias in node.names)
+            imports_external |= any(is_external(alias.name) for alias in node.names)
         elif isinstance(node, ast.Attribute):
             attributes.add(node.attr)
-    return {name for name in (names | attributes if imports_foreign else names) if name.endswith("Job")}
+    return {name for name in (names | attributes if imports_external else names) if name.endswith("Job")}
 
 
-def _words(expression: ast.expr) -> set[str]:
-    nodes = list(ast.walk(expression))
-    return {n.id for n in nodes if isinstance(n, ast.Name)} | {
-        n.attr for n in nodes if isinstance(n, ast.Attribute)
-    }
+def _identifiers(expression: ast.expr) -> set[str]:
+    nodes = (node for node in ast.walk(expression) if isinstance(node, ast.Name | ast.Attribute))
+    return {node.id if isinstance(node, ast.Name) else node.attr for node in nodes}
 
 
 def modules_with_jobs(modules: Sequence[Module]) -> list[Module]:
     """Follows inheritance outwards from BaseJob, parsing only the modules that mention a known job class."""
-    if sum(module.path.stat().st_size for module in modules) > _MOST_SEARCHED:
+    if sum(module.path.stat().st_size for module in modules) > _MAX_SEARCHED:
         raise TooLarge(
-            f"more than {format_size(_MOST_SEARCHED)} of Python is too much to search for jobs; "
+            f"more than {format_size(_MAX_SEARCHED)} of Python is too much to search for jobs; "
             "declare them under [tool.jobyard.jobs] in pyproject.toml"
         )
     own_packages = {module.name.partition(".")[0] for module in modules}
     parsed: dict[Module, _Names | None] = {}
-    known, budget = {"BaseJob"}, _MOST_PARSED
+    known, budget = {"BaseJob"}, _MAX_PARSED
     sought = {"BaseJob"}
-    for _ in range(_DEEPEST_INHERITANCE):
+    for _ in range(_MAX_INHERITANCE):
         for module in modules:
             if module in parsed:
                 continue
@@ -105,15 +103,15 @@ def _mentions(source: bytes, names: set[str]) -> bool:
 
 
 def _descendants(modules: list[_Names], known: set[str]) -> set[str]:
-    heirs: dict[str, list[str]] = {}
+    subclasses: dict[str, list[str]] = {}
     for names in modules:
         for name, sources in names.sources.items():
             for source in sources:
-                heirs.setdefault(source, []).append(name)
-    found = known.union(*(names.foreign_jobs for names in modules))
+                subclasses.setdefault(source, []).append(name)
+    found = known.union(*(names.external_jobs for names in modules))
     waiting = list(found)
     while waiting:
-        new = set(heirs.get(waiting.pop(), ())) - found
+        new = set(subclasses.get(waiting.pop(), ())) - found
         found |= new
         waiting += new
     return found

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from jobyard.model.errors import Refused
 from jobyard.model.limits import MIB
-from jobyard.releases.archives.ignored_files import VIRTUAL_ENVIRONMENT_MARKER, why_ignored
+from jobyard.releases.archives.ignored_files import VENV_MARKER, why_ignored
 
-_NEVER_FOLDERS = {"tests", "test", "site-packages", "node_modules", "jobyard", "jobyard_sdk"}
+_SKIPPED_FOLDERS = {"tests", "test", "site-packages", "node_modules", "jobyard", "jobyard_sdk"}
 _TOOL_FOLDERS = {"build", "dist", "docs", "venv", "wheels"}  # unless one is a package
-_NEVER_FILES = {"setup.py", "conftest.py", "noxfile.py", "tests.py", "__main__.py"}
+_SKIPPED_FILES = {"setup.py", "conftest.py", "noxfile.py", "tests.py", "__main__.py"}
 # A syntax tree takes far more memory than its source. A larger module is left to the worker.
-_LARGEST_PARSED = MIB // 4
+_MAX_PARSED = MIB // 4
 _CLASS_PATH = re.compile(r"(?:([\w -]+(?:\.[\w -]+)*)[:.])?(\w+)")
 
 
@@ -34,10 +34,11 @@ class Module:
     def parse(self) -> ast.Module | None:
         """None if it is too large to parse here."""
         source = self.head()
-        if len(source) > _LARGEST_PARSED:
+        if len(source) > _MAX_PARSED:
             return None
+        not_text = Refused(f"{self.shown} is not text that Python can read; save it as UTF-8")
         if b"\0" in source:
-            raise Refused(f"{self.shown} is not text that Python can read; save it as UTF-8")
+            raise not_text
         try:
             return ast.parse(source, self.shown)
         except SyntaxError as error:
@@ -45,7 +46,7 @@ class Module:
             fix = "; save it as UTF-8" if "decode" in error.msg else ""
             raise Refused(f"{place}: {type(error).__name__}: {error.msg}{fix}") from None
         except UnicodeError:
-            raise Refused(f"{self.shown} is not text that Python can read; save it as UTF-8") from None
+            raise not_text from None
         except (RecursionError, MemoryError):
             return None
 
@@ -85,9 +86,9 @@ def _python_files(root: Path) -> Iterator[Path]:
 
 def _may_hold_jobs(folder: Path) -> bool:
     name = folder.name.lower()
-    if "." in name or name in _NEVER_FOLDERS or why_ignored(name):
+    if "." in name or name in _SKIPPED_FOLDERS or why_ignored(name):
         return False
-    if (folder / VIRTUAL_ENVIRONMENT_MARKER).exists() or (folder / "conda-meta").exists():
+    if (folder / VENV_MARKER).exists() or (folder / "conda-meta").exists():
         return False
     return name not in _TOOL_FOLDERS or (folder / "__init__.py").exists()
 
@@ -96,23 +97,23 @@ def _is_tool_or_test(module: Module) -> bool:
     name = module.path.name.lower()
     if name.endswith("_test.py"):  # speed_test.py may well be a job
         return b"def test" in module.head()
-    return name in _NEVER_FILES or name.startswith("test_")
+    return name in _SKIPPED_FILES or name.startswith("test_")
 
 
 class ClassFinder:
-    """Spells a class as "module:Class", whether it was written so, with a dot, or by its name alone."""
+    """Turns "module:Class", "module.Class" or "Class" into "module:Class"."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._one_script = _is_one_script(root)
 
     @cached_property
-    def _homes(self) -> dict[str, list[str]]:
-        homes: dict[str, list[str]] = {}
+    def _modules_by_class(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
         for module in list_modules(self._root):
             for name in set(re.findall(rb"^class[ \t]+([^\s(:\[]+)", module.head(), re.MULTILINE)):
-                homes.setdefault(name.decode(errors="replace"), []).append(module.name)
-        return homes
+                found.setdefault(name.decode(errors="replace"), []).append(module.name)
+        return found
 
     def path_of(self, text: str) -> str:
         plain = re.sub(r"\.py(?=:)", "", ":".join(part.strip() for part in text[:500].split(":")))
@@ -121,14 +122,14 @@ class ClassFinder:
             raise Refused(f'{text[:100]!r} does not name a class; write it like "reports:Daily"')
         module, name = found.groups()
         # A single script's module is named after its file, which anybody may rename.
-        if module and not (self._one_script and name in self._homes):
+        if module and not (self._one_script and name in self._modules_by_class):
             return f"{module}:{name}"
-        homes = self._homes.get(name, [])
-        if not homes:
-            spellings = {known.lower(): known for known in self._homes}
+        modules = self._modules_by_class.get(name, [])
+        if not modules:
+            spellings = {known.lower(): known for known in self._modules_by_class}
             close = get_close_matches(name.lower(), spellings, n=1)
             hint = f'did you mean "{spellings[close[0]]}"?' if close else 'write it like "reports:Daily"'
             raise Refused(f'no module defines a class "{name}"; {hint}')
-        if len(homes) > 1:
-            raise Refused(f'{homes[0]} and {homes[1]} both define {name}; write "{homes[0]}:{name}"')
-        return f"{homes[0]}:{name}"
+        if len(modules) > 1:
+            raise Refused(f'{modules[0]} and {modules[1]} both define {name}; write "{modules[0]}:{name}"')
+        return f"{modules[0]}:{name}"

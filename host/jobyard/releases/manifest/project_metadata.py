@@ -1,4 +1,4 @@
-"""What a package says about itself, in pyproject.toml or in a script's PEP 723 block."""
+"""A package's metadata, from pyproject.toml or a script's PEP 723 block."""
 
 import platform
 import re
@@ -23,9 +23,10 @@ from jobyard.releases.manifest.requirements import clean_dependency, read_requir
 T = TypeVar("T")
 
 PYPROJECT = "pyproject.toml"
-OWN_TABLE = ("tool", "jobyard")
+JOBYARD_TABLE = ("tool", "jobyard")
 _REQUIREMENTS = "requirements.txt"
 _KINDS: dict[type, str] = {str: "text in quotes", list: 'a list, like ["a", "b"]', dict: "a table"}
+_VERSION = re.compile(rb"""^__version__\b[^=\n]{0,20}= *["']([\w.+!-]{1,64})["']""", re.MULTILINE)
 _BLOCK_START = re.compile(r"\s*#\s*///\s*script\s*", re.IGNORECASE)
 _BLOCK_END = re.compile(r"\s*#\s*///\s*")
 
@@ -38,7 +39,7 @@ class ProjectMetadata:
 
     @contextmanager
     def at(self, *path: str | int) -> Iterator[None]:
-        """Gives a refusal this file's name, and the line of the key at `path`."""
+        """Adds this file's name, and the line of the key at `path`, to an error."""
         try:
             yield
         except Refused as error:
@@ -57,7 +58,7 @@ class ProjectMetadata:
         found: T = value
         return found
 
-    def _stated(self, key: str) -> tuple[str, KeyPath]:
+    def _text_field(self, key: str) -> tuple[str, KeyPath]:
         for path in [("project", key), ("tool", "poetry", key), (key,)]:
             if text := (self.get(str, *path) or "").strip():
                 return text, path
@@ -65,13 +66,13 @@ class ProjectMetadata:
 
     @property
     def name(self) -> str | None:
-        name, path = self._stated("name")
+        name, path = self._text_field("name")
         with self.at(*path):
             return normalise_name(name.replace(".", "-")) if name else None
 
     @property
     def version(self) -> str | None:
-        version, path = self._stated("version")
+        version, path = self._text_field("version")
         with self.at(*path):
             if version:
                 return clean_version(version)
@@ -79,15 +80,12 @@ class ProjectMetadata:
 
     @property
     def description(self) -> str:
-        return self._stated("description")[0]
+        return self._text_field("description")[0]
 
     def _dynamic_version(self) -> str | None:
         """Build tools run code to find it. Here it is read from a plain `__version__ = "1.2"`."""
         for module in sorted(list_modules(self.root), key=lambda module: module.name.count(".")):
-            found = re.search(
-                rb"""^__version__\b[^=\n]{0,20}= *["']([\w.+!-]{1,64})["']""", module.head(), re.M
-            )
-            if found:
+            if found := _VERSION.search(module.head()):
                 return found[1].decode()
         return None
 
@@ -113,15 +111,11 @@ class ProjectMetadata:
             problem = f"Poetry's own list is not read; use dependencies under [project], or {_REQUIREMENTS}"
             raise self.file.blame(Refused(problem), poetry)
         seen: set[Path] = set()
-        names = named if isinstance(named, list) else [named]
-        return [
-            entry
-            for name in dict.fromkeys(map(str, names))
-            for entry in read_requirements(self.root, name, seen)
-        ]
+        names = dict.fromkeys(map(str, named if isinstance(named, list) else [named]))
+        return [entry for name in names for entry in read_requirements(self.root, name, seen)]
 
     def check(self) -> None:
-        """These tables are shared with other tools, so only a near miss of a key of ours is a mistake."""
+        """Other tools share these tables, so only a likely typo of one of our keys is an error."""
         self._check_spelling((), "tool", "project", "dependencies")
         self._check_spelling(("tool",), "jobyard")
         self._check_spelling(("project",), "name", "version", "description", "dependencies")
@@ -172,21 +166,25 @@ def _manifest_file(root: Path) -> TomlFile:
         _refuse_misplaced_manifest(root)
         return TomlFile(PYPROJECT, "")
     file = TomlFile(PYPROJECT, read_text(root, PYPROJECT))
-    if not _has_own_table(file.text) and (block := _script_block(root)) and _has_own_table(block.text):
+    if (
+        not _has_jobyard_table(file.text)
+        and (block := _script_block(root))
+        and _has_jobyard_table(block.text)
+    ):
         raise Refused(f"the block in {block.name} is not read beside a {PYPROJECT}; move its tables there")
     return file
 
 
-def _has_own_table(text: str) -> bool:
+def _has_jobyard_table(text: str) -> bool:
     return "tool.jobyard" in text.lower()
 
 
 def _refuse_misplaced_manifest(root: Path) -> None:
-    """Else its schedules would be passed over without a word."""
+    """Otherwise its schedules would be ignored silently."""
     for path in sorted([*root.glob("*"), *root.glob(f"*/{PYPROJECT}")]):
         if path.name.lower() in (PYPROJECT, f"{PYPROJECT}.txt") and path.is_file():
             name = path.relative_to(root).as_posix()
-            if _has_own_table(read_text(root, name)):
+            if _has_jobyard_table(read_text(root, name)):
                 raise Refused(f"{name} is not read; the manifest must be {PYPROJECT}, at the package's top")
 
 
@@ -200,8 +198,8 @@ def _requirements_file(root: Path) -> str | None:
 def _script_block(root: Path) -> TomlFile | None:
     modules = list_modules(root)
     blocks = [block for module in modules if "." not in module.name and (block := _block_of(module))]
-    if len(modules) > 1:  # a helper script's block is its own business
-        blocks = [block for block in blocks if _has_own_table(block.text)]
+    if len(modules) > 1:  # a helper script's block does not describe the plugin
+        blocks = [block for block in blocks if _has_jobyard_table(block.text)]
     if len(blocks) > 1:
         raise Refused(f"{blocks[0].name} and {blocks[1].name} both declare jobs; move them to {PYPROJECT}")
     return blocks[0] if blocks else None

@@ -1,4 +1,4 @@
-"""A release's manifest: first from its files alone, then completed with what a worker found in its code."""
+"""A release's manifest: read from its files, then completed with the classes that a worker found."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ from jobyard.releases.manifest.job_discovery import modules_with_jobs
 from jobyard.releases.manifest.job_validation import about_job, check_job, check_order
 from jobyard.releases.manifest.modules import ClassFinder, import_paths, list_modules
 from jobyard.releases.manifest.project_metadata import (
-    OWN_TABLE,
+    JOBYARD_TABLE,
     PYPROJECT,
     ProjectMetadata,
     clean_version,
@@ -40,10 +40,10 @@ class _PluginKeys(Table):
 def read_manifest(root: Path, filename: str, fields: UploadFields) -> Manifest:
     project = read_project(root)
     project.check()
-    table = project.get(dict, *OWN_TABLE) or {}
-    with project.at(*OWN_TABLE):
+    table = project.get(dict, *JOBYARD_TABLE) or {}
+    with project.at(*JOBYARD_TABLE):
         keys = _PluginKeys.parse(table)
-    name, version = _identity(project, filename, fields)
+    name, version = _name_and_version_of(project, filename, fields)
     manifest = Manifest(
         name=name,
         version=version or _UNVERSIONED,
@@ -54,7 +54,7 @@ def read_manifest(root: Path, filename: str, fields: UploadFields) -> Manifest:
         import_paths=import_paths(root),
     )
     classes = ClassFinder(root)
-    with project.at(*OWN_TABLE, "jobs"):
+    with project.at(*JOBYARD_TABLE, "jobs"):
         jobs = _declared_jobs(keys, manifest, classes)
     if fields.job_class:
         jobs = _with_chosen_class(jobs, classes.path_of(fields.job_class))
@@ -86,7 +86,9 @@ def suggested_filename(folder: Path) -> str:
     return "-".join(part for part in parts if part) + ".zip"
 
 
-def _identity(project: ProjectMetadata, filename: str, fields: UploadFields) -> tuple[str, str | None]:
+def _name_and_version_of(
+    project: ProjectMetadata, filename: str, fields: UploadFields
+) -> tuple[str, str | None]:
     file_name, file_version = name_and_version(filename)
     name = normalise_name(fields.name) if fields.name else project.name or file_name
     if not name:

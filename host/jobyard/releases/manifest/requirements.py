@@ -13,14 +13,14 @@ from jobyard.model.limits import MIB
 from jobyard.model.toml_files import decode_text
 
 WHEELS = "wheels"
-HOSTS_OWN = ("jobyard", "jobyard-sdk", "jobyard-runner")
-_MOST_INCLUDES = 20
+HOST_PACKAGES = ("jobyard", "jobyard-sdk", "jobyard-runner")
+_MAX_INCLUDES = 20
 _HASH = re.compile(r"\s--hash[=\s]\s*(\w+:\w+)")
 _INCLUDE = re.compile(r"(?:-r|--requirement)[=\s]*(.+)")
 _WHEEL = re.compile(rf"(?:\./)?{WHEELS}/([^/]+\.whl)")
 _NAMED_URL = re.compile(r"(?:-e\s+)?([a-z+]+://\S+?)#egg=([\w.-]+)")
-# The plugin itself, and what jobyard does in any case.
-_NEEDLESS = re.compile(
+# The plugin itself, and options that jobyard applies anyway.
+_IGNORED_LINE = re.compile(
     rf"(?:(?:-e|--editable)\s+)?\./?|--no-index|--prefer-binary|(?:-f|--find-links)[=\s]*(?:\./)?{WHEELS}/?"
 )
 
@@ -56,27 +56,25 @@ def parse_dependency(text: str) -> Requirement:
 
 
 def clean_dependency(text: str) -> str:
-    """One spelling for each dependency."""
     text = " ".join(text.split())
     requirement = parse_dependency(text)
     requirement.name = canonicalize_name(requirement.name)
     return " --hash=".join([str(requirement), *_HASH.findall(text)])
 
 
-def read_requirements(root: Path, name: str, seen: set[Path] | None = None) -> Iterator[str]:
-    seen = set() if seen is None else seen
+def read_requirements(root: Path, name: str, seen: set[Path]) -> Iterator[str]:
     text = read_text(root, name)
     if (path := (root / name).resolve()) in seen:
         return
     seen.add(path)
-    if len(seen) > _MOST_INCLUDES:
-        raise Refused(f"more than {_MOST_INCLUDES} requirements files are included; merge some")
+    if len(seen) > _MAX_INCLUDES:
+        raise Refused(f"more than {_MAX_INCLUDES} requirements files are included; merge some")
     for number, line in _logical_lines(text):
         try:
             if include := _INCLUDE.fullmatch(line):
                 included = PurePosixPath(name).parent / include[1].replace("\\", "/")
                 yield from read_requirements(root, str(included), seen)
-            elif not _NEEDLESS.fullmatch(line):
+            elif not _IGNORED_LINE.fullmatch(line):
                 yield clean_dependency(_as_dependency(line))
         except Refused as error:
             raise Refused(f"{name}, line {number}: {error}") from None

@@ -36,21 +36,21 @@ def with_header(data, **values):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_each_compression_method_is_read(shelf, method):
+def test_each_compression_method_is_read(plugin_store, method):
     files = {"a.py": b"x = 1\n", "empty": b"", "big": random.Random(1).randbytes(300_000) + bytes(900_000)}
-    assert files_in(shelf.unpack(make_zip(files, method))) == files
+    assert files_in(plugin_store.unpack(make_zip(files, method))) == files
 
 
-def test_lzma_without_its_end_marker_is_read(shelf):
+def test_lzma_without_its_end_marker_is_read(plugin_store):
     data = make_zip({"x.py": JOB}, zipfile.ZIP_LZMA)
     packed = zipfile.ZipFile(io.BytesIO(data)).getinfo("x.py").compress_size
-    assert files_in(shelf.unpack(with_header(data, packed=packed - 1))) == {"x.py": JOB.encode()}
+    assert files_in(plugin_store.unpack(with_header(data, packed=packed - 1))) == {"x.py": JOB.encode()}
 
 
-def test_the_entries_of_a_nested_zip_do_not_count_as_files(shelf):
+def test_the_entries_of_a_nested_zip_do_not_count_as_files(plugin_store):
     files = {"inner.zip": make_zip({str(number): "" for number in range(3000)}), "z": bytes(70_000)}
-    shelf.limit(max_files=2)
-    assert files_in(shelf.unpack(make_zip(files, zipfile.ZIP_STORED))) == files
+    plugin_store.limit(max_files=2)
+    assert files_in(plugin_store.unpack(make_zip(files, zipfile.ZIP_STORED))) == files
 
 
 @pytest.mark.parametrize(
@@ -69,43 +69,43 @@ def test_the_entries_of_a_nested_zip_do_not_count_as_files(shelf):
         (["x.py", "__pycache__/x.cpython-311.pyc", "gone.pyc"], {"x.py"}),
     ],
 )
-def test_wrappers_and_litter_are_seen_through(shelf, names, expected):
-    assert set(files_in(shelf.unpack(make_zip(dict.fromkeys(names, ""))))) == expected
+def test_wrapper_folders_and_ignored_files_are_dropped(plugin_store, names, expected):
+    assert set(files_in(plugin_store.unpack(make_zip(dict.fromkeys(names, ""))))) == expected
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
-def test_accents_survive_without_the_utf8_flag(shelf, encoding):
+def test_accents_survive_without_the_utf8_flag(plugin_store, encoding):
     stored = "café.txt".encode(encoding)
     data = make_zip({"?" * len(stored): "1"}).replace(b"?" * len(stored), stored)
-    assert files_in(shelf.unpack(data)) == {"café.txt": b"1"}
+    assert files_in(plugin_store.unpack(data)) == {"café.txt": b"1"}
 
 
-def test_a_name_in_a_local_code_page_is_taken_from_its_unicode_field(shelf, tmp_path):
+def test_a_name_in_a_local_code_page_is_taken_from_its_unicode_field(plugin_store, tmp_path):
     stored, field = "отчёт".encode("cp866"), "отчёт".encode()
     entry = zipfile.ZipInfo("?????")
     entry.extra = struct.pack("<HHBI", 0x7075, 5 + len(field), 1, zlib.crc32(stored)) + field
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr(entry, "1")
-    assert set(files_in(shelf.unpack((tmp_path / "a.zip").read_bytes().replace(b"?????", stored)))) == {
-        "отчёт"
-    }
+    assert set(
+        files_in(plugin_store.unpack((tmp_path / "a.zip").read_bytes().replace(b"?????", stored)))
+    ) == {"отчёт"}
 
 
-def test_the_format_is_told_by_content(shelf):
-    assert set(files_in(shelf.unpack(make_zip({"x.py": JOB}), "job.py"))) == {"x.py"}
-    assert set(files_in(shelf.unpack(b"#!/bin/sh\n" + make_zip({"y.py": JOB}), "app"))) == {"y.py"}
-    assert set(files_in(shelf.unpack(JOB.encode(), "upload"))) == {"upload.py"}
+def test_the_format_is_told_by_content(plugin_store):
+    assert set(files_in(plugin_store.unpack(make_zip({"x.py": JOB}), "job.py"))) == {"x.py"}
+    assert set(files_in(plugin_store.unpack(b"#!/bin/sh\n" + make_zip({"y.py": JOB}), "app"))) == {"y.py"}
+    assert set(files_in(plugin_store.unpack(JOB.encode(), "upload"))) == {"upload.py"}
 
 
 @pytest.mark.parametrize("build", [make_zip, make_rar, partial(make_rar, version=4)])
-def test_run_bits_and_inner_links_are_kept_and_no_other_mode(shelf, build):
+def test_run_bits_and_inner_links_are_kept_and_no_other_mode(plugin_store, build):
     files = {
         "w/run.sh": WithMode("#!/bin/sh", stat.S_IFREG | 0o6777),
         "w/locked": WithMode("1", stat.S_IFREG),
         "w/empty/": WithMode("", stat.S_IFDIR | 0o2000),
         "w/sub/alias": link("../locked"),
     }
-    root = shelf.unpack(build(files))
+    root = plugin_store.unpack(build(files))
     modes = {name: stat.S_IMODE((root / name).stat().st_mode) for name in ["run.sh", "locked", "empty"]}
     assert modes["run.sh"] & 0o7122 == 0o100
     assert modes["locked"] & 0o7733 == 0o600
@@ -113,14 +113,14 @@ def test_run_bits_and_inner_links_are_kept_and_no_other_mode(shelf, build):
     assert (root / "sub/alias").read_text() == "1"
 
 
-def test_a_virtual_environment_is_dropped_with_its_links(shelf):
+def test_a_virtual_environment_is_dropped_with_its_links(plugin_store):
     files = {"x.py": "", "env/pyvenv.cfg": "", "env/bin/python": link("/usr/bin/python3"), "env/lib/y.py": ""}
-    assert set(files_in(shelf.unpack(make_zip(files)))) == {"x.py"}
+    assert set(files_in(plugin_store.unpack(make_zip(files)))) == {"x.py"}
 
 
-def test_links_cannot_be_chained_to_get_out(shelf):
+def test_links_cannot_be_chained_to_get_out(plugin_store):
     files = {"x.py": "", "a/b/top": link("../.."), "out": link("a/b/top/../..")}
-    root = shelf.unpack(make_zip(files))
+    root = plugin_store.unpack(make_zip(files))
     assert (root / "out").resolve().is_relative_to(root.resolve())
 
 
@@ -154,10 +154,10 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize(("data", "cause"), REFUSALS.values(), ids=REFUSALS)
-def test_a_bad_archive_is_refused_with_its_own_cause_and_leaves_nothing(shelf, data, cause):
+def test_a_bad_archive_is_refused_with_its_own_cause_and_leaves_nothing(plugin_store, data, cause):
     with pytest.raises(Refused, match=cause):
-        shelf.unpack(data)
-    assert shelf.contents() == []
+        plugin_store.unpack(data)
+    assert plugin_store.contents() == []
 
 
 @pytest.mark.parametrize(
@@ -170,32 +170,32 @@ def test_a_bad_archive_is_refused_with_its_own_cause_and_leaves_nothing(shelf, d
         ({"max_files": 2}, {"a/b/c/d": ""}),
     ],
 )
-def test_a_limit_is_named_when_it_is_passed(shelf, limit, files):
-    shelf.limit(**limit)
+def test_a_limit_is_named_when_it_is_passed(plugin_store, limit, files):
+    plugin_store.limit(**limit)
     with pytest.raises(TooLarge, match=next(iter(limit))):
-        shelf.unpack(make_zip(files))
+        plugin_store.unpack(make_zip(files))
 
 
-def test_an_archive_exactly_at_the_limits_is_taken(shelf):
+def test_an_archive_exactly_at_the_limits_is_taken(plugin_store):
     data = make_zip({"a/": "", "a/x": bytes(512), "y": executable(bytes(512))})
-    shelf.limit(max_archive=f"{len(data)}B", max_unpacked="1KiB", max_files=2)
-    assert len(files_in(shelf.unpack(data))) == 2
+    plugin_store.limit(max_archive=f"{len(data)}B", max_unpacked="1KiB", max_files=2)
+    assert len(files_in(plugin_store.unpack(data))) == 2
 
 
-def peak_memory_of_refusal(shelf, data, cause):
+def peak_memory_of_refusal(plugin_store, data, cause):
     tracemalloc.start()
     try:
         with pytest.raises(Refused, match=cause):
-            shelf.unpack(data)
+            plugin_store.unpack(data)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
-def test_a_bomb_with_a_lying_header_is_stopped_in_little_memory(shelf, method):
+def test_a_bomb_with_a_lying_header_is_stopped_in_little_memory(plugin_store, method):
     bomb = with_header(make_zip({"x": bytes(16 * MIB)}, method), size=10)
-    assert peak_memory_of_refusal(shelf, bomb, "larger than its header says") < 5 * MIB
+    assert peak_memory_of_refusal(plugin_store, bomb, "larger than its header says") < 5 * MIB
 
 
 def repeated_directory(data, times):
@@ -204,32 +204,32 @@ def repeated_directory(data, times):
     return data[:start] + directory + struct.pack("<4s4xHHIIH", b"PK\x05\x06", 1, 1, len(directory), start, 0)
 
 
-def test_a_flood_of_entries_is_refused_before_they_are_listed(shelf):
-    shelf.limit(max_files=1000)
-    assert peak_memory_of_refusal(shelf, repeated_directory(ONE, 35_000), "max_files") < 5 * MIB
+def test_a_flood_of_entries_is_refused_before_they_are_listed(plugin_store):
+    plugin_store.limit(max_files=1000)
+    assert peak_memory_of_refusal(plugin_store, repeated_directory(ONE, 35_000), "max_files") < 5 * MIB
 
 
-def test_entries_that_share_their_data_are_refused(shelf):
+def test_entries_that_share_their_data_are_refused(plugin_store):
     with pytest.raises(Refused, match="overlap"):
-        shelf.unpack(repeated_directory(make_zip({"x": random.Random(1).randbytes(1000)}), 5))
+        plugin_store.unpack(repeated_directory(make_zip({"x": random.Random(1).randbytes(1000)}), 5))
 
 
-def mutated(data, chance):
+def mutated(data, rng):
     changed = bytearray(data)
-    for _ in range(chance.randint(1, 4)):
-        at = chance.randrange(len(changed))
-        patch = chance.choice([chance.randbytes(1), chance.randbytes(4), b"\xff" * 4, bytes(2), b"/../"])
-        changed[at : at + chance.choice([len(patch)] * 8 + [0, 9])] = patch
+    for _ in range(rng.randint(1, 4)):
+        at = rng.randrange(len(changed))
+        patch = rng.choice([rng.randbytes(1), rng.randbytes(4), b"\xff" * 4, bytes(2), b"/../"])
+        changed[at : at + rng.choice([len(patch)] * 8 + [0, 9])] = patch
     return bytes(changed)
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_mangled_zip_is_refused_or_gives_only_true_contents(shelf, method):
+def test_a_mangled_zip_is_refused_or_gives_only_true_contents(plugin_store, method):
     original = make_zip({"w/x.py": JOB, "w/d/": "", "w/d/é": "data" * 50, "w/l": link("x.py")}, method)
-    chance, refused = random.Random(method), 0
+    rng, refused = random.Random(method), 0
     for _ in range(200):
         try:
-            root = shelf.unpack(mutated(original, chance))
+            root = plugin_store.unpack(mutated(original, rng))
         except Refused:
             refused += 1
         else:

@@ -31,7 +31,7 @@ def test_the_same_files_give_the_same_bytes(tmp_path):
     assert packed(first)[0] == packed(second)[0]
 
 
-def test_secrets_and_litter_are_left_out_with_the_reason(tmp_path):
+def test_secrets_and_ignored_files_are_left_out_with_the_reason(tmp_path):
     reasons = {
         ".env": "may hold secrets",
         ".git/": "version control",
@@ -65,7 +65,7 @@ def test_earlier_output_is_left_out_but_other_zips_are_not(tmp_path):
     assert (tmp_path / "one.zip").read_bytes() == (tmp_path / "two.bin").read_bytes()
 
 
-def test_only_links_to_packed_files_are_packed(shelf, tmp_path):
+def test_only_links_to_packed_files_are_packed(plugin_store, tmp_path):
     files = {
         "secret": "",
         "p/run.sh": executable("1"),
@@ -77,7 +77,7 @@ def test_only_links_to_packed_files_are_packed(shelf, tmp_path):
     os.mkfifo(tmp_path / "p/pipe")
     data, result = packed(tmp_path / "p")
     assert set(dict(result.left_out)) == {".env", "out", "up", "env", "loop", "pipe"}
-    root = shelf.unpack(data)
+    root = plugin_store.unpack(data)
     assert (root / "sub/in").resolve() == (root / "run.sh").resolve()
     assert os.access(root / "run.sh", os.X_OK)
 
@@ -96,7 +96,7 @@ def test_the_suggested_name_comes_from_the_manifest_or_the_folder(tmp_path):
     assert suggested_filename(folder) == "reports-1.2.0.zip"
 
 
-def test_shipped_plugins_pack_the_same_once_installed(shelf, tmp_path):
+def test_shipped_plugins_pack_the_same_once_installed(plugin_store, tmp_path):
     write_files(tmp_path, {".git/HEAD": "", ".gitignore": "*.py", "v/pyvenv.cfg": "", "v/.gitignore": "*"})
     assert "checks" in bundled_plugins()
     for name, folder in (bundled_plugins() | example_plugins()).items():
@@ -104,4 +104,4 @@ def test_shipped_plugins_pack_the_same_once_installed(shelf, tmp_path):
         write_files(installed, {"__pycache__/x.cpython-311.pyc": ""})
         data = packed(folder)[0]
         assert packed(installed)[0] == data
-        assert read_manifest(shelf.unpack(data), "x.zip", UploadFields()).name == name
+        assert read_manifest(plugin_store.unpack(data), "x.zip", UploadFields()).name == name

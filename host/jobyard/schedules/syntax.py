@@ -9,11 +9,25 @@ from jobyard.hooks import hookimpl
 from jobyard.model.errors import Refused, did_you_mean
 from jobyard.model.timestamps import SECOND, Micros, from_datetime
 from jobyard.model.units import format_duration
-from jobyard.schedules import values, words
+from jobyard.schedules import values
+from jobyard.schedules.calendar_days import ALL_MONTHS, WEEKDAYS, Days, MonthDay, WeekDay, to_date, to_day
 from jobyard.schedules.cron import parse_cron
-from jobyard.schedules.days import ALL_MONTHS, WEEKDAYS, Days, MonthDay, WeekDay, to_date, to_day
-from jobyard.schedules.kinds import DAWN, HORIZON, BuiltInSchedule, Interval, Once, OnTheClock
-from jobyard.schedules.zones import DAY, HOUR, Wall, first_instant, to_wall, wall_at
+from jobyard.schedules.descriptions import (
+    add_days,
+    describe_interval,
+    describe_times,
+    format_moment,
+    format_time,
+)
+from jobyard.schedules.schedule_types import (
+    MAX_TIME,
+    MIN_TIME,
+    BuiltInSchedule,
+    CalendarSchedule,
+    Interval,
+    Once,
+)
+from jobyard.schedules.zones import DAY, HOUR, WallTime, first_instant, to_wall, wall_at
 
 T = TypeVar("T")
 Spec = Mapping[str, Any]
@@ -48,7 +62,7 @@ def _with_days(text: str, days: Days) -> str:
 
 
 def _interval(length: Micros) -> Interval:
-    return Interval(f"@every {format_duration(length / SECOND)}", words.every(length), length)
+    return Interval(f"@every {format_duration(length / SECOND)}", describe_interval(length), length)
 
 
 def _cron(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
@@ -66,29 +80,29 @@ def _every(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
             "with between, days, dates or months, every counts anew each day; "
             'use "1d" or less, or write { at = "08:00", days = ... }'
         )
-    opens, closes, text, phrase = 0, DAY - 1, interval.text.removeprefix("@"), interval.words
+    opens, closes, text, phrase = 0, DAY - 1, interval.text.removeprefix("@"), interval.description
     if "between" in table:
         opens, closes = read_key(table, "between", values.parse_window)
-        text += f" between {words.clock(opens)}-{words.clock(closes)}"
-        phrase += f" from {words.clock(opens)} to {words.clock(closes % DAY)}"
+        text += f" between {format_time(opens)}-{format_time(closes)}"
+        phrase += f" from {format_time(opens)} to {format_time(closes % DAY)}"
         phrase += " the next day" if closes >= DAY else ""
     days = _days(table)
     times = range(opens, closes + 1, interval.length)
     # Following the clock would cost a longer interval a whole run in spring, and repeat one in autumn.
     follows_clock = interval.length <= HOUR
-    return OnTheClock(_with_days(text, days), words.on_days(phrase, days), zone, days, times, follows_clock)
+    return CalendarSchedule(_with_days(text, days), add_days(phrase, days), zone, days, times, follows_clock)
 
 
 def _at(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     times, days = read_key(table, "at", values.parse_times), _days(table)
-    text = _with_days("at " + ",".join(map(words.clock, times)), days)
-    return OnTheClock(text, words.on_days(words.at_times(times), days), zone, days, times, False)
+    text = _with_days("at " + ",".join(map(format_time, times)), days)
+    return CalendarSchedule(text, add_days(describe_times(times), days), zone, days, times, False)
 
 
-def _first_time(value: object, zone: ZoneInfo) -> tuple[Wall, Micros]:
+def _first_time(value: object, zone: ZoneInfo) -> tuple[WallTime, Micros]:
     when = values.parse_moment(value)
     wall = to_wall(when) if isinstance(when, datetime) else to_day(when) * DAY
-    if not DAWN + DAY < wall < HORIZON - DAY:
+    if not MIN_TIME + DAY < wall < MAX_TIME - DAY:
         raise Refused(f"{values.quoted(value)} is too far away; use a year from 2 to 9998")
     if isinstance(when, datetime) and when.tzinfo:
         return wall_at(from_datetime(when), zone), from_datetime(when)
@@ -106,7 +120,7 @@ def _start(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     wall, instant = read_key(table, "start", lambda value: _first_time(value, zone))
     text = f"start {values.parse_moment(table['start']).isoformat()}"
     if "repeat" not in table:
-        return Once(text, f"Once, on {words.moment_words(wall)}", instant)
+        return Once(text, f"Once, on {format_moment(wall)}", instant)
     repeat = read_key(table, "repeat", _repeat)
     first_day, days = to_date(wall // DAY), Days()
     phrase = {"hourly": "Every hour", "daily": "Every day"}.get(repeat, "Every month")
@@ -115,12 +129,12 @@ def _start(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
         phrase = f"Every {WEEKDAYS[first_day.weekday()]}"
     elif repeat == "monthly":
         days = Days(dates=frozenset({MonthDay(first_day.day, or_last=True)}))
-    phrase += f", starting on {words.moment_words(wall)}"
+    phrase += f", starting on {format_moment(wall)}"
     if repeat == "monthly" and first_day.day > 28:
         phrase += ", on the last day of shorter months"
     step = HOUR if repeat == "hourly" else DAY
     times = range(wall % step, DAY, step)
-    return OnTheClock(f"{text} {repeat}", phrase, zone, days, times, repeat == "hourly", start=instant)
+    return CalendarSchedule(f"{text} {repeat}", phrase, zone, days, times, repeat == "hourly", start=instant)
 
 
 # The key that names each form, how the form is read, and the other keys that it takes.
@@ -159,5 +173,5 @@ def _from_table(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
 
 @hookimpl(trylast=True)
 def jobyard_schedule(spec: str | Spec, zone: ZoneInfo) -> BuiltInSchedule:
-    """Asked last, so what it does not know, no kind knows."""
+    """Called last, so it refuses what no extension has accepted."""
     return _from_text(spec, zone) if isinstance(spec, str) else _from_table(spec, zone)

@@ -17,8 +17,8 @@ NESTED = {
 }
 
 
-def checksums(shelf, sample):
-    root = shelf.unpack((extra_data("rar") / sample).read_bytes(), sample)
+def checksums(plugin_store, sample):
+    root = plugin_store.unpack((extra_data("rar") / sample).read_bytes(), sample)
     return {name: zlib.crc32(data) for name, data in files_in(root).items()}
 
 
@@ -32,28 +32,28 @@ def checksums(shelf, sample):
         ("rar5-subdirs.rar", NESTED),
     ],
 )
-def test_real_archives_are_read(shelf, sample, expected):
-    assert checksums(shelf, sample) == expected
+def test_real_archives_are_read(plugin_store, sample, expected):
+    assert checksums(plugin_store, sample) == expected
 
 
-def test_solid_rar4_needs_the_unrar_extra(shelf):
+def test_solid_rar4_needs_the_unrar_extra(plugin_store):
     if importlib.util.find_spec("unrar"):
-        assert checksums(shelf, "rar3-solid.rar") == TWINS
+        assert checksums(plugin_store, "rar3-solid.rar") == TWINS
     else:
         with pytest.raises(Refused, match="repack it as ZIP or RAR5"):
-            checksums(shelf, "rar3-solid.rar")
+            checksums(plugin_store, "rar3-solid.rar")
 
 
-def test_a_password_is_named_as_the_cause(shelf):
+def test_a_password_is_named_as_the_cause(plugin_store):
     with pytest.raises(Refused, match="password"):
-        checksums(shelf, "rar5-psw.rar")
+        checksums(plugin_store, "rar5-psw.rar")
 
 
-def test_only_compressed_entries_need_libarchive(shelf, monkeypatch):
+def test_only_compressed_entries_need_libarchive(plugin_store, monkeypatch):
     monkeypatch.setenv("LIBARCHIVE", "no-such-library")
-    assert shelf.manifest(make_rar({"x.py": JOB}), "reports.rar").search == ("x",)
+    assert plugin_store.manifest(make_rar({"x.py": JOB}), "reports.rar").search == ("x",)
     with pytest.raises(Refused, match="install libarchive13"):
-        checksums(shelf, "rar5-solid.rar")
+        checksums(plugin_store, "rar5-solid.rar")
 
 
 REFUSALS = {
@@ -67,14 +67,14 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize(("data", "cause"), REFUSALS.values(), ids=REFUSALS)
-def test_a_bad_rar_is_refused_and_leaves_nothing(shelf, data, cause):
+def test_a_bad_rar_is_refused_and_leaves_nothing(plugin_store, data, cause):
     with pytest.raises(Refused, match=cause):
-        shelf.unpack(data)
-    assert shelf.contents() == []
+        plugin_store.unpack(data)
+    assert plugin_store.contents() == []
 
 
 @pytest.mark.parametrize("limit", [{"max_files": 1}, {"max_unpacked": "1KiB"}])
-def test_limits_hold(shelf, limit):
-    shelf.limit(**limit)
+def test_limits_hold(plugin_store, limit):
+    plugin_store.limit(**limit)
     with pytest.raises(TooLarge, match=next(iter(limit))):
-        shelf.unpack(make_rar({"a": bytes(600), "b": bytes(600)}))
+        plugin_store.unpack(make_rar({"a": bytes(600), "b": bytes(600)}))

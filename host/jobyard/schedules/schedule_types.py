@@ -1,4 +1,4 @@
-"""The built-in kinds of schedule, and when each fires next."""
+"""The built-in types of schedule, and when each fires next."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
@@ -8,12 +8,12 @@ from typing import ClassVar
 from zoneinfo import ZoneInfo
 
 from jobyard.model.timestamps import SECOND, Micros, from_datetime, to_datetime
-from jobyard.schedules.days import LAST_YEAR, Day, Days
-from jobyard.schedules.zones import DAY, Wall, clock_change, first_instant, readings, wall_at
+from jobyard.schedules.calendar_days import LAST_YEAR, Day, Days
+from jobyard.schedules.zones import DAY, WallTime, clock_change, first_instant, instants_of, wall_at
 
-# Far enough inside the range of `datetime` for any offset, and for a day's look back.
-DAWN = from_datetime(datetime(1, 1, 10, tzinfo=UTC))
-HORIZON = from_datetime(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC))
+# Far enough inside the range of `datetime` for any offset, and to go back a day.
+MIN_TIME = from_datetime(datetime(1, 1, 10, tzinfo=UTC))
+MAX_TIME = from_datetime(datetime(LAST_YEAR + 1, 1, 1, tzinfo=UTC))
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class BuiltInSchedule(ABC):
     """A `Schedule` that works in whole microseconds. `text` is its canonical spelling."""
 
     text: str
-    words: str
+    description: str
 
     counts_from_anchor: ClassVar[bool] = False
 
@@ -33,7 +33,7 @@ class BuiltInSchedule(ABC):
         return None if instant is None else to_datetime(instant)
 
     def describe(self) -> str:
-        return self.words
+        return self.description
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Once(BuiltInSchedule):
 
 
 @dataclass(frozen=True)
-class EachMinute:
+class CronTimes:
     """The given seconds of each of the given minutes of the day, without listing up to 86,400 of them."""
 
     minutes: tuple[int, ...]
@@ -70,8 +70,8 @@ class EachMinute:
 
 
 @dataclass(frozen=True)
-class OnTheClock(BuiltInSchedule):
-    """Times of day, on chosen days. Times past 24:00 belong to the day before they fall.
+class CalendarSchedule(BuiltInSchedule):
+    """Times of day, on chosen days. A time past 24:00 belongs to the day on which its window opened.
 
     When it `follows_clock`, it fires in both passes of a repeated time and not in a skipped one.
     Otherwise it fires once: in the first pass, or as the skipped time ends.
@@ -79,9 +79,9 @@ class OnTheClock(BuiltInSchedule):
 
     zone: ZoneInfo
     days: Days
-    times: tuple[Micros, ...] | range | EachMinute
+    times: tuple[Micros, ...] | range | CronTimes
     follows_clock: bool
-    start: Micros = DAWN
+    start: Micros = MIN_TIME
     excepted: frozenset[Day] = frozenset()
 
     def next_instant(self, after: Micros, anchor: Micros) -> Micros | None:
@@ -90,8 +90,8 @@ class OnTheClock(BuiltInSchedule):
 
     def _next_once(self, after: Micros) -> Micros | None:
         now = wall_at(after, self.zone)
-        first, second = readings(now, self.zone)
-        if first < after:  # In the second pass: the whole repeated span has had its turn.
+        first, second = instants_of(now, self.zone)
+        if first < after:  # In the second pass: the repeated span has fired already.
             now = wall_at(clock_change(first, second, self.zone) - 1, self.zone)
         wall = self._first_from(now + 1)
         return None if wall is None else first_instant(wall, self.zone)
@@ -99,7 +99,7 @@ class OnTheClock(BuiltInSchedule):
     def _next_following(self, after: Micros) -> Micros | None:
         now = wall_at(after, self.zone)
         wall = self._first_from(now + 1)
-        _, again = readings(now, self.zone)
+        _, again = instants_of(now, self.zone)
         if again > after:  # In the first pass: the clock may go back before it reaches `wall`.
             change = clock_change(after, again, self.zone)
             if wall is not None and after + wall - now < change:
@@ -107,13 +107,13 @@ class OnTheClock(BuiltInSchedule):
             after = change - 1
             wall = self._first_from(wall_at(change, self.zone))
         while wall is not None:
-            first, second = readings(wall, self.zone)
+            first, second = instants_of(wall, self.zone)
             if first <= second:
                 return first if first > after else second
             wall = self._first_from(wall_at(clock_change(second, first, self.zone), self.zone))
         return None
 
-    def _first_from(self, wall: Wall) -> Wall | None:
+    def _first_from(self, wall: WallTime) -> WallTime | None:
         first_unfinished_day = -((self.times[-1] - wall) // DAY)
         day = self.days.first_from(first_unfinished_day)
         while day is not None and day in self.excepted:

@@ -1,24 +1,34 @@
-"""Schedules in plain words."""
+"""Describes schedules in English."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby, pairwise
 
 from jobyard.model.timestamps import SECOND, Micros
-from jobyard.schedules.days import ALL_MONTHS, LAST, MONTHS, WEEKDAYS, Day, Days, MonthDay, WeekDay, to_date
-from jobyard.schedules.kinds import EachMinute
-from jobyard.schedules.zones import DAY, HOUR, MINUTE, Wall
+from jobyard.schedules.calendar_days import (
+    ALL_MONTHS,
+    LAST,
+    MONTHS,
+    WEEKDAYS,
+    Day,
+    Days,
+    MonthDay,
+    WeekDay,
+    to_date,
+)
+from jobyard.schedules.schedule_types import CronTimes
+from jobyard.schedules.zones import DAY, HOUR, MINUTE, WallTime
 
 _UNITS = [("day", DAY), ("hour", HOUR), ("minute", MINUTE), ("second", SECOND), ("millisecond", 1000)]
 _NTH = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
-_MOST_LISTED = 6
+_MAX_LISTED = 6
 
 
-def listing(items: Iterable[str]) -> str:
+def _join(items: Iterable[str]) -> str:
     *others, last = items
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def spans(numbers: Iterable[int], name: Callable[[int], str] = str) -> list[str]:
+def _spans(numbers: Iterable[int], name: Callable[[int], str] = str) -> list[str]:
     """The numbers by name, with three or more in a row as one span."""
     parts: list[str] = []
     for _, pairs in groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0]):
@@ -27,25 +37,25 @@ def spans(numbers: Iterable[int], name: Callable[[int], str] = str) -> list[str]
     return parts
 
 
-def clock(time_of_day: Micros) -> str:
+def format_time(time_of_day: Micros) -> str:
     minutes, seconds = divmod(time_of_day // SECOND, 60)
     return f"{minutes // 60:02}:{minutes % 60:02}" + (f":{seconds:02}" if seconds else "")
 
 
-def day_words(day: Day) -> str:
+def format_day(day: Day) -> str:
     when = to_date(day)
     return f"{when.day} {MONTHS[when.month - 1]} {when.year}"
 
 
-def moment_words(wall: Wall) -> str:
-    return f"{day_words(wall // DAY)} at {clock(wall % DAY)}"
+def format_moment(wall: WallTime) -> str:
+    return f"{format_day(wall // DAY)} at {format_time(wall % DAY)}"
 
 
-def exception_words(days: frozenset[Day]) -> str:
-    parts = spans(days, day_words)
-    if len(parts) > _MOST_LISTED:
-        return f"except on {len(days):,} days from {day_words(min(days))} to {day_words(max(days))}"
-    return f"except on {listing(parts)}"
+def describe_except(days: frozenset[Day]) -> str:
+    parts = _spans(days, format_day)
+    if len(parts) > _MAX_LISTED:
+        return f"except on {len(days):,} days from {format_day(min(days))} to {format_day(max(days))}"
+    return f"except on {_join(parts)}"
 
 
 def _amounts(length: Micros) -> list[str]:
@@ -57,13 +67,13 @@ def _amounts(length: Micros) -> list[str]:
     return parts
 
 
-def every(length: Micros) -> str:
+def describe_interval(length: Micros) -> str:
     parts = _amounts(length)
-    return "Every " + (parts[0].removeprefix("1 ") if len(parts) == 1 else listing(parts))
+    return "Every " + (parts[0].removeprefix("1 ") if len(parts) == 1 else _join(parts))
 
 
-def at_times(times: Iterable[Micros]) -> str:
-    return "At " + listing(map(clock, times))
+def describe_times(times: Iterable[Micros]) -> str:
+    return "At " + _join(map(format_time, times))
 
 
 def _step(numbers: Sequence[int]) -> int:
@@ -72,7 +82,7 @@ def _step(numbers: Sequence[int]) -> int:
     return steps.pop() if len(steps) == 1 else 0
 
 
-def _even_step(times: EachMinute) -> Micros:
+def _even_step(times: CronTimes) -> Micros:
     if len(times.seconds) == 1:
         return _step(times.minutes) * MINUTE
     step = _step(times.seconds)
@@ -80,25 +90,25 @@ def _even_step(times: EachMinute) -> Micros:
     return step * SECOND if unbroken else 0
 
 
-def _field_words(numbers: Sequence[int], unit: str, size: int) -> str:
+def _describe_field(numbers: Sequence[int], unit: str, size: int) -> str:
     if len(numbers) == size:
         return f"every {unit}"
-    return f"{unit}{'s' if len(numbers) > 1 else ''} {listing(spans(numbers))}"
+    return f"{unit}{'s' if len(numbers) > 1 else ''} {_join(_spans(numbers))}"
 
 
-def cron_times(times: EachMinute) -> str:
+def describe_cron_times(times: CronTimes) -> str:
     step = _even_step(times)
-    if len(times) <= 4 or (len(times) <= _MOST_LISTED and not step):
-        return at_times(times[index] for index in range(len(times)))
+    if len(times) <= 4 or (len(times) <= _MAX_LISTED and not step):
+        return describe_times(times[index] for index in range(len(times)))
     if step * len(times) == DAY and not times[0]:
-        return every(step)
+        return describe_interval(step)
     if step * len(times) == DAY and step == HOUR:
-        return f"Every hour at {listing(_amounts(times[0]))} past"
+        return f"Every hour at {_join(_amounts(times[0]))} past"
     if step:
-        return f"{every(step)} from {clock(times[0])} to {clock(times[-1])}"
-    parts = [] if times.seconds == (0,) else [_field_words(times.seconds, "second", 60)]
-    parts.append(_field_words(sorted({minute % 60 for minute in times.minutes}), "minute", 60))
-    parts.append(_field_words(sorted({minute // 60 for minute in times.minutes}), "hour", 24))
+        return f"{describe_interval(step)} from {format_time(times[0])} to {format_time(times[-1])}"
+    parts = [] if times.seconds == (0,) else [_describe_field(times.seconds, "second", 60)]
+    parts.append(_describe_field(sorted({minute % 60 for minute in times.minutes}), "minute", 60))
+    parts.append(_describe_field(sorted({minute // 60 for minute in times.minutes}), "hour", 24))
     phrase = " of ".join(parts)
     return phrase.capitalize() if phrase.startswith("every") else f"At {phrase}"
 
@@ -114,26 +124,26 @@ def _special_date(rule: MonthDay) -> str:
     return f"weekday nearest the {day}" if rule.nearest_weekday else day
 
 
-def _date_words(rules: frozenset[MonthDay]) -> str:
+def _describe_dates(rules: frozenset[MonthDay]) -> str:
     plain = {rule for rule in rules if rule.number > 0 and not rule.nearest_weekday}
-    parts = [*spans((rule.number for rule in plain), _ordinal), *map(_special_date, sorted(rules - plain))]
-    return f"the {listing(parts)}"
+    parts = [*_spans((rule.number for rule in plain), _ordinal), *map(_special_date, sorted(rules - plain))]
+    return f"the {_join(parts)}"
 
 
-def _weekday_words(rules: frozenset[WeekDay]) -> str:
-    parts = spans((rule.number for rule in rules if not rule.nth), WEEKDAYS.__getitem__)
+def _describe_weekdays(rules: frozenset[WeekDay]) -> str:
+    parts = _spans((rule.number for rule in rules if not rule.nth), WEEKDAYS.__getitem__)
     parts += [f"the {_NTH[rule.nth]} {WEEKDAYS[rule.number]}" for rule in sorted(rules) if rule.nth]
-    return listing(parts)
+    return _join(parts)
 
 
 def _day_phrases(days: Days) -> list[str]:
     all_dates = days.dates >= {MonthDay(number) for number in range(1, 32)}
     all_weekdays = days.weekdays >= {WeekDay(number) for number in range(7)}
-    dates = "" if all_dates or not days.dates else _date_words(days.dates)
-    weekdays = "" if all_weekdays or not days.weekdays else _weekday_words(days.weekdays)
+    dates = "" if all_dates or not days.dates else _describe_dates(days.dates)
+    weekdays = "" if all_weekdays or not days.weekdays else _describe_weekdays(days.weekdays)
     if days.either and (all_dates or all_weekdays):
         dates = weekdays = ""
-    months = "" if days.months == ALL_MONTHS else listing(spans(days.months, lambda n: MONTHS[n - 1]))
+    months = "" if days.months == ALL_MONTHS else _join(_spans(days.months, lambda n: MONTHS[n - 1]))
     in_months = [f"in {months}"] if months else []
     if dates and weekdays:
         joint = "and on" if days.either else "when it is"
@@ -146,11 +156,11 @@ def _day_phrases(days: Days) -> list[str]:
     return in_months
 
 
-def on_days(times: str, days: Days) -> str:
-    """Words for times of day, followed by the days on which they apply."""
+def add_days(times: str, days: Days) -> str:
+    """Appends the days to a description of times of day."""
     phrases = _day_phrases(days)
     if times.startswith("At ") and times[3].isdigit() and all(p.startswith("in ") for p in phrases):
         times += " every day"
     if days.years:
-        phrases.append(f"in {listing(spans(days.years))}")
+        phrases.append(f"in {_join(_spans(days.years))}")
     return ", ".join([times, *phrases])

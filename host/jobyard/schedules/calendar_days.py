@@ -20,7 +20,7 @@ SATURDAY, SUNDAY = 5, 6
 
 _EPOCH = date(1970, 1, 1).toordinal()
 # The rarest day, 29 February on a given weekday, comes back within this many years.
-_LONGEST_GAP = 40
+_MAX_GAP_YEARS = 40
 
 
 def to_day(when: date) -> Day:
@@ -74,12 +74,14 @@ class Days:
     months: frozenset[int] = ALL_MONTHS
     years: tuple[int, ...] = ()
     either: bool = False
-    _by_shape: dict[tuple[int, int], list[int]] = field(default_factory=dict, compare=False, repr=False)
+    _cache: dict[tuple[int, int], list[int]] = field(default_factory=dict, compare=False, repr=False)
 
     def first_from(self, day: Day) -> Day | None:
         start = to_date(day)
         years = self.years[bisect_left(self.years, start.year) :]
-        for year in years if self.years else range(start.year, min(start.year + _LONGEST_GAP, LAST_YEAR) + 1):
+        for year in (
+            years if self.years else range(start.year, min(start.year + _MAX_GAP_YEARS, LAST_YEAR) + 1)
+        ):
             for month in range(start.month if year == start.year else 1, 13):
                 if month in self.months:
                     days = self._in_month(*monthrange(year, month))
@@ -89,8 +91,8 @@ class Days:
         return None
 
     def _in_month(self, starts_on: int, length: int) -> list[int]:
-        """A month has one of 28 shapes, so each is worked out once."""
-        if (days := self._by_shape.get((starts_on, length))) is None:
+        """Cached by first weekday and length, of which there are only 28 pairs."""
+        if (days := self._cache.get((starts_on, length))) is None:
             by_date, by_weekday = (
                 {day for rule in rules for day in rule.within(starts_on, length)}
                 if rules
@@ -98,5 +100,5 @@ class Days:
                 for rules in (self.dates, self.weekdays)
             )
             days = sorted(by_date | by_weekday if self.either else by_date & by_weekday)
-            self._by_shape[starts_on, length] = days
+            self._cache[starts_on, length] = days
         return days

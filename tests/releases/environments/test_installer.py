@@ -13,8 +13,9 @@ import trustme
 
 from jobyard.model.errors import Refused, TooLarge
 from jobyard.model.manifest import Manifest
-from jobyard.releases import Installed, dependency_key
+from jobyard.releases import dependency_key
 from jobyard.releases.environments.index_settings import index_settings
+from jobyard.releases.environments.installer import Installed
 from tests.releases.samples import files_in
 from tests.support.archives import make_wheel, make_zip, wheels_folder, write_files
 from tests.support.waiting import wait_for
@@ -76,51 +77,53 @@ def needing(*dependencies):
     return Manifest(name="sales", version="1", dependencies=dependencies)
 
 
-def install(shelf, *dependencies, files=None, lock=None, confined=False, progress=lambda line: None):
-    root = shelf.unpack(make_zip({"x.py": ""} | (files or {})))
-    return shelf.store.install(root, needing(*dependencies), lock=lock, confined=confined, progress=progress)
+def install(plugin_store, *dependencies, files=None, lock=None, confined=False, progress=lambda line: None):
+    root = plugin_store.unpack(make_zip({"x.py": ""} | (files or {})))
+    return plugin_store.cache.install(
+        root, needing(*dependencies), lock=lock, confined=confined, progress=progress
+    )
 
 
-def test_jobyard_alone_needs_no_environment(shelf):
-    assert install(shelf) == install(shelf, "JobYard[unrar]>=0.1") == Installed(None, "")
+def test_jobyard_alone_needs_no_environment(plugin_store):
+    assert install(plugin_store) == install(plugin_store, "JobYard[unrar]>=0.1") == Installed(None, "")
 
 
-def test_versions_are_kept_across_releases_and_rebuilds(shelf, index):
+def test_versions_are_kept_across_releases_and_rebuilds(plugin_store, index):
     index.add("tiny", "1.0", requires=["inner", "jobyard>=9"])
     index.add("inner", "1.0")
     progress = []
-    first = install(shelf, "tiny", progress=progress.append)
+    first = install(plugin_store, "tiny", progress=progress.append)
     assert first.lock == "inner==1.0\ntiny==1.0\n"
     assert "+ tiny==1.0" in progress
     assert not any("jobyard" in path for path in index.requests)
 
     index.add("inner", "2.0")
     index.requests.clear()
-    assert install(shelf, "tiny", files={"x.py": "# a new release"}) == first
-    assert install(shelf, "tiny", lock=first.lock) == first
+    assert install(plugin_store, "tiny", files={"x.py": "# a new release"}) == first
+    assert install(plugin_store, "tiny", lock=first.lock) == first
     assert index.requests == []
 
-    newer = install(shelf, "inner>=2")
-    shelf.store.prune([], [newer.site_packages])
-    assert shelf.contents() == [newer.site_packages.parent.name]
-    rebuilt = install(shelf, "tiny", lock=first.lock)
+    newer = install(plugin_store, "inner>=2")
+    plugin_store.cache.prune([], [newer.site_packages])
+    assert plugin_store.contents() == [newer.site_packages.parent.name]
+    rebuilt = install(plugin_store, "tiny", lock=first.lock)
     assert "1.0" in (rebuilt.site_packages / "inner.py").read_text()
     assert "2.0" in (newer.site_packages / "inner.py").read_text()
 
 
-def test_shipped_wheels_need_no_network(shelf, silent_index):
+def test_shipped_wheels_need_no_network(plugin_store, silent_index):
     files = wheels_folder(make_wheel("own", "1.0", requires=["inner"]), make_wheel("inner", "3.0"))
-    assert install(shelf, "own", files=files, confined=True).lock == "inner==3.0\nown==1.0\n"
+    assert install(plugin_store, "own", files=files, confined=True).lock == "inner==3.0\nown==1.0\n"
     silent_index.setblocking(False)
     with pytest.raises(BlockingIOError):
         silent_index.accept()
 
 
-def test_the_index_fills_gaps_but_never_outbids_a_shipped_wheel(shelf, index):
+def test_the_index_fills_gaps_but_never_replaces_a_shipped_wheel(plugin_store, index):
     index.add("own", "9.0")
     index.add("inner", "1.0")
     files = wheels_folder(make_wheel("own", "1.0", requires=["inner"]))
-    assert install(shelf, "own", files=files).lock == "inner==1.0\nown==1.0\n"
+    assert install(plugin_store, "own", files=files).lock == "inner==1.0\nown==1.0\n"
 
 
 def test_the_key_follows_dependencies_and_wheels_alone(tmp_path):
@@ -133,30 +136,30 @@ def test_the_key_follows_dependencies_and_wheels_alone(tmp_path):
     assert first != key("d", {"wheels/w.whl": "1"}, "a")
 
 
-def test_a_failure_has_uvs_explanation_without_the_password(shelf, index):
+def test_a_failure_has_uvs_explanation_without_the_password(plugin_store, index):
     with pytest.raises(Refused, match=r"(?s)cannot be installed.*absent") as refusal:
-        install(shelf, f"absent @ {index.url}/absent-1.0-py3-none-any.whl?token=hunter2")
+        install(plugin_store, f"absent @ {index.url}/absent-1.0-py3-none-any.whl?token=hunter2")
     assert "hunter2" not in str(refusal.value)
-    assert [name.partition("-")[0] for name in shelf.contents()] == ["release"]
+    assert [name.partition("-")[0] for name in plugin_store.contents()] == ["release"]
 
 
-def test_a_url_is_for_trusted_plugins_and_stays_out_of_the_lock(shelf, index):
+def test_a_url_is_for_trusted_plugins_and_stays_out_of_the_lock(plugin_store, index):
     dependency = f"tiny @ {index.url}/{index.add('tiny', '1.0')}"
-    assert install(shelf, dependency, lock="tiny==1.0\n").site_packages.joinpath("tiny.py").exists()
+    assert install(plugin_store, dependency, lock="tiny==1.0\n").site_packages.joinpath("tiny.py").exists()
     with pytest.raises(Refused, match="confined group"):
-        install(shelf, dependency, confined=True)
+        install(plugin_store, dependency, confined=True)
 
 
-def test_a_confined_wheel_cannot_bring_a_url_of_its_own(shelf, index):
+def test_a_confined_wheel_cannot_bring_a_url_of_its_own(plugin_store, index):
     path = index.add("inner", "1.0")
     files = wheels_folder(make_wheel("own", "1.0", requires=[f"inner @ {index.url}/{path}"]))
     with pytest.raises(Refused, match="URL"):
-        install(shelf, "own", files=files, confined=True)
+        install(plugin_store, "own", files=files, confined=True)
     assert f"/{path}" not in index.requests
 
 
 def test_source_is_built_only_for_trusted_plugins_and_without_the_hosts_variables(
-    shelf, tmp_path, monkeypatch
+    plugin_store, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("JOBYARD_SECRET_KEY", "hunter2")
@@ -171,41 +174,47 @@ def test_source_is_built_only_for_trusted_plugins_and_without_the_hosts_variable
     }
     files = {"wheels/own-1.0.zip": make_zip(source)}
     with pytest.raises(Refused, match="wheels"):
-        install(shelf, "own", files=files, confined=True)
+        install(plugin_store, "own", files=files, confined=True)
     assert not seen.exists()
-    assert install(shelf, "own", files=files).lock == "own==1.0\n"
+    assert install(plugin_store, "own", files=files).lock == "own==1.0\n"
     assert "PIP_NO_INDEX" in seen.read_text()
     assert "hunter2" not in seen.read_text()
 
 
-def test_a_confined_install_runs_no_code_obeys_no_config_and_shares_no_file(shelf, tmp_path, monkeypatch):
+def test_a_confined_install_runs_no_code_obeys_no_config_and_shares_no_file(
+    plugin_store, tmp_path, monkeypatch
+):
     monkeypatch.delenv("UV_NO_CONFIG")
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     trap = f"import os; os.mkdir({str(tmp_path / 'ran')!r})"
     wheel = make_wheel("own", "1.0", dict.fromkeys(["own.pth", "sitecustomize.py", "compileall.py"], trap))
-    installed = install(shelf, "own", files=wheels_folder(wheel) | {"uv.toml": "broken ="}, confined=True)
+    installed = install(
+        plugin_store, "own", files=wheels_folder(wheel) | {"uv.toml": "broken ="}, confined=True
+    )
     assert not (tmp_path / "ran").exists()
     assert {
         (installed.site_packages / name).stat().st_nlink for name in files_in(installed.site_packages)
     } == {1}
 
 
-def test_a_wheel_is_held_to_the_limits(shelf):
-    shelf.limit(max_unpacked="100KiB")
+def test_a_wheel_is_held_to_the_limits(plugin_store):
+    plugin_store.limit(max_unpacked="100KiB")
     with pytest.raises(TooLarge, match=r"wheels/own.*max_unpacked"):
-        install(shelf, "own", files=wheels_folder(make_wheel("own", "1.0", {"own.py": " " * 200_000})))
+        install(plugin_store, "own", files=wheels_folder(make_wheel("own", "1.0", {"own.py": " " * 200_000})))
 
 
-def test_an_index_that_never_answers_is_given_up_on(shelf, silent_index):
-    shelf.limit(install_timeout="500ms")
+def test_an_index_that_never_answers_is_given_up_on(plugin_store, silent_index):
+    plugin_store.limit(install_timeout="500ms")
     with pytest.raises(Refused, match="within 500ms"):
-        install(shelf, "tiny")
+        install(plugin_store, "tiny")
 
 
-def test_pruning_spares_an_install_under_way(shelf):
+def test_pruning_spares_an_install_under_way(plugin_store):
     files = wheels_folder(make_wheel("own", "1.0"))
-    installed = install(shelf, "own", files=files, progress=lambda line: shelf.store.prune([], []))
+    installed = install(
+        plugin_store, "own", files=files, progress=lambda line: plugin_store.cache.prune([], [])
+    )
     assert (installed.site_packages / "own.py").exists()
 
 
@@ -213,10 +222,10 @@ def test_uv_dies_with_the_host(tmp_path, silent_index):
     program = """
 import pathlib, sys
 from jobyard.model.limits import Limits
-from jobyard.model.release import Manifest
-from jobyard.packages import PluginStore
+from jobyard.model.manifest import Manifest
+from jobyard.releases import ReleaseCache
 root, manifest = pathlib.Path(sys.argv[1]), Manifest(name="a", version="1", dependencies=["tiny"])
-PluginStore(root, Limits).install(root, manifest, lock=None, confined=False, progress=len)
+ReleaseCache(root, Limits).install(root, manifest, lock=None, confined=False, progress=len)
 """
 
     def is_alive(process):
@@ -233,8 +242,8 @@ PluginStore(root, Limits).install(root, manifest, lock=None, confined=False, pro
         wait_for(lambda: not any(map(is_alive, descendants)), timeout=20)
 
 
-def test_pips_extra_indexes_and_links_work_and_missing_ones_are_passed_over(
-    shelf, index, tmp_path, monkeypatch
+def test_pips_extra_indexes_and_links_work_and_missing_ones_are_skipped(
+    plugin_store, index, tmp_path, monkeypatch
 ):
     index.add("first", "2.0")
     old, second, third = make_wheel("first", "1.0"), make_wheel("second", "1.0"), make_wheel("third", "1.0")
@@ -245,7 +254,7 @@ def test_pips_extra_indexes_and_links_work_and_missing_ones_are_passed_over(
     config += f"find-links = {tmp_path}/links {tmp_path}/gone"
     monkeypatch.setenv("PIP_CONFIG_FILE", str(write_files(tmp_path, {"pip.conf": config}) / "pip.conf"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert install(shelf, "first", "second", "third").lock == "first==2.0\nsecond==1.0\nthird==1.0\n"
+    assert install(plugin_store, "first", "second", "third").lock == "first==2.0\nsecond==1.0\nthird==1.0\n"
 
 
 def test_uvs_own_settings_win_over_pips(tmp_path):

@@ -57,8 +57,8 @@ def package(pyproject, **files):
     ],
     ids=["plain", "notepad", "utf-16", "cp1252", "case"],
 )
-def test_a_manifest_reads_the_same_from_any_editor(shelf, saved):
-    assert shelf.manifest(package(saved)) == Manifest(
+def test_a_manifest_reads_the_same_from_any_editor(plugin_store, saved):
+    assert plugin_store.manifest(package(saved)) == Manifest(
         name="sales-reports",
         version="2.0",
         description="Für alle",
@@ -97,13 +97,15 @@ def test_a_manifest_reads_the_same_from_any_editor(shelf, saved):
         ('class = "Daily"', 'class = "Dialy"', 'line 16: .*did you mean "Daily"'),
     ],
 )
-def test_a_mistake_is_shown_with_its_file_and_line(shelf, right, wrong, message):
+def test_a_mistake_is_shown_with_its_file_and_line(plugin_store, right, wrong, message):
     with pytest.raises(Refused, match=f"^pyproject.toml, {message}"):
-        shelf.manifest(package(PYPROJECT.replace(right, wrong)))
+        plugin_store.manifest(package(PYPROJECT.replace(right, wrong)))
 
 
-def test_upload_fields_win(shelf):
-    manifest = shelf.manifest(package(PYPROJECT), name="My Copy", version="3", group="HR", description="Mine")
+def test_upload_fields_win(plugin_store):
+    manifest = plugin_store.manifest(
+        package(PYPROJECT), name="My Copy", version="3", group="HR", description="Mine"
+    )
     assert (manifest.name, manifest.version) == ("my_copy", "3")
     assert (manifest.group, manifest.description) == ("hr", "Mine")
     assert manifest.jobs["send_mail"]["after"][0] == "my_copy.fetch"
@@ -119,18 +121,18 @@ def test_upload_fields_win(shelf):
         ("Café.zip", "cafe", "0"),
     ],
 )
-def test_without_a_manifest_the_file_gives_name_and_version(shelf, filename, name, version):
-    manifest = shelf.manifest(make_zip({"x.py": JOB}), filename)
+def test_without_a_manifest_the_file_gives_name_and_version(plugin_store, filename, name, version):
+    manifest = plugin_store.manifest(make_zip({"x.py": JOB}), filename)
     assert (manifest.name, manifest.version) == (name, version)
 
 
-def test_a_file_name_that_gives_no_name_asks_for_one(shelf):
+def test_a_file_name_that_gives_no_name_asks_for_one(plugin_store):
     with pytest.raises(Refused, match="give a name"):
-        shelf.manifest(JOB.encode(), "отчёт.py")
-    assert shelf.manifest(JOB.encode(), "отчёт.py", name="report").search == ("plugin",)
+        plugin_store.manifest(JOB.encode(), "отчёт.py")
+    assert plugin_store.manifest(JOB.encode(), "отчёт.py", name="report").search == ("plugin",)
 
 
-def test_dynamic_fields_and_a_src_layout_are_read(shelf):
+def test_dynamic_fields_and_a_src_layout_are_read(plugin_store):
     pyproject = """
         [project]
         name = "sales"
@@ -139,20 +141,20 @@ def test_dynamic_fields_and_a_src_layout_are_read(shelf):
         dependencies = { file = ["needs.txt"] }
     """
     files = {"src/sales/__init__.py": '__version__ = "4.1"', "src/sales/jobs.py": JOB, "needs.txt": "tiny"}
-    manifest = shelf.manifest(make_zip({"pyproject.toml": pyproject} | files))
+    manifest = plugin_store.manifest(make_zip({"pyproject.toml": pyproject} | files))
     assert (manifest.version, manifest.dependencies) == ("4.1", ("tiny",))
     assert (manifest.import_paths, manifest.search) == (("src", "."), ("sales.jobs",))
 
 
 @pytest.mark.parametrize("name", ["deploy/pyproject.toml", "pyproject.toml.txt"])
-def test_a_misplaced_manifest_is_not_passed_over(shelf, name):
+def test_a_misplaced_manifest_is_not_ignored(plugin_store, name):
     with pytest.raises(Refused, match=f"{name} is not read"):
-        shelf.manifest(make_zip({name: PYPROJECT, "sales.py": JOB}))
+        plugin_store.manifest(make_zip({name: PYPROJECT, "sales.py": JOB}))
 
 
 @pytest.mark.parametrize("saved", [SCRIPT.encode(), SCRIPT.replace("\n", " \r\n").encode("utf-8-sig")])
-def test_a_script_declares_its_jobs_under_any_file_name(shelf, saved):
-    manifest = shelf.manifest(saved, "night-shift 1.5.py")
+def test_a_script_declares_its_jobs_under_any_file_name(plugin_store, saved):
+    manifest = plugin_store.manifest(saved, "night-shift 1.5.py")
     assert (manifest.name, manifest.version, manifest.dependencies) == ("night-shift", "1.5", ("tiny",))
     assert manifest.jobs == {"daily": {"class": "night_shift:Daily", "timeout": "5m"}}
 
@@ -161,29 +163,29 @@ def test_a_script_declares_its_jobs_under_any_file_name(shelf, saved):
     ("right", "wrong", "message"),
     [('"5m"', "5", "line 8: .*no unit"), ("# ///\n", "", "line 2: this block never ends")],
 )
-def test_a_mistake_in_a_script_has_the_scripts_line(shelf, right, wrong, message):
+def test_a_mistake_in_a_script_has_the_scripts_line(plugin_store, right, wrong, message):
     with pytest.raises(Refused, match=f"sales.py, {message}"):
-        shelf.manifest(SCRIPT.replace(right, wrong).encode(), "sales.py")
+        plugin_store.manifest(SCRIPT.replace(right, wrong).encode(), "sales.py")
 
 
-def test_a_scripts_jobs_are_not_passed_over_beside_a_pyproject(shelf):
+def test_a_scripts_jobs_are_not_ignored_beside_a_pyproject(plugin_store):
     with pytest.raises(Refused, match=r"block in sales\.py is not read"):
-        shelf.manifest(make_zip({"pyproject.toml": "[tool.ruff]", "sales.py": SCRIPT}))
+        plugin_store.manifest(make_zip({"pyproject.toml": "[tool.ruff]", "sales.py": SCRIPT}))
 
 
-def test_the_script_in_the_docs_is_a_plugin(shelf):
-    page = (Path(__file__).parents[2] / "docs/packaging.md").read_text("utf-8")
+def test_the_script_in_the_docs_is_a_plugin(plugin_store):
+    page = (Path(__file__).parents[3] / "docs/packaging.md").read_text("utf-8")
     script = page.split("```python\n")[1].split("```")[0]
-    assert shelf.manifest(script.encode(), "billing.py").classes == ("billing:Invoices",)
+    assert plugin_store.manifest(script.encode(), "billing.py").classes == ("billing:Invoices",)
 
 
-def test_requirements_are_read_as_pip_users_write_them(shelf):
+def test_requirements_are_read_as_pip_users_write_them(plugin_store):
     requirements = (
         "# pinned\r\nTiny == 1.0 \\\r\n  --hash=sha256:ab  # why\r\n\r\n-e .\r\n-r more/base.txt\r\n"
         "./wheels/own_lib-2.0-py3-none-any.whl\r\ngit+https://example.com/x.git#egg=x"
     )
     files = {"requirements.txt": requirements.encode("utf-16"), "more/base.txt": "b\n-r ../requirements.txt"}
-    assert shelf.manifest(make_zip({"x.py": JOB} | files)).dependencies == (
+    assert plugin_store.manifest(make_zip({"x.py": JOB} | files)).dependencies == (
         "tiny==1.0 --hash=sha256:ab",
         "b",
         "own-lib==2.0",
@@ -200,25 +202,27 @@ def test_requirements_are_read_as_pip_users_write_them(shelf):
         ("-r ../seal.json", "not a file in the package"),
     ],
 )
-def test_a_bad_requirement_is_shown_with_its_line_but_no_password(shelf, line, cause):
+def test_a_bad_requirement_is_shown_with_its_line_but_no_password(plugin_store, line, cause):
     with pytest.raises(Refused, match=f"requirements.txt, line 2: .*{cause}") as refusal:
-        shelf.manifest(make_zip({"x.py": JOB, "requirements.txt": f"tiny\n{line}"}))
+        plugin_store.manifest(make_zip({"x.py": JOB, "requirements.txt": f"tiny\n{line}"}))
     assert "hunter2" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
     "written", ["sales.jobs:Daily", "sales.jobs.Daily", " Daily ", "sales/jobs.py:Daily"]
 )
-def test_the_class_field_picks_one_job(shelf, written):
-    manifest = shelf.manifest(make_zip({"sales/__init__.py": "", "sales/jobs.py": JOB}), job_class=written)
+def test_the_class_field_picks_one_job(plugin_store, written):
+    manifest = plugin_store.manifest(
+        make_zip({"sales/__init__.py": "", "sales/jobs.py": JOB}), job_class=written
+    )
     assert (manifest.jobs, manifest.search) == ({"daily": {"class": "sales.jobs:Daily"}}, ())
 
 
-def test_a_class_field_that_is_ambiguous_or_would_be_ignored_is_refused(shelf):
+def test_a_class_field_that_is_ambiguous_or_would_be_ignored_is_refused(plugin_store):
     with pytest.raises(Refused, match="a and b both define Daily"):
-        shelf.manifest(make_zip({"a.py": JOB, "b.py": JOB}), job_class="Daily")
+        plugin_store.manifest(make_zip({"a.py": JOB, "b.py": JOB}), job_class="Daily")
     with pytest.raises(Refused, match="declares its own jobs"):
-        shelf.manifest(package(PYPROJECT), job_class="sales:Other")
+        plugin_store.manifest(package(PYPROJECT), job_class="sales:Other")
 
 
 SEARCHED = Manifest(name="sales", version="1", search=("x",))

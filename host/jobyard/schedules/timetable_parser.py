@@ -1,4 +1,4 @@
-"""From the `schedule` key, as somebody wrote it, to a timetable."""
+"""Parses the `schedule` key into a timetable."""
 
 import json
 import tomllib
@@ -10,17 +10,18 @@ from zoneinfo import ZoneInfo
 from jobyard.model.errors import Refused
 from jobyard.model.tables import fold_keys
 from jobyard.model.toml_files import DEEP_KEY, as_json
-from jobyard.schedules import values, words
-from jobyard.schedules.days import to_date
-from jobyard.schedules.extensions import read_kind
-from jobyard.schedules.forms import COMMON_KEYS, read_key
-from jobyard.schedules.kinds import DAWN, Interval
+from jobyard.schedules import values
+from jobyard.schedules.calendar_days import to_date
+from jobyard.schedules.descriptions import describe_except, format_day
+from jobyard.schedules.extensions import parse_schedule
+from jobyard.schedules.schedule_types import MIN_TIME, Interval
+from jobyard.schedules.syntax import COMMON_KEYS, read_key
 from jobyard.schedules.timetable import Timetable, TimetableEntry
 from jobyard.schedules.zones import find_zone
 
-MOST_SCHEDULES = 100
-LONGEST_TEXT = 1000
-LONGEST_IN_ALL = 50_000
+_MAX_SCHEDULES = 100
+_MAX_TEXT = 1000
+_MAX_TOTAL_TEXT = 50_000
 
 _EXAMPLES = '"0 6 * * mon-fri", "@every 90s" or { at = "08:00", days = "weekdays" }'
 
@@ -37,9 +38,9 @@ def parse_timetable(schedule: object, timezone: str) -> Timetable:
         try:
             written = _as_json_text(spec)
             length += len(written)
-            if index >= MOST_SCHEDULES or length > LONGEST_IN_ALL:
+            if index >= _MAX_SCHEDULES or length > _MAX_TOTAL_TEXT:
                 raise Refused(
-                    f"a job takes at most {MOST_SCHEDULES} schedules, of {LONGEST_IN_ALL:,} characters "
+                    f"a job takes at most {_MAX_SCHEDULES} schedules, of {_MAX_TOTAL_TEXT:,} characters "
                     "in all; join them with lists and ranges, or split the job"
                 )
             entries.append(_entry(written, zone))
@@ -54,8 +55,8 @@ def parse_schedule_text(text: str) -> object:
     text = text.strip()
     if not text.startswith(("{", "[", '"', "'")):
         return text or []
-    if len(text) > LONGEST_IN_ALL or DEEP_KEY.search(text):
-        raise Refused(f"the schedule is too long; use at most {LONGEST_IN_ALL:,} characters")
+    if len(text) > _MAX_TOTAL_TEXT or DEEP_KEY.search(text):
+        raise Refused(f"the schedule is too long; use at most {_MAX_TOTAL_TEXT:,} characters")
     try:
         try:
             return json.loads(text)
@@ -89,44 +90,44 @@ def _entry(written: str, zone: ZoneInfo) -> TimetableEntry:
     try:
         spec = json.loads(written)
         if isinstance(spec, str):
-            return _bounded(_text(spec), {}, zone)
+            return _build_entry(_text(spec), {}, zone)
         if not isinstance(spec, dict):
             raise Refused(f"{values.quoted(spec)} is not a schedule; write it like {_EXAMPLES}")
         table = {key: value for key, value in fold_keys(spec).items() if value is not None}
         common = {key: table.pop(key) for key in COMMON_KEYS if key in table}
         if isinstance(table.get("cron"), str):
             table["cron"] = _text(table["cron"])
-        return _bounded(table, common, zone)
+        return _build_entry(table, common, zone)
     except RecursionError:
         raise Refused(f"it is nested too deeply; write it like {_EXAMPLES}") from None
 
 
 def _text(text: str) -> str:
-    if len(text := " ".join(text.split())) > LONGEST_TEXT:
-        raise Refused(f"{values.quoted(text)} is too long; use at most {LONGEST_TEXT:,} characters")
+    if len(text := " ".join(text.split())) > _MAX_TEXT:
+        raise Refused(f"{values.quoted(text)} is too long; use at most {_MAX_TEXT:,} characters")
     return text
 
 
-def _bounded(spec: str | dict[str, Any], common: dict[str, Any], zone: ZoneInfo) -> TimetableEntry:
+def _build_entry(spec: str | dict[str, Any], common: dict[str, Any], zone: ZoneInfo) -> TimetableEntry:
     if "timezone" in common:
         zone = read_key(common, "timezone", find_zone)
     excepted = read_key(common, "except", values.parse_days) if "except" in common else frozenset()
     until = read_key(common, "until", values.parse_day) if "until" in common else None
-    kind = read_kind(spec, zone)
-    key, phrase = kind.text, kind.words
+    schedule = parse_schedule(spec, zone)
+    key, phrase = schedule.text, schedule.description
     if excepted:
         key += " except " + ",".join(str(to_date(day)) for day in sorted(excepted))
-        phrase += f", {words.exception_words(excepted)}"
+        phrase += f", {describe_except(excepted)}"
     if until is not None:
         key += f" until {to_date(until)}"
-        phrase += f", until {words.day_words(until)}"
-    if key != kind.text or not isinstance(kind, Interval):
+        phrase += f", until {format_day(until)}"
+    if key != schedule.text or not isinstance(schedule, Interval):
         key += f" in {zone.key}"
         phrase += f" ({zone.key})" if "timezone" in common else ""
-    entry = TimetableEntry(kind, zone, excepted, until, key, phrase)
-    if not kind.counts_from_anchor and entry.next_after(DAWN, DAWN) is None:
+    entry = TimetableEntry(schedule, zone, excepted, until, key, phrase)
+    if not schedule.counts_from_anchor and entry.next_after(MIN_TIME, MIN_TIME) is None:
         fix = "choose a day that those months have"
-        if kind.next_instant(DAWN, DAWN) is not None:
+        if schedule.next_instant(MIN_TIME, MIN_TIME) is not None:
             fix = "until and except leave it no day; change them"
         raise Refused(f"it never fires ({phrase}); {fix}")
     return entry
