@@ -28,11 +28,13 @@ def test_every_link_leads_somewhere(page):
             ]
 
 
-def test_every_key_is_in_the_reference():
-    reference = (ROOT / "docs/configuration.md").read_text()
-    assert [
-        key for key in JobSpec.known_keys() + HostSettings.known_keys() if f"`{key}`" not in reference
-    ] == []
+@pytest.mark.parametrize(("heading", "table"), [("Job keys", JobSpec), ("[host]", HostSettings)])
+def test_every_key_has_a_row_in_the_reference(heading, table):
+    section = (
+        (ROOT / "docs/configuration.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n#")[0]
+    )
+    first_cells = "".join(re.findall(r"^\| (.+?) \|", section, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == set(table.known_keys())
 
 
 def test_the_readmes_first_job_runs_and_the_example_config_fits_it(host, tmp_path):

@@ -3,16 +3,16 @@
 import json
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from jobyard_runner.importing import explain, find_class, load_classes
 from jobyard_runner.process_state import ProcessState, set_variables
-from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, PluginCode, Task
+from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, PluginCode, ResultMessage, Task
 from jobyard_sdk import BaseJob, Context, Result
 from jobyard_sdk._awaiting import Awaiter
 from jobyard_sdk._context import Cancellation
@@ -27,17 +27,6 @@ class Interrupted(BaseException):
     """Raised in a job that has not ended by itself halfway through its grace."""
 
 
-class ResultMessage(NamedTuple):
-    status: str
-    message: str = ""
-    detail: str = ""
-    code: int | None = None
-    value: str | None = None  # JSON, as are the next two
-    metrics: str | None = None
-    state: str | None = None  # only if the run changed it
-    exception_types: tuple[str, ...] = ()
-
-
 NOTHING_TO_TELL = ResultMessage("ok")
 
 
@@ -45,7 +34,7 @@ NOTHING_TO_TELL = ResultMessage("ok")
 class _Job:
     instance: BaseJob
     log: logging.Logger
-    env: dict[str, str]
+    env: Mapping[str, str]
     surroundings: ProcessState
 
 
@@ -109,19 +98,19 @@ class Executor:
         job = job or self._set_up(job_class, task)
         job.log.disabled = False
         return job.instance, Context(
-            task.job,
-            task.run_id,
-            task.attempt,
-            (_EPOCH + timedelta(0, 0, task.scheduled_for)).astimezone(ZoneInfo(task.timezone)),
-            settings,
-            {} if task.state == "{}" else json.loads(task.state),
-            job.log,
-            self._data_dir,
-            self._root,
-            task.shard,
-            task.shards,
-            self.cancellation,
-            self._on_progress,
+            job=task.job,
+            run_id=task.run_id,
+            attempt=task.attempt,
+            scheduled_for=(_EPOCH + timedelta(0, 0, task.scheduled_for)).astimezone(ZoneInfo(task.timezone)),
+            settings=settings,
+            state={} if task.state == "{}" else json.loads(task.state),
+            log=job.log,
+            data_dir=self._data_dir,
+            plugin_dir=self._root,
+            shard=task.shard,
+            shards=task.shards,
+            _cancellation=self.cancellation,
+            _report=self._on_progress,
         )
 
     def _set_up(self, job_class: type[BaseJob], task: Task) -> _Job:
@@ -139,14 +128,14 @@ class Executor:
         self._jobs[task.job, task.job_class] = job
         return job
 
-    def _change_environment(self, job: _Job, env: dict[str, str]) -> None:
+    def _change_environment(self, job: _Job, env: Mapping[str, str]) -> None:
         """The job was edited. What its `setup` did to the process stays."""
         self._imported.restore()
         original = {name: os.environ[name] for name in job.env if name in os.environ}
         job.surroundings.restore()
         for name in job.env:
             os.environ.pop(name, None)
-        set_variables(original | env)
+        set_variables({**original, **env})
         job.env, job.surroundings = env, ProcessState()
 
     def tear_down(self) -> list[str]:
@@ -175,14 +164,14 @@ def _outcome(
     raised = type(failure).__mro__[:-1] if failure is not None and result.status == "exception" else ()
     # One character too many tells the host that the text is cut, perhaps in the middle of a secret.
     return ResultMessage(
-        result.status,
-        result.message[: MAX_MESSAGE_LENGTH + 1],
-        result.detail[: limit + 1],
-        result.code,
-        value,
-        json.dumps(result.metrics) if result.metrics else None,
-        new_state,
-        tuple(f"{base.__module__}.{base.__name__}" for base in raised),
+        status=result.status,
+        message=result.message[: MAX_MESSAGE_LENGTH + 1],
+        detail=result.detail[: limit + 1],
+        code=result.code,
+        value=value,
+        metrics=json.dumps(result.metrics) if result.metrics else None,
+        state=new_state,
+        exception_types=[f"{base.__module__}.{base.__name__}" for base in raised],
     )
 
 

@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from jobyard_runner.executor import Executor, ResultMessage
+from jobyard_runner.executor import Executor
 from jobyard_runner.importing import LoadError
-from jobyard_runner.protocol import PluginCode, Task, encode
+from jobyard_runner.protocol import PluginCode, ResultMessage, Task, encode
 from jobyard_runner.worker import make_private_folder
 from jobyard_sdk._logs import catch_logging
 
@@ -29,7 +29,7 @@ def _run(plugin: PluginCode, task: Task, max_value: int, answer: Path) -> None:
     )
     outcome = executor.execute(task, max_value)
     if os.getpid() == pid:
-        answer.write_bytes(encode([next(iter(entered), None), time.time_ns() // 1000, outcome]))
+        answer.write_bytes(encode([next(iter(entered), None), time.time_ns() // 1000, outcome._asdict()]))
         for failure in executor.tear_down():
             print(failure, file=sys.stderr)
 
@@ -44,8 +44,8 @@ def main() -> NoReturn:
     os.chdir(plugin["data_dir"])
     catch_logging(sys.stderr)
     try:
-        _run(PluginCode(**plugin), Task(*task), max_value, answer)
+        _run(PluginCode(**plugin), Task(**task), max_value, answer)
     except LoadError as error:
         failure = ResultMessage("exception", f"the plugin could not be loaded: {error}")
-        answer.write_bytes(encode([None, time.time_ns() // 1000, failure]))
+        answer.write_bytes(encode([None, time.time_ns() // 1000, failure._asdict()]))
     os._exit(0)  # as in a worker, a thread that is left does not keep the run going

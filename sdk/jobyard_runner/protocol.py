@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,21 +84,38 @@ class Hello:
         return cls(**fields | {"plugin": PluginCode(**fields["plugin"]), "sandbox": sandbox})
 
 
-class Task(NamedTuple):
-    """One run, as a worker is told of it."""
+@dataclass(slots=True, kw_only=True)
+class Task:
+    """One run, as a worker receives it. Secrets are already filled in."""
 
     run_id: int
     job: str
     job_class: str
     scheduled_for: int  # microseconds since 1970
     timezone: str
-    settings: dict[str, Any]
-    env: dict[str, str]
-    state: str = "{}"
+    settings: Mapping[str, Any]
+    env: Mapping[str, str]
+    state: str = "{}"  # JSON
     attempt: int = 1
     shard: int = 0
     shards: int = 1
-    exclusive: bool = False
+    exclusive: bool = False  # it must be dead before the host's lease runs out
+
+    def as_message(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Task.__dataclass_fields__}
+
+
+class ResultMessage(NamedTuple):
+    """How a run ended, as a worker reports it."""
+
+    status: str
+    message: str = ""
+    detail: str = ""
+    code: int | None = None
+    value: str | None = None  # JSON, as are the next two
+    metrics: str | None = None
+    state: str | None = None  # only if the run changed it
+    exception_types: list[str] = []
 
 
 def python_command(module: str, *arguments: str) -> list[str]:

@@ -134,7 +134,7 @@ class Worker:
                 break
             if not (fit := fit and self._enter_data_dir()):
                 break
-            task = Task(*fields)
+            task = Task(**fields)
             self._line_ending = EXCLUSIVE_ENDING if task.exclusive else b"\n"
             unread = self._platform.unread_output()
             self._link.record(b'["taken",%d,%d]%b' % (task.run_id, unread, self._line_ending))
@@ -173,7 +173,7 @@ class Worker:
         link.leave_if_forked(0 if outcome.status == "ok" else 1)
         link.end_progress()
         cpu, peak = meter.stop()
-        told = b"null" if outcome is NOTHING_TO_TELL else encode(outcome)
+        told = b"null" if outcome is NOTHING_TO_TELL else encode(outcome._asdict())
         link.record(b'["ended",%d,%d,%d,%b]\n' % (finished_at, max(cpu, 0) * 1e6, peak, told))
         for descriptor, original in enumerate(self._standard):
             os.dup2(original, descriptor)

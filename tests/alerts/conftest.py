@@ -50,7 +50,8 @@ class AlertHarness:
 
     def job(self, name="nightly", **keys):
         with self.store.write() as tx:
-            job = tx.jobs.get(name) or Job(name, group="default", live=True, started_at=tx.now)
+            job = tx.jobs.get(name) or Job(name, plugin="p", group="default", live=True, started_at=tx.now)
+            keys = {"class": "main:Job", "timezone": tx.cluster.get().timezone} | keys
             tx.jobs.put([replace(job, spec=json.dumps(keys), revision=tx.new_generation())])
 
     def change(self, name="nightly", **fields):
@@ -136,7 +137,7 @@ class AlertHarness:
 
     def wake(self, seconds=0):
         self.clock.advance(seconds)
-        self.store.pubsub.ring({Topic.OUTBOX})
+        self.store.pubsub.publish({Topic.OUTBOX})
 
     def close(self):
         for alerter in self.alerters:

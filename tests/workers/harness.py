@@ -101,7 +101,9 @@ class FleetHarness:
             "settings": {},
             "env": {},
         }
-        return RunRequest(next(self._numbers), code, job_class=f"jobs:{job_class}", **defaults | fields)
+        return RunRequest(
+            run_id=next(self._numbers), pool_spec=code, job_class=f"jobs:{job_class}", **defaults | fields
+        )
 
     def submit(self, code, job_class="Job", **fields):
         order = self.order(code, job_class, **fields)

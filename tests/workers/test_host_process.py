@@ -15,7 +15,7 @@ from tests.workers.harness import is_alive, printed_pids
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
-IMPORTS = "import os, psutil, signal\nfrom pathlib import Path\nfrom tests.workers.yard import *"
+IMPORTS = "import os, psutil, signal\nfrom pathlib import Path\nfrom tests.workers.harness import *"
 BUSY = """
     stubborn = "os.system('(trap \\"\\" TERM; setsid sleep 600 & echo pid $!)')"
     code = yard.load(job(f"{stubborn}\\nprint('pid', os.getpid(), 'ready')\\n"
@@ -32,7 +32,9 @@ def start_host(tmp_path):
 
     def start(program, portable=False, before=(), first=""):
         prelude = f"{first}\n{IMPORTS}\n"
-        program = f"{prelude}yard = Yard(Path({str(tmp_path)!r}), {portable})\n{textwrap.dedent(program)}"
+        program = (
+            f"{prelude}yard = FleetHarness(Path({str(tmp_path)!r}), {portable})\n{textwrap.dedent(program)}"
+        )
         command = [*before, sys.executable, "-u", "-c", program]
         root = Path(__file__).parents[2]
         hosts.append(

@@ -11,6 +11,7 @@ from jobyard.model.run_status import ACTIVE, Status
 from jobyard.model.worker_events import RunResult
 from jobyard.workers.output.secret_masking import Masker
 from jobyard.workers.output.validation import MALFORMED, fill_in
+from jobyard_runner.protocol import ResultMessage
 from tests.workers.harness import job
 
 MISBEHAVE = job("""
@@ -21,6 +22,7 @@ MISBEHAVE = job("""
     link = worker._link
     exec(ctx.settings['code'])
 """)
+REPORT = ResultMessage("ok", "m", "d", 1, "1", '{"n": 1}', "{}", ["a.B"])._asdict()
 JUNK = [None, True, -1, 0, 2**70, 1.5, 1e308, "", "ok", "lost", "\0\udc80", "NaN", '{"a": 1}', [], {}, [[]]]
 
 
@@ -42,7 +44,7 @@ def assert_storable(ended):
         "link._socket.send_multipart([b'[\"look\"]'] * 1000)",
         "link.send(b'[\"done\"]')",
         "while True: link.send(b'[\"look\"]')",
-        'link.record(b\'["ended",1,1,1,["lost","","",null,null,null,null,[]]]\\n\')',
+        'link.record(b\'["ended",1,1,1,{"status":"lost"}]\\n\')',
         "os.ftruncate(link._journal, 2**40)",
     ],
 )
@@ -79,7 +81,7 @@ def test_whatever_workers_say_each_run_ends_once_and_the_fleet_goes_on(yard, cap
         return [chance.choice(JUNK) if chance.random() < 0.15 else part for part in parts]
 
     def statement(run_id):
-        outcome = mutated(["ok", "m", "d", 1, "1", '{"n": 1}', "{}", ["a.B"]])
+        outcome = dict(zip(REPORT, mutated(REPORT.values()), strict=True))
         shapes = [["taken", run_id, 0], ["entered", 1], ["ended", 1, 1, 1, outcome], ["declined"], ["spent"]]
         shapes += [["answer", []], ["failed", "x"], ["progress", run_id, 0.5, "m"], ["done"], ["look"]]
         line = json.dumps(mutated(chance.choice(shapes)), separators=(",", ":")).encode()
@@ -99,13 +101,14 @@ def test_whatever_workers_say_each_run_ends_once_and_the_fleet_goes_on(yard, cap
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
-@given(st.integers(0, 7), st.sampled_from(JUNK) | st.text() | st.from_regex(r'\A[\[\]{}",:1eN9.-]{1,9}\Z'))
-def test_an_outcome_is_refused_or_fit_to_store(index, junk):
-    outcome = ["ok", "m", "d", 1, "1", '{"n": 1}', "{}", ["a.B"]]
-    outcome[index] = junk
+@given(
+    st.sampled_from(list(REPORT)),
+    st.sampled_from(JUNK) | st.text() | st.from_regex(r'\A[\[\]{}",:1eN9.-]{1,9}\Z'),
+)
+def test_an_outcome_is_refused_or_fit_to_store(field, junk):
     ended = RunResult(1, Status.OK, 1)
     try:
-        fill_in(ended, outcome, Masker(), 100)
+        fill_in(ended, REPORT | {field: junk}, Masker(), 100)
     except MALFORMED:
         return
     assert_storable(ended)

@@ -26,7 +26,7 @@ from jobyard.model.names import normalise_name
 from jobyard.operations.accounts.tokens import ensure_admin_token
 from jobyard.operations.cluster.config import last_good_text
 from jobyard.operations.cluster.config_reading import read_config
-from jobyard.operations.plugins.bundled import load_examples, upgrade_bundled
+from jobyard.operations.plugins.bundled import load_bundled, load_examples, upgrade_bundled
 from jobyard.operations.plugins.releases import roll_back_by_itself
 from jobyard.operations.services import Services
 from jobyard.releases import ReleaseCache
@@ -124,7 +124,7 @@ def start_engine(
     identity = Identity(name, home.fingerprint(), labels, vault.key_id, fleet.confinement)
     engine = Engine(store, vault, config, fleet, loader, lifecycle, identity, wake)
     services = Services(
-        name, store, vault, config, cache, releases, fleet, loader, engine.health, engine.totals
+        name, store, vault, config, cache, releases, fleet, loader, engine.health, engine.totals, load_bundled
     )
     engine.on_bad_release = lambda bad: _in_background(lambda: roll_back_by_itself(services, bad))
     engine.start()

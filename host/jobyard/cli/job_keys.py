@@ -5,14 +5,9 @@ from typing import Any
 from jobyard.cli.client.api import Json
 from jobyard.cli.options import WrongUsage
 from jobyard.cli.values import TEXT, TEXTS, put, read_settings, read_value
+from jobyard.model.job_spec import JOB_KEYS, MERGED_BY_ENTRY
 
-BY_ENTRY = ("settings", "env")
-_FIELDS = {
-    **dict.fromkeys(["uses", "description", "group", "timezone"], TEXT),
-    **dict.fromkeys(["after", "after_any", "labels"], TEXTS),
-}
-# Shown even when nothing sets them, since they decide what happens.
-_ALWAYS_SHOWN = ("group", "enabled", "timezone", "timeout", "overlap", "missed")
+_SCHEMAS = {"text": TEXT, "prose": TEXT, "list": TEXTS}
 
 
 def split_key(key: str) -> tuple[str, str]:
@@ -35,7 +30,8 @@ def read_keys(pairs: dict[str, str], schema: Json | None, current: Json) -> Json
                 raise WrongUsage(f"{first} is a list; give all of it, like {first}='[{{ ... }}]'")
             put(keys, [first, *rest.split(".")], read_value(key, text), current)
         else:
-            keys[first] = read_value(key, text, _FIELDS.get(first))
+            notation = JOB_KEYS[first].notation if first in JOB_KEYS else "value"
+            keys[first] = read_value(key, text, _SCHEMAS.get(notation))
     for name, value in read_settings(settings, schema, current.get("settings", {})).items():
         put(keys, ["settings", name], value, {})
     return keys
@@ -44,7 +40,7 @@ def read_keys(pairs: dict[str, str], schema: Json | None, current: Json) -> Json
 def undoing(names: list[str]) -> Json:
     keys: Json = {}
     for first, rest in map(split_key, names):
-        if rest and first not in BY_ENTRY:
+        if rest and first not in MERGED_BY_ENTRY:
             raise WrongUsage(f"{first} is undone as a whole; unset {first}")
         put(keys, [first, rest] if rest else [first], None, {})
     return keys
@@ -56,7 +52,9 @@ def flat_names(keys: Json) -> list[str]:
         name
         for key, value in keys.items()
         for name in (
-            [f"{key}.{entry}" for entry in value] if key in BY_ENTRY and isinstance(value, dict) else [key]
+            [f"{key}.{entry}" for entry in value]
+            if key in MERGED_BY_ENTRY and isinstance(value, dict)
+            else [key]
         )
     ]
 
@@ -65,7 +63,7 @@ def effective_keys(job: Json) -> dict[str, tuple[Any, str]]:
     """Each key's value, and where that comes from."""
     sources = {key: source for key, source in job["sources"].items() if key != "template"}
     found = {}
-    for key in dict.fromkeys([*sorted(sources, key=lambda key: "." in key), *_ALWAYS_SHOWN]):
+    for key in {*sources, *(key for key, info in JOB_KEYS.items() if info.always_shown)}:
         first, rest = split_key(key)
         found[key] = (job[first].get(rest) if rest else job.get(key), sources.get(key, "built in"))
     for name, field in (job["settings_schema"] or {}).get("properties", {}).items():

@@ -1,14 +1,12 @@
 """What is wanted, as the engine keeps it in memory. It is brought up to date at the start of each pass."""
 
-import json
 import logging
-from dataclasses import dataclass
 
 from jobyard.model.accounts import Group
 from jobyard.model.cluster import Cluster
 from jobyard.model.errors import Refused
-from jobyard.model.job import DesiredState, Job
-from jobyard.model.job_spec import Ignore, JobSpec, read_spec
+from jobyard.model.job import ResolvedJob
+from jobyard.model.job_spec import Ignore
 from jobyard.model.plugin import Plugin
 from jobyard.schedules import Timetable, parse_timetable
 from jobyard.store import Tx
@@ -16,42 +14,15 @@ from jobyard.store import Tx
 log = logging.getLogger("jobyard.schedules")
 
 
-@dataclass(frozen=True, slots=True)
-class CatalogJob:
-    id: str
-    plugin: str
-    group: str
-    spec: JobSpec
-    timezone: str
-    timetable: Timetable | None  # None: only other hosts have the extension that reads it
-    anchors: dict[str, int]
-    started: bool
-    secrets: frozenset[str]
-
-
-def entry_of(job: Job) -> CatalogJob:
-    assert job.plugin and job.group and job.spec
-    spec = read_spec(job.spec)
-    assert spec.timezone
-    try:
-        timetable = parse_timetable(spec.schedule, spec.timezone)
-    except Refused as error:
-        log.error("%s cannot be scheduled by this host: %s", job.id, error)
-        timetable = None
-    started = job.desired_state == DesiredState.STARTED
-    return CatalogJob(
-        job.id, job.plugin, job.group, spec, spec.timezone, timetable, job.anchors, started, spec.secrets
-    )
-
-
 class Catalog:
     def __init__(self) -> None:
         self.generation = 0
-        self.jobs: dict[str, CatalogJob] = {}
+        self.jobs: dict[str, ResolvedJob] = {}
+        self.timetables: dict[str, Timetable | None] = {}  # None: this host lacks the extension that reads it
         self.plugins: dict[str, Plugin] = {}
         self.groups: dict[str, Group] = {}
         self.ignore: tuple[Ignore, ...] = ()
-        self.followers: dict[str, list[CatalogJob]] = {}
+        self.followers: dict[str, list[ResolvedJob]] = {}
 
     def refresh(self, tx: Tx, cluster: Cluster) -> bool:
         """Returns whether anything changed."""
@@ -59,11 +30,14 @@ class Catalog:
             return False
         for job in tx.jobs.changed_since(self.generation):
             if job.live:
-                self.jobs[job.id] = entry_of(job)
+                self.jobs[job.id] = resolved = ResolvedJob.of(job)
+                self.timetables[job.id] = _timetable_of(resolved)
             else:
                 self.jobs.pop(job.id, None)
         if len(self.jobs) != tx.jobs.count_live():
             self.jobs = {job_id: self.jobs[job_id] for job_id, *_ in tx.jobs.directory()}
+        if len(self.timetables) != len(self.jobs):
+            self.timetables = {job_id: self.timetables[job_id] for job_id in self.jobs}
         self.plugins |= {plugin.name: plugin for plugin in tx.plugins.changed_since(self.generation)}
         if len(self.plugins) != tx.plugins.count():
             self.plugins = {plugin.name: plugin for plugin in tx.plugins.all()}
@@ -82,9 +56,9 @@ class Catalog:
         return {(plugin, group) for plugin, group in pairs if self.plugins[plugin].loaded}
 
 
-def settings_of(spec: JobSpec, overrides: str | None) -> dict[str, object]:
-    if overrides is None:
-        return spec.settings
-    return {
-        name: value for name, value in (spec.settings | json.loads(overrides)).items() if value is not None
-    }
+def _timetable_of(job: ResolvedJob) -> Timetable | None:
+    try:
+        return parse_timetable(job.spec.schedule, job.timezone)
+    except Refused as error:
+        log.error("%s cannot be scheduled by this host: %s", job.id, error)
+        return None

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from jobyard.engine.catalog import Catalog, CatalogJob
+from jobyard.engine.catalog import Catalog
 from jobyard.model.cluster import Cluster, Host
+from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun
 from jobyard.model.run_request import PoolSpec
 from jobyard.model.timestamps import SECOND, Micros
@@ -40,7 +41,7 @@ class Claimer:
         self._impossible: set[str] = set()
         self._offers: list[QueuedRun] = []
         self._unwanted: list[QueuedRun] = []
-        self.claims: list[tuple[QueuedRun, CatalogJob, PoolSpec]] = []
+        self.claims: list[tuple[QueuedRun, ResolvedJob, PoolSpec]] = []
         self.look_again_at: Micros | None = None
         self.drained = False  # nothing that this host could take was left behind
 
@@ -133,22 +134,22 @@ class Claimer:
         ):
             self.look_again_at = ticket.offered_at + OFFER_HOLDS
 
-    def _is_wanted(self, ticket: QueuedRun, entry: CatalogJob) -> bool:
+    def _is_wanted(self, ticket: QueuedRun, entry: ResolvedJob) -> bool:
         if ticket.only_host == self._me.name and not entry.spec.labels.issubset(self._me.labels):
             return False
         return entry.group == ticket.group and self._catalog.plugins[entry.plugin].loaded
 
-    def _own_code(self, entry: CatalogJob) -> PoolSpec | None:
+    def _own_code(self, entry: ResolvedJob) -> PoolSpec | None:
         if entry.spec.labels and not entry.spec.labels.issubset(self._me.labels):
             return None
-        if entry.secrets and placement.lacks_key(self._me, entry.spec, self._cluster, self._peers):
+        if entry.spec.secrets and placement.lacks_key(self._me, entry.spec, self._cluster, self._peers):
             return None
         pool = entry.plugin, entry.group
         if pool not in self._codes:
             self._codes[pool] = self._code_for(*pool)
         return self._codes[pool]
 
-    def _able_peers(self, entry: CatalogJob) -> list[Host]:
+    def _able_peers(self, entry: ResolvedJob) -> list[Host]:
         plugin, hosts = self._catalog.plugins[entry.plugin], [self._me, *self._peers]
         return [
             peer

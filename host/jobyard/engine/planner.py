@@ -30,9 +30,10 @@ def plan_due(tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], catalog:
     next_due: dict[str, Micros | None] = {}
     verbose = log.isEnabledFor(logging.DEBUG)
     for clock, entry in due:
-        if entry.timetable is None or clock.next_due is None:
+        timetable = catalog.timetables[entry.id]
+        if timetable is None or clock.next_due is None:
             continue
-        plan = policies.plan(entry.spec, entry.timetable, entry.anchors, clock.next_due, tx.now, up_since)
+        plan = policies.plan(entry.spec, timetable, entry.stored.anchors, clock.next_due, tx.now, up_since)
         if plan.missed:
             admissions.add_missed(entry.id, entry.group, *plan.missed, "scheduling was down or paused")
         admissions.add(entry.id, entry.group, plan.run, Trigger.SCHEDULE)
@@ -54,11 +55,10 @@ def follow_clock_back(
     clocks = {clock.job: clock for clock in tx.jobs.planned_after(tx.now + NOTABLE_STEP)}
     jobs, rewound = [], []
     for job in tx.jobs.many(clocks):
-        entry = catalog.jobs[job.id]
-        if entry.started and entry.timetable:
-            anchors = policies.rewind(entry.timetable, job.anchors, was or clocks[job.id].planned_at, tx.now)
+        if catalog.jobs[job.id].started and (timetable := catalog.timetables[job.id]):
+            anchors = policies.rewind(timetable, job.anchors, was or clocks[job.id].planned_at, tx.now)
             jobs.append(replace(job, anchors=anchors, revision=tx.new_generation()))
-            rewound.append(ScheduleCursor(job.id, entry.timetable.next_after(tx.now, anchors), tx.now))
+            rewound.append(ScheduleCursor(job.id, timetable.next_after(tx.now, anchors), tx.now))
     if jobs:
         log.warning("the clock went back; %d jobs were planned again", len(jobs))
         tx.jobs.put(jobs)

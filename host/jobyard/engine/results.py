@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobyard import alerts
-from jobyard.engine.catalog import Catalog, CatalogJob
+from jobyard.engine.catalog import Catalog
 from jobyard.model.cluster import Cluster, Host
+from jobyard.model.job import ResolvedJob
 from jobyard.model.run import FinalResult, QueuedRun, Trigger
 from jobyard.model.run_status import FAILURES, SUCCESSES, Status
 from jobyard.model.timestamps import Micros, micros
@@ -87,7 +88,7 @@ class ResultRecorder:
             admissions.store()
         return outcomes
 
-    def _may_run_again(self, run: QueuedRun, entry: CatalogJob) -> bool:
+    def _may_run_again(self, run: QueuedRun, entry: ResolvedJob) -> bool:
         wanted = entry.started or run.trigger == Trigger.MANUAL
         return (
             wanted and self._catalog.plugins[entry.plugin].loaded and not self._tx.queue.was_cancelled(run.id)
@@ -114,13 +115,13 @@ class ResultRecorder:
         last_attempts = {(each.only_host, each.shard): each.status for each in self._tx.history.siblings(run)}
         return SUCCESSES.issuperset(last_attempts.values())
 
-    def _was_last_awaited(self, follower: CatalogJob, upstream: str) -> bool:
+    def _was_last_awaited(self, follower: ResolvedJob, upstream: str) -> bool:
         self._tx.jobs.mark_done(follower.id, upstream)
         done = self._tx.jobs.done_upstreams(follower.id)
         any_of = follower.spec.after_any
         return done.issuperset(follower.spec.after) and not (any_of and done.isdisjoint(any_of))
 
-    def _judge_release(self, entry: CatalogJob, release: str | None) -> None:
+    def _judge_release(self, entry: ResolvedJob, release: str | None) -> None:
         plugin = self._catalog.plugins[entry.plugin]
         if plugin.rollback_after and release == plugin.release:
             first = self._tx.history.first_statuses(
@@ -129,7 +130,7 @@ class ResultRecorder:
             if len(first) == plugin.rollback_after and FAILURES.issuperset(first):
                 self.bad_releases.add(BadRelease(plugin.name, release, entry.id, len(first)))
 
-    def _admissions(self, entries: Sequence[CatalogJob]) -> Enqueuer:
+    def _admissions(self, entries: Sequence[ResolvedJob]) -> Enqueuer:
         return Enqueuer(self._tx, self._cluster, self._hosts, {entry.id: entry.spec for entry in entries})
 
 

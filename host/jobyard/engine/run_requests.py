@@ -1,12 +1,12 @@
-"""All that a worker needs for a claimed run."""
+"""Builds the request that a worker needs for each claimed run."""
 
 import json
 from collections.abc import Sequence
 
 from jobyard.access.vault import Vault
-from jobyard.engine.catalog import CatalogJob, settings_of
 from jobyard.model.errors import Refused
-from jobyard.model.run import QueuedRun
+from jobyard.model.job import ResolvedJob
+from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.secret_refs import fill_references, find_references
@@ -15,53 +15,49 @@ from jobyard.store import Tx
 
 
 def build_requests(
-    tx: Tx, vault: Vault, claims: Sequence[tuple[QueuedRun, CatalogJob, PoolSpec]], skew: int
+    tx: Tx, vault: Vault, claims: Sequence[tuple[QueuedRun, ResolvedJob, PoolSpec]], skew: int
 ) -> tuple[list[RunRequest], list[RunResult]]:
-    """Returns the orders, and the endings of runs that cannot start for want of a secret."""
+    """Returns the requests, and the results of runs that cannot start because a secret is missing."""
     if not claims:
         return [], []
-    states = tx.jobs.states({entry.id for _, entry, _ in claims})
-    tx.jobs.clear_marks({entry.id for ticket, entry, _ in claims if _begins_afresh(ticket, entry)})
-    orders, failed = [], []
-    for ticket, entry, code in claims:
-        spec = entry.spec
-        settings, env = settings_of(spec, ticket.overrides), spec.env
+    states = tx.jobs.states({job.id for _, job, _ in claims})
+    tx.jobs.clear_marks({job.id for run, job, _ in claims if _resets_join(run, job)})
+    requests, failed = [], []
+    for run, job, pool_spec in claims:
+        spec = job.spec
+        settings, env = spec.settings_with(run.overrides), spec.env
         secrets: dict[str, str] = {}
-        if entry.secrets or ticket.overrides:
+        if spec.secrets or run.overrides:
             try:
-                secrets = vault.reveal(
-                    tx, entry.group, {name for _, name in find_references([settings, env])}
-                )
+                secrets = vault.reveal(tx, job.group, {name for _, name in find_references([settings, env])})
             except Refused as error:
-                failed.append(RunResult(ticket.id, Status.EXCEPTION, tx.now - skew, message=str(error)))
+                failed.append(RunResult(run.id, Status.EXCEPTION, tx.now - skew, message=str(error)))
                 continue
             settings, env = fill_references(settings, secrets), fill_references(env, secrets)
-        assert spec.class_
-        order = RunRequest(
-            ticket.id,
-            code,
-            entry.id,
-            spec.class_,
-            ticket.scheduled_for,
-            entry.timezone,
-            settings,
-            env
-            and {name: value if isinstance(value, str) else json.dumps(value) for name, value in env.items()},
-            states.get((entry.id, ticket.only_host, ticket.shard), "{}"),
-            ticket.attempt,
-            ticket.shard,
-            ticket.shards,
-            spec.timeout,
-            spec.grace,
-            spec.memory,
-            tuple(secrets.values()),
-            exclusive=spec.overlap != "allow" and not ticket.only_host,
+        request = RunRequest(
+            run_id=run.id,
+            job=job.id,
+            job_class=job.job_class,
+            scheduled_for=run.scheduled_for,
+            timezone=job.timezone,
+            settings=settings,
+            env=env and {name: v if isinstance(v, str) else json.dumps(v) for name, v in env.items()},
+            state=states.get((job.id, run.only_host, run.shard), "{}"),
+            attempt=run.attempt,
+            shard=run.shard,
+            shards=run.shards,
+            exclusive=spec.overlap != "allow" and not run.only_host,
+            pool_spec=pool_spec,
+            timeout=spec.timeout,
+            grace=spec.grace,
+            memory=spec.memory,
+            secrets=tuple(secrets.values()),
         )
-        orders.append(order)
-    return orders, failed
+        requests.append(request)
+    return requests, failed
 
 
-def _begins_afresh(ticket: QueuedRun, entry: CatalogJob) -> bool:
-    """`after` counts from a job's last run, also one that its schedule or a person started."""
-    waits = entry.spec.after or entry.spec.after_any
-    return bool(waits) and ticket.trigger != "after" and ticket.attempt == 1 and ticket.overrides is None
+def _resets_join(run: QueuedRun, job: ResolvedJob) -> bool:
+    """`after` counts from a job's last run, even one that its schedule or a person started."""
+    is_new = run.trigger != Trigger.AFTER and run.attempt == 1 and run.overrides is None
+    return bool(job.spec.upstreams) and is_new

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from jobyard.model.errors import Refused, did_you_mean
-from jobyard.model.job_spec import Ignore, JobSpec, Keys, clean_keys
+from jobyard.model.job_spec import UPSTREAM_KEYS, Ignore, JobSpec, Keys, clean_keys
 from jobyard.model.limits import Limits
 from jobyard.model.names import normalise_job_id, normalise_name
 from jobyard.model.tables import AnyCase, OneOrMany, Seconds, Table, checked, fold_keys
 
 CONFIG_FILE = "jobyard.toml"
 LOG_AREAS = ("host", "schedules", "engine", "workers", "packages", "alerts", "store", "watch", "web")
-_NOT_DEFAULTS = ("class", "uses", "template", "group", "after", "after_any")
+_NOT_DEFAULTS = ("class", "uses", "template", "group", *UPSTREAM_KEYS)
 
 Level = Annotated[Literal["debug", "info", "warning", "error"], AnyCase]
 

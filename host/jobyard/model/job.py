@@ -1,11 +1,25 @@
-"""Jobs, as they are stored."""
+"""A job as it is stored, and with its keys resolved."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from jobyard.model.job_spec import Keys
+from jobyard.model.job_spec import JobSpec, Keys, merge_keys, read_spec
 from jobyard.model.timestamps import Micros
+
+
+class JobKind(Enum):
+    DECLARED = auto()  # by a plugin's manifest; its id is "plugin.job"
+    DERIVED = auto()  # from the job that it `uses`; its id has no dot
+
+    @staticmethod
+    def of(job_id: str) -> "JobKind":
+        return JobKind.DECLARED if declaring_plugin(job_id) else JobKind.DERIVED
+
+
+def declaring_plugin(job_id: str) -> str:
+    """Empty for a derived job."""
+    return job_id.rpartition(".")[0]
 
 
 class DesiredState(StrEnum):
@@ -16,7 +30,7 @@ class DesiredState(StrEnum):
 
 @dataclass(frozen=True)
 class Job:
-    """The layers of a job's keys, and what they come to.
+    """A row of `jobs`: the three layers of a job's keys, and the result of merging them.
 
     A job that is not `live` is a template, or only keys that wait for a release which has the job.
     """
@@ -31,9 +45,44 @@ class Job:
     spec: str | None = None  # the effective keys, as JSON
     live: bool = False
     desired_state: DesiredState = DesiredState.STARTED
-    anchors: dict[str, Micros] = field(default_factory=dict)
+    anchors: dict[str, Micros] = field(default_factory=dict)  # when it began to follow each schedule
     started_at: Micros = 0
     revision: int = 0
+
+    @property
+    def kind(self) -> JobKind:
+        return JobKind.of(self.id)
+
+    @property
+    def overrides(self) -> Keys:
+        """What the operator and jobyard.toml set, over the keys that the job inherits."""
+        return merge_keys(self.operator, self.file)
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedJob:
+    """A live job with its effective keys."""
+
+    id: str
+    plugin: str
+    group: str
+    job_class: str
+    timezone: str
+    spec: JobSpec
+    spec_json: str  # the same keys, as they were written
+    started: bool
+    stored: Job
+
+    @classmethod
+    def of(cls, job: Job) -> "ResolvedJob":
+        assert job.plugin and job.group and job.spec
+        spec, started = read_spec(job.spec), job.desired_state == DesiredState.STARTED
+        assert spec.class_ and spec.timezone
+        return cls(job.id, job.plugin, job.group, spec.class_, spec.timezone, spec, job.spec, started, job)
+
+
+def if_live(job: Job | None) -> ResolvedJob | None:
+    return ResolvedJob.of(job) if job and job.live else None
 
 
 def is_scheduled(job: Job | None) -> bool:
@@ -41,6 +90,8 @@ def is_scheduled(job: Job | None) -> bool:
 
 
 class ScheduleCursor(NamedTuple):
+    """How far a job's schedule has been turned into runs."""
+
     job: str
     next_due: Micros | None
     planned_at: Micros

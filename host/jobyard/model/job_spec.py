@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from jobyard.model.errors import Refused
+from jobyard.model.key_info import KeyInfo, KeySection, key
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.secret_refs import find_references, secret_name
 from jobyard.model.tables import AnyCase, JobId, Name, OneOrMany, Positive, Seconds, Size, Table, fold_keys
@@ -15,7 +16,6 @@ from jobyard_sdk._nesting import DEEPEST, is_too_deep
 
 # Job keys as somebody wrote them, in JSON's types.
 Keys = dict[str, Any]
-MERGED_BY_ENTRY = ("settings", "env")
 
 
 def _failure(status: Status) -> Status:
@@ -71,37 +71,110 @@ class Expect(Table):
         return self
 
 
+_JobIds = Annotated[tuple[JobId, ...], OneOrMany]
+_WHEN, _LIMITS, _OTHER = KeySection.WHEN, KeySection.LIMITS, KeySection.OTHER
+
+
 class JobSpec(Table):
     """Checked job keys. Schedules and zones stay as written: `jobyard.schedules` reads them."""
 
-    class_: str | None = Field(default=None, alias="class")
-    uses: JobId | None = None
-    template: bool = False
-    description: str = ""
-    group: Name | None = None
-    settings: dict[str, Any] = {}
-    env: Annotated[dict[str, Any], AfterValidator(_environment)] = {}
-    enabled: bool = True
-    schedule: Annotated[list[Any], OneOrMany] = []
-    timezone: str | None = None
-    after: Annotated[tuple[JobId, ...], OneOrMany] = ()
-    after_any: Annotated[tuple[JobId, ...], OneOrMany] = ()
-    timeout: Annotated[Seconds, Positive] | None = None
-    grace: Seconds = 5.0
-    memory: Size | None = None
-    overlap: Annotated[Literal["skip", "queue", "allow", "replace"], AnyCase] = "skip"
-    missed: Annotated[Literal["once", "skip", "all"], AnyCase] = "once"
-    missed_within: Annotated[Seconds, Positive] | None = None
-    retry: Retry | None = None
-    ignore: Annotated[tuple[Ignore, ...], OneOrMany] = ()
-    expect: Annotated[tuple[Expect, ...], OneOrMany] = ()
-    hosts: Annotated[Literal["any", "all"], AnyCase] = "any"
-    labels: Annotated[frozenset[Name], OneOrMany] = frozenset()
-    shards: int = Field(default=1, ge=1, le=10_000)
+    class_: str | None = key(None, "Class", alias="class", section=None)
+    uses: JobId | None = key(None, "Uses", section=None)
+    template: bool = key(False, "Template", notation="value", section=None)
+    group: Name | None = key(None, "Group", section=None, always_shown=True)
+    enabled: bool = key(True, "Enabled", notation="value", section=None, always_shown=True)
+    settings: dict[str, Any] = key({}, "Settings", notation="table", section=None)
 
-    @property
+    schedule: Annotated[tuple[Any, ...], OneOrMany] = key(
+        (),
+        "Schedule",
+        "One on each line. With none, it runs on demand only.",
+        notation="schedule",
+        section=_WHEN,
+        placeholder="0 6 * * mon-fri",
+    )
+    timezone: str | None = key(
+        None, "Time zone", "An IANA name.", section=_WHEN, placeholder="The host's", always_shown=True
+    )
+    after: _JobIds = key(
+        (),
+        "After all of",
+        "Jobs that must each succeed first.",
+        notation="list",
+        section=_WHEN,
+        names_jobs=True,
+    )
+    after_any: _JobIds = key(
+        (), "After any of", "Jobs of which one must succeed.", notation="list", section=_WHEN, names_jobs=True
+    )
+
+    timeout: Annotated[Seconds, Positive] | None = key(
+        None, "Timeout", "Like 90s or 1h30m.", section=_LIMITS, placeholder="None", always_shown=True
+    )
+    grace: Seconds = key("5s", "Grace", "How long it has to end by itself when stopped.", section=_LIMITS)
+    memory: Size | None = key(None, "Memory", "Like 512MiB.", section=_LIMITS, placeholder="No limit")
+
+    overlap: Annotated[Literal["skip", "queue", "allow", "replace"], AnyCase] = key(
+        "skip", "Overlap", "What happens if it is due while running.", always_shown=True
+    )
+    missed: Annotated[Literal["once", "skip", "all"], AnyCase] = key(
+        "once", "Missed", "Which times that were missed in downtime still run.", always_shown=True
+    )
+    missed_within: Annotated[Seconds, Positive] | None = key(None, "Catch up only within", "Like 2h.")
+    retry: Retry | None = key(
+        None,
+        "Retry",
+        'Like { times = 3, delay = "30s", backoff = 2 }',
+        notation="value",
+        cleared={"times": 0},
+    )
+    ignore: Annotated[tuple[Ignore, ...], OneOrMany] = key(
+        (), "Ignore", 'Like { exception = "ConnectionError", times = 3 }', notation="value"
+    )
+    expect: Annotated[tuple[Expect, ...], OneOrMany] = key(
+        (), "Expect", 'Like { success_by = "07:00" } or { success_every = "26h" }', notation="value"
+    )
+
+    description: str = key("", "Description", notation="prose", section=_OTHER, cleared="")
+    hosts: Annotated[Literal["any", "all"], AnyCase] = key(
+        "any", "Hosts", "Any one host, or each of them.", section=_OTHER
+    )
+    labels: Annotated[frozenset[Name], OneOrMany] = key(
+        [], "Labels", "Only hosts that have these.", notation="list", section=_OTHER
+    )
+    shards: Annotated[int, Field(ge=1, le=10_000)] = key(
+        1, "Shards", "Split each run into this many.", notation="value", section=_OTHER
+    )
+    env: Annotated[dict[str, Any], AfterValidator(_environment)] = key(
+        {},
+        "Environment",
+        'Lines like NAME = "value", or NAME = { secret = "name" }.',
+        notation="table",
+        section=_OTHER,
+    )
+
+    @cached_property
     def secrets(self) -> frozenset[str]:
         return frozenset(name for _, name in find_references([self.settings, self.env]))
+
+    @cached_property
+    def upstreams(self) -> dict[str, str]:
+        """The jobs that this one runs after, each with the key that names it."""
+        return {job: name for name in UPSTREAM_KEYS for job in getattr(self, name)}
+
+    def settings_with(self, overrides: str | None) -> dict[str, Any]:
+        """The settings of a run that overrides some of them, given as JSON."""
+        if overrides is None:
+            return self.settings
+        return {name: v for name, v in (self.settings | json.loads(overrides)).items() if v is not None}
+
+
+KEY_FIELDS = {field.alias or name: field for name, field in JobSpec.model_fields.items()}
+JOB_KEYS = {
+    name: info for name, field in KEY_FIELDS.items() for info in field.metadata if isinstance(info, KeyInfo)
+}
+UPSTREAM_KEYS = [name for name, info in JOB_KEYS.items() if info.names_jobs]
+MERGED_BY_ENTRY = [name for name, info in JOB_KEYS.items() if info.notation == "table"]
 
 
 @lru_cache(maxsize=16_384)
@@ -114,14 +187,14 @@ def merge_keys(*layers: Mapping[str, Any] | None) -> Keys:
     """Later layers win, key by key and setting by setting. `None` takes a key away."""
     merged: Keys = {}
     for layer in layers:
-        for key, value in (layer or {}).items():
-            if key in MERGED_BY_ENTRY and isinstance(value, dict):
-                entries = merged.get(key, {}) | value
-                value = {name: item for name, item in entries.items() if item is not None} or None
+        for name, value in (layer or {}).items():
+            if name in MERGED_BY_ENTRY and isinstance(value, dict):
+                entries = merged.get(name, {}) | value
+                value = {entry: item for entry, item in entries.items() if item is not None} or None
             if value is None:
-                merged.pop(key, None)
+                merged.pop(name, None)
             else:
-                merged[key] = value
+                merged[name] = value
     return merged
 
 
@@ -139,9 +212,8 @@ def clean_keys(table: object) -> Keys:
         raise Refused(
             f"a value cannot be stored ({error}); use text, finite numbers, lists and tables"
         ) from None
-    known = JobSpec.known_keys()
-    spec = JobSpec.parse({key: None for key in keys if key not in known} | merge_keys(keys))
+    spec = JobSpec.parse({name: None for name in keys if name not in JOB_KEYS} | merge_keys(keys))
     list(find_references(spec.settings))
     return keys | {
-        key: getattr(spec, key) for key in ("uses", "group", "enabled", "template") if keys.get(key)
+        name: getattr(spec, name) for name in ("uses", "group", "enabled", "template") if keys.get(name)
     }

@@ -1,11 +1,9 @@
 """What the engine asks of workers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from jobyard.model.timestamps import Micros
+from jobyard_runner.protocol import Task
 
 
 @dataclass(frozen=True)
@@ -25,24 +23,12 @@ class PoolSpec:
     write: tuple[Path, ...] = ()
 
 
-@dataclass(slots=True)
-class RunRequest:
-    """One run to carry out. Secrets are filled in already."""
+@dataclass(slots=True, kw_only=True)
+class RunRequest(Task):
+    """A task, with what only the host needs to know about it."""
 
-    run_id: int
-    code: PoolSpec
-    job: str
-    job_class: str
-    scheduled_for: Micros
-    timezone: str
-    settings: Mapping[str, Any]
-    env: Mapping[str, str]
-    state: str = "{}"  # JSON
-    attempt: int = 1
-    shard: int = 0
-    shards: int = 1
+    pool_spec: PoolSpec
     timeout: float | None = None
     grace: float = 5.0
     memory: int | None = None
     secrets: tuple[str, ...] = ()  # values to mask in all that comes back
-    exclusive: bool = False  # must be dead before the host's lease runs out

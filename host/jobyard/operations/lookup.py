@@ -3,10 +3,11 @@
 from jobyard.access.caller import Caller, no_such_group
 from jobyard.model.accounts import Group, Role
 from jobyard.model.errors import NotFound, Refused, did_you_mean
-from jobyard.model.job import Job
+from jobyard.model.job import ResolvedJob, if_live
 from jobyard.model.names import normalise_job_id, normalise_name
 from jobyard.model.plugin import Plugin
 from jobyard.model.run import Run
+from jobyard.operations.audit import AuditScope
 from jobyard.store import Tx
 
 
@@ -18,12 +19,18 @@ def canonical(name: str) -> str:
         return repr(name[:100])
 
 
-def find_job(tx: Tx, caller: Caller, job_id: str, role: Role = Role.VIEWER) -> Job:
-    job = tx.jobs.get(canonical(job_id))
-    if job is None or not job.live or not caller.sees(job.group):
+def find_job(tx: Tx, caller: Caller, job_id: str) -> ResolvedJob:
+    job = if_live(tx.jobs.get(canonical(job_id)))
+    if job is None or not caller.sees(job.group):
         raise NotFound(f'there is no job "{canonical(job_id)}"' + job_hint(tx, caller, job_id))
-    assert job.group
-    caller.require(role, job.group)
+    return job
+
+
+def find_job_to_change(tx: Tx, audit: AuditScope, job_id: str, role: Role) -> ResolvedJob:
+    """Requires the role, and makes the job the target of the audit entry."""
+    job = find_job(tx, audit.caller, job_id)
+    audit.target, audit.group = job.id, job.group
+    audit.caller.require(role, job.group)
     return job
 
 

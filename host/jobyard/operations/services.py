@@ -29,6 +29,7 @@ class Services:
     loader: Loader
     health: Callable[[], str | None]  # what is wrong with the engine, if anything
     run_totals: dict[tuple[str, str, Status], int]  # by job, group and status, since this host started
+    load_bundled: Callable[["Services", str], None]  # uploads the bundled plugin of that name
     throttle: Throttle = field(default_factory=Throttle)
     _plugin_locks: WeakValueDictionary[str, threading.Lock] = field(default_factory=WeakValueDictionary)
     _lock: threading.Lock = field(default_factory=threading.Lock)

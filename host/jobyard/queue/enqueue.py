@@ -63,8 +63,18 @@ class Enqueuer:
                 admission = _admission(spec, earlier, catching_up=lane in in_series)
                 for shard in range(1 if admission is OverlapAction.SKIP else spec.shards):
                     self._last_id += 1
-                    ticket = QueuedRun(self._last_id, job, group, time, trigger.value, execution, lane, shard)
-                    ticket.shards, ticket.overrides = spec.shards, overrides
+                    ticket = QueuedRun(
+                        self._last_id,
+                        job,
+                        group,
+                        time,
+                        trigger=trigger.value,
+                        execution=execution,
+                        only_host=lane,
+                        shard=shard,
+                        shards=spec.shards,
+                        overrides=overrides,
+                    )
                     if admission is OverlapAction.SKIP:
                         self._leave_unrun(ticket, f"skipped: run {earlier[0].id} has not ended yet")
                         continue

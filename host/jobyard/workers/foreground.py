@@ -30,8 +30,8 @@ def run_in_foreground(order: RunRequest, limits: Limits, pass_env: Sequence[str]
     run = ActiveRun(order, position=0, queued_at=0)
     with tempfile.TemporaryDirectory() as folder:
         request, answer = Path(folder, "request"), Path(folder, "answer")
-        plugin = plugin_of(order.code, [order.job_class])
-        request.write_bytes(encode([vars(plugin), run.as_task(), limits.max_value]))
+        plugin = plugin_of(order.pool_spec, [order.job_class])
+        request.write_bytes(encode([vars(plugin), run.order.as_message(), limits.max_value]))
         env = common_variables() | FOR_CHILD_PYTHONS | passed_variables([*_TERMINAL, *pass_env])
         process = subprocess.Popen(python_command("foreground", str(request), str(answer)), env=env)
         while process.returncode is None:

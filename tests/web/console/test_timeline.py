@@ -1,6 +1,6 @@
 import json
 
-from jobyard.model.job import Job
+from jobyard.model.job import Job, ResolvedJob
 from jobyard.model.timestamps import SECOND
 from jobyard.operations.reports.timeline import SPANS, busy_stretches
 from jobyard.schedules import Timetable, parse_timetable
@@ -11,7 +11,8 @@ MIDNIGHT = 1_798_761_600 * SECOND
 def stretches(schedule, span, now=MIDNIGHT):
     timetable = parse_timetable(schedule, "UTC")
     anchors = dict.fromkeys(timetable.keys, MIDNIGHT)
-    job = Job("job", spec=json.dumps({"schedule": schedule, "timezone": "UTC"}), anchors=anchors)
+    keys = {"class": "main:Job", "schedule": schedule, "timezone": "UTC"}
+    job = ResolvedJob.of(Job("job", plugin="p", group="default", spec=json.dumps(keys), anchors=anchors))
     return busy_stretches(job, timetable.next_after(now, anchors), SPANS[span], now)
 
 

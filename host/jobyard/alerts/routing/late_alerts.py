@@ -11,7 +11,7 @@ from jobyard.alerts.rules.expectations import ABOUT_ACTIVE_RUNS, PATIENCE, JobAc
 from jobyard.model.alert import Alert, Event
 from jobyard.model.cluster import Cluster
 from jobyard.model.errors import Refused
-from jobyard.model.job import Job, is_scheduled
+from jobyard.model.job import Job, ResolvedJob, is_scheduled
 from jobyard.model.job_health import Lateness
 from jobyard.model.job_spec import read_spec
 from jobyard.model.run_status import Status
@@ -152,9 +152,7 @@ class LatenessWatch:
             partial(runs.last_success, job.id), made_a_skip, activity.running_since, queued_since
         )
         try:
-            return list(
-                expectations.judge(job, read_spec(job.spec or "{}"), cluster.timezone, conduct, tx.now)
-            )
+            return list(expectations.judge(ResolvedJob.of(job), conduct, tx.now))
         except Refused as error:  # such as a kind of schedule that this host lacks
             log.error("cannot tell whether %s is late: %s", job.id, error)
             return []

@@ -6,8 +6,7 @@ from jobyard.alerts.routing.router import alert_router, runs_matter
 from jobyard.alerts.routing.run_alerts import describe
 from jobyard.alerts.rules import digests, state_changes
 from jobyard.model.alert import Alert, Event
-from jobyard.model.job import Job
-from jobyard.model.job_spec import read_spec
+from jobyard.model.job import ResolvedJob
 from jobyard.model.notifier import AlertState
 from jobyard.model.timestamps import SECOND
 from jobyard.store import Store, Tx
@@ -19,7 +18,7 @@ _KEEP_DELIVERIES = 20_000
 
 def send_reminders(tx: Tx) -> None:
     due = tx.alerts.due_memories(tx.now, _AT_ONCE)
-    jobs = {job.id: job for job in tx.jobs.many({m.latest.job for m in due if m.latest.job})}
+    jobs = {job.id: job for job in tx.jobs.resolved({m.latest.job for m in due if m.latest.job})}
     with alert_router(tx) as post:
         for memory in due:
             if _is_obsolete(tx, memory, jobs.get(memory.latest.job or "")):
@@ -29,20 +28,17 @@ def send_reminders(tx: Tx) -> None:
             post.decide(memory, after, _up_to_date(tx, memory, alert) if alert else None)
 
 
-def _is_obsolete(tx: Tx, memory: AlertState, job: Job | None) -> bool:
+def _is_obsolete(tx: Tx, memory: AlertState, job: ResolvedJob | None) -> bool:
     """No run will ever tell of a recovery: the job is gone, or no longer runs in that place."""
     if memory.latest.job is None:
         return False
-    if job is None or not job.live:
+    if job is None:
         return True
     prefix = runs_matter(job.id, "")
     if not memory.matter.startswith(prefix):
         return False
     host = memory.matter.removeprefix(prefix)
-    if read_spec(job.spec or "{}").hosts == "all":
-        gone = host not in {each.name for each in tx.hosts.all()}
-    else:
-        gone = bool(host)
+    gone = host not in {each.name for each in tx.hosts.all()} if job.spec.hosts == "all" else bool(host)
     if gone:
         tx.alerts.delete_standings([(job.id, host)])
     return gone

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from jobyard.model.errors import Refused
-from jobyard.model.job import Job
+from jobyard.model.job import Job, ResolvedJob
 from jobyard.model.job_spec import Expect, JobSpec
 from jobyard.model.timestamps import SECOND, Micros, micros, to_datetime
 from jobyard.model.units import format_duration
@@ -65,14 +65,14 @@ def longest_run(spec: JobSpec) -> Micros | None:
     return min((micros(expect.duration) for expect in spec.expect if expect.duration), default=None)
 
 
-def judge(job: Job, spec: JobSpec, timezone: str, conduct: JobActivity, now: Micros) -> Iterator[RuleResult]:
-    for expect in spec.expect:
+def judge(job: ResolvedJob, conduct: JobActivity, now: Micros) -> Iterator[RuleResult]:
+    for expect in job.spec.expect:
         if expect.success_by:
-            yield _success_by(job, spec, expect, spec.timezone or timezone, conduct, now)
+            yield _success_by(job, expect, conduct, now)
         if expect.success_every:
-            yield _success_every(job, expect.success_every, conduct, now)
+            yield _success_every(job.stored, expect.success_every, conduct, now)
     if conduct.running_since is not None:
-        yield _running(longest_run(spec), conduct.running_since, conduct, now)
+        yield _running(longest_run(job.spec), conduct.running_since, conduct, now)
     if conduct.queued_since is not None and now - conduct.queued_since >= PATIENCE:
         yield RuleResult(Rule.QUEUED, "a run has been queued for more than 1h")
 
@@ -85,16 +85,16 @@ def _success_every(job: Job, every: float, conduct: JobActivity, now: Micros) ->
     return RuleResult(Rule.SUCCESS_EVERY, look_again=last + micros(every))
 
 
-def _success_by(
-    job: Job, spec: JobSpec, expect: Expect, zone: str, conduct: JobActivity, now: Micros
-) -> RuleResult:
-    deadlines = _deadlines(expect, zone)
+def _success_by(job: ResolvedJob, expect: Expect, conduct: JobActivity, now: Micros) -> RuleResult:
+    deadlines = _deadlines(expect, job.timezone)
     broken = None
-    for deadline in deadlines.last_times(max(job.started_at, now - 8 * DAY), now, {}, 1):
+    for deadline in deadlines.last_times(max(job.stored.started_at, now - 8 * DAY), now, {}, 1):
         if expect.within:
             opens = deadline - micros(expect.within)
         else:
-            opens = _first_due(job, parse_timetable(spec.schedule, zone), deadlines, deadline)
+            opens = _first_due(
+                job.stored, parse_timetable(job.spec.schedule, job.timezone), deadlines, deadline
+            )
         if conduct.last_success(opens - 1) is None:
             by, since = (
                 f"{to_datetime(at, deadlines.zone):%a %Y-%m-%d %H:%M:%S}" for at in (deadline, opens)

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, suppress
 import psutil
 
 from jobyard.cli.dev.project import DevProject
-from jobyard.cli.dev.stubs import AUTHOR
+from jobyard.cli.dev.stubs import AUTHOR, set_operator_keys
 from jobyard.cli.output import say
 from jobyard.cli.signals import handling_stop
 from jobyard.cli.values import read_settings
-from jobyard.engine.catalog import entry_of
 from jobyard.engine.run_requests import build_requests
 from jobyard.model.errors import Refused
+from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_status import SUCCESSES
 from jobyard.model.worker_events import RunResult
@@ -52,9 +52,7 @@ def _load(project: DevProject, name: str, settings: dict[str, str]) -> str:
             raise
         job_id = error.job
     keys = {"settings": read_settings(settings, None, {})}
-    apply_change(
-        project.host.services, AUTHOR, lambda draft: draft.edit(job_id, operator=keys), finish=lambda _: None
-    )
+    apply_change(project.host.services, AUTHOR, set_operator_keys, job_id, keys)
     return project.load(package, stopped=True).name
 
 
@@ -78,7 +76,7 @@ def _run(services: Services, view: JobDetail) -> RunResult:
         code = loader.load_stored(key)
         with services.store.write() as tx:
             run = QueuedRun(1, job.id, view.group, tx.now, Trigger.MANUAL.value, shards=view.shards)
-            requests, refused = build_requests(tx, services.vault, [(run, entry_of(job), code)], skew=0)
+            requests, refused = build_requests(tx, services.vault, [(run, ResolvedJob.of(job), code)], skew=0)
         if refused:
             return refused[0]
         with _signals_to_job():

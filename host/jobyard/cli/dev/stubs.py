@@ -7,7 +7,7 @@ from jobyard.model.job_spec import Keys
 from jobyard.model.manifest import Manifest
 from jobyard.model.names import DEFAULT_GROUP
 from jobyard.model.plugin import Plugin, Release
-from jobyard.operations.changes.apply import apply_change
+from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.plugins.releases import draft_release
 from jobyard.operations.services import Services
 
@@ -31,12 +31,17 @@ def add_stub_plugin(
     digest = f"stub_{len(manifest['jobs'])}"
     plugin = Plugin(name, group, digest, loaded=False, bundled=bundled, revision=0)
     release = Release(name, digest, "0", "", 0, manifest, {}, {}, "", "", AUTHOR.name, 0, 0, None)
-    apply_change(
-        services,
-        AUTHOR,
-        build=lambda draft: draft_release(draft, plugin, release),
-        finish=lambda draft: draft.tx.plugins.put_release(release),
-    )
+
+    def store(change: Change) -> None:
+        draft_release(change, plugin, release)
+        change.store().plugins.put_release(release)
+
+    apply_change(services, AUTHOR, store)
+
+
+def set_operator_keys(change: Change, job_id: str, keys: Keys) -> None:
+    change.edit(job_id, operator=keys)
+    change.store()
 
 
 def add_stub_job(services: Services, job_id: str, group: str = DEFAULT_GROUP) -> None:
@@ -47,4 +52,4 @@ def add_stub_job(services: Services, job_id: str, group: str = DEFAULT_GROUP) ->
 
     keys: Keys = {"uses": "_stub.job", "group": group}
     add_stub_plugin(services, "_stub", {"job": JOB | {"template": True}}, bundled=True)
-    apply_change(services, AUTHOR, lambda draft: draft.edit(job_id, operator=keys), finish=lambda _: None)
+    apply_change(services, AUTHOR, set_operator_keys, job_id, keys)

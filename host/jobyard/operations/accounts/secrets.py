@@ -5,7 +5,6 @@ from jobyard.access.caller import Caller
 from jobyard.access.vault import WRONG_KEY
 from jobyard.model.accounts import Role, Secret
 from jobyard.model.errors import Conflict, NotFound, Refused
-from jobyard.model.job_spec import read_spec
 from jobyard.model.names import normalise_name
 from jobyard.operations.accounts.views import SecretView
 from jobyard.operations.audit import audited
@@ -64,7 +63,7 @@ def _views(tx: Tx, caller: Caller, group: str) -> list[SecretView]:
     }
     jobs: dict[str, list[str]] = {}
     for job in tx.jobs.page([group], plugin=None, after=None, limit=None):
-        for name in read_spec(job.spec).secrets if job.spec else ():
+        for name in job.spec.secrets:
             jobs.setdefault(name, []).append(job.id)
     return [
         SecretView(

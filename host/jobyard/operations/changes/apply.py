@@ -1,105 +1,122 @@
-"""Carrying out a draft: its slow checks first, outside any transaction, and then all of it at once."""
+"""Applies a draft: first its slow checks, outside any transaction, and then all of it at once."""
 
 import json
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from contextlib import ExitStack
+from typing import Concatenate, ParamSpec, TypeVar
 
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Group
 from jobyard.model.errors import Refused
+from jobyard.model.job import Job
 from jobyard.model.plugin import Plugin
-from jobyard.operations.changes.draft import Draft, JobRefused, SettingsCheck
+from jobyard.operations.changes.draft import Draft, JobRefused, NeedsBundled, SettingsCheck
 from jobyard.operations.changes.store_draft import store_draft
 from jobyard.operations.services import Services
 from jobyard.store import Tx
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def apply_change(
     services: Services,
     caller: Caller,
-    build: Callable[[Draft], None],
-    finish: Callable[[Draft], T],
-    prepare: Callable[[], None] | None = None,
+    steps: Callable[Concatenate["Change", P], T],
+    *args: P.args,
+    **kw: P.kwargs,
 ) -> T:
-    """`build` may be called again if something else changes meanwhile, so it must only fill in the draft.
+    """Calls `steps`, which fills in a change and stores it. Returns its result, once that is committed.
 
-    `prepare` runs once the change is known to be good; `finish` runs in the transaction that stores it.
+    If another change gets in first, `steps` is called again, this time under the write lock.
     """
     passed: set[SettingsCheck] = set()
+    locked = False
     while True:
-        draft = _validate(services, caller, build, passed)
-        if prepare:
+        try:
+            with ExitStack() as transaction:
+                return steps(Change(services, caller, passed, transaction, locked), *args, **kw)
+        except _Outdated:
+            locked = not locked
+        except NeedsBundled as need:
+            locked = False
+            try:
+                services.load_bundled(services, need.plugin)
+            except Refused as error:
+                raise JobRefused(need.job, f"{need.plugin} cannot be loaded: {error}", ("uses",)) from None
+
+
+class _Outdated(Exception):
+    """Another change was stored after this one was drafted or checked."""
+
+
+class Change(Draft):
+    """A draft that can be stored. Before `store`, use `tx` only to read."""
+
+    def __init__(
+        self,
+        services: Services,
+        caller: Caller,
+        passed: set[SettingsCheck],
+        transaction: ExitStack,
+        locked: bool,
+    ) -> None:
+        store = services.store
+        super().__init__(transaction.enter_context(store.write() if locked else store.read()), caller)
+        self.services = services
+        self._passed, self._transaction, self._locked = passed, transaction, locked
+
+    def store(self, prepare: Callable[[], None] = lambda: None) -> Tx:
+        """Returns the write transaction. `prepare` is for slow work that only a valid change needs."""
+        self.resolve()
+        if not self._locked:
+            self._transaction.close()
+            self._validate_settings()
             prepare()
-            prepare = None
-        with services.store.write() as tx:
-            if tx.cluster.get().generation == draft.cluster.generation:
-                draft.tx = tx
-            else:
-                draft = _drawn_up(tx, caller, build)
-            if passed.issuperset(draft.checks.values()):
-                store_draft(draft)
-                return finish(draft)
+            self.tx = self._transaction.enter_context(self.services.store.write())
+        is_current = self.tx.cluster.get().generation == self.cluster.generation
+        if not (is_current and self._passed.issuperset(check for check, _ in self.checks)):
+            raise _Outdated
+        store_draft(self)
+        return self.tx
+
+    def _validate_settings(self) -> None:
+        by_pool: dict[tuple[str, str], dict[SettingsCheck, str]] = {}
+        for check, job in self.checks:
+            if check not in self._passed:
+                by_pool.setdefault((job.plugin, job.group), {}).setdefault(check, job.id)
+        for (name, group), checks in by_pool.items():
+            try:
+                errors = check_settings(
+                    self.services, self.require_plugin(name), self.groups[group], list(checks)
+                )
+            except Refused as error:
+                raise JobRefused(next(iter(checks.values())), f"{name} cannot be loaded: {error}") from None
+            for job_id, invalid in zip(checks.values(), errors, strict=True):
+                if invalid:
+                    hint = _upgrade_hint(job_id, self.before[job_id]) if name in self.releases else ""
+                    raise JobRefused(job_id, f"{invalid}{hint}", settings_path(invalid))
+            self._passed.update(checks)
 
 
 def check_settings(
     services: Services, plugin: Plugin, group: Group, checks: Sequence[SettingsCheck]
 ) -> list[Refused | None]:
-    """Only a worker can: the host never imports uploaded code."""
+    """A worker does the checking, because the host never imports uploaded code."""
     loader = services.loader
     with loader.holding(key := loader.key(plugin, group)):
         items = [(check.job_class, json.loads(check.settings)) for check in checks]
         return services.fleet.check_settings(loader.load_stored(key), items)
 
 
-def settings_path(verdict: Refused) -> tuple[str | int, ...]:
-    return verdict.path if verdict.path[:1] == ("settings",) else ("settings", *verdict.path)
+def settings_path(error: Refused) -> tuple[str | int, ...]:
+    return error.path if error.path[:1] == ("settings",) else ("settings", *error.path)
 
 
-def _validate(
-    services: Services,
-    caller: Caller,
-    build: Callable[[Draft], None],
-    passed: set[SettingsCheck],
-) -> Draft:
-    """Checks a change in full, and stores nothing."""
-    with services.store.read() as tx:
-        draft = _drawn_up(tx, caller, build)
-    by_pool: dict[tuple[str, str], dict[SettingsCheck, str]] = {}
-    for job_id, check in draft.checks.items():
-        job = draft.jobs[job_id]
-        assert job and job.plugin and job.group
-        if check not in passed:
-            by_pool.setdefault((job.plugin, job.group), {}).setdefault(check, job_id)
-    for (name, group), checks in by_pool.items():
-        plugin = draft.plugin(name)
-        assert plugin
-        try:
-            verdicts = check_settings(services, plugin, draft.groups[group], list(checks))
-        except Refused as error:
-            raise JobRefused(next(iter(checks.values())), f"{name} cannot be loaded: {error}") from None
-        for job_id, verdict in zip(checks.values(), verdicts, strict=True):
-            if verdict:
-                raise JobRefused(job_id, f"{verdict}{_way_out(draft, job_id)}", settings_path(verdict))
-        passed.update(checks)
-    return draft
-
-
-def _way_out(draft: Draft, job_id: str) -> str:
-    """When a new release and the stored settings disagree, neither can be changed to suit the other first."""
-    job, before = draft.jobs[job_id], draft.before[job_id]
-    if job is None or job.plugin not in draft.releases:
-        return ""
+def _upgrade_hint(job_id: str, before: Job | None) -> str:
+    """The fix for a new release that rejects a job's stored settings."""
     if before and before.operator and not before.live:
         return f" (to drop what an operator set when it last existed: jobyard job delete {job_id})"
     if before and (before.operator or before.file or before.live):
         return f" (a new setting needs a default, or a value in the manifest; see: jobyard job show {job_id})"
     return " (a job needs all its settings in the manifest or as defaults, unless it has template = true)"
-
-
-def _drawn_up(tx: Tx, caller: Caller, build: Callable[[Draft], None]) -> Draft:
-    draft = Draft(tx, caller)
-    build(draft)
-    draft.resolve()
-    return draft

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from jobyard import alerts
 from jobyard.access.caller import Caller
 from jobyard.model.errors import KeyPath, Refused, did_you_mean
-from jobyard.model.job import DesiredState, Job
+from jobyard.model.job import DesiredState, Job, JobKind, ResolvedJob, declaring_plugin, if_live
+from jobyard.model.job_graph import find_cycle
 from jobyard.model.job_spec import JobSpec, Keys, merge_keys, read_spec
 from jobyard.model.plugin import Plugin, Release
 from jobyard.releases import bundled_plugins
@@ -57,7 +57,7 @@ class Draft:
         self.jobs: dict[str, Job | None] = {}
         self.before: dict[str, Job | None] = {}
         self.forced: dict[str, DesiredState] = {}
-        self.checks: dict[str, SettingsCheck] = {}
+        self.checks: list[tuple[SettingsCheck, ResolvedJob]] = []
         self._stored_plugins: dict[str, Plugin | None] = {}
         self._stored_releases: dict[str, Release] = {}
 
@@ -90,6 +90,11 @@ class Draft:
     def plugin(self, name: str) -> Plugin | None:
         return self.plugins.get(name, self.stored_plugin(name))
 
+    def require_plugin(self, name: str) -> Plugin:
+        plugin = self.plugin(name)
+        assert plugin
+        return plugin
+
     def stored_plugin(self, name: str) -> Plugin | None:
         """As it was before this change."""
         if name not in self._stored_plugins:
@@ -109,22 +114,17 @@ class Draft:
         self._check_links()
 
     def _resolved(self, job: Job) -> Job:
-        own = merge_keys(job.operator, job.file)
-        for key in ("class", "template", *(["uses"] if "." in job.id else [])):
-            if key in own:
+        overrides = job.overrides
+        for key in ("class", "template", *(["uses"] if job.kind is JobKind.DECLARED else [])):
+            if key in overrides:
                 fix = "a job that uses another has an id without a dot" if key == "uses" else 'see "uses"'
                 raise JobRefused(job.id, f'"{key}" cannot be set here; {fix}', (key,))
-        if "." in job.id and job.manifest is None:
+        if job.kind is JobKind.DECLARED and job.manifest is None:
             return replace(job, spec=None, live=False)
-        if "." not in job.id and "uses" not in own:
+        if job.kind is JobKind.DERIVED and "uses" not in overrides:
             raise JobRefused(job.id, 'say whose class it runs, like uses = "checks.http"', ("uses",))
-        root, inherited = self.inherited(job)
-        plugin = self.plugin(root.id.partition(".")[0])
-        assert plugin and root.manifest
-        schema = self.release_of(plugin).schemas.get(root.manifest["class"])
-        keys = merge_keys(
-            {"timezone": self.cluster.timezone}, self.defaults_for(schema), inherited, job.operator, job.file
-        )
+        plugin, schema, layers = self.layers_of(job)
+        keys = merge_keys({"timezone": self.cluster.timezone}, *layers.values())
         keys["group"] = group = self._group_of(job, plugin)
         try:
             stored = json.dumps(keys, separators=(",", ":"))
@@ -133,34 +133,51 @@ class Draft:
             alerts.check_expect(spec, keys["timezone"])
         except Refused as error:
             raise JobRefused(job.id, str(error), error.path) from None
-        if schema is not None and not spec.template and self._settings_are_new(job, spec, plugin):
-            self.checks[job.id] = SettingsCheck(plugin.release, keys["class"], json.dumps(spec.settings))
-        return replace(
+        new = replace(
             job, uses=spec.uses, plugin=plugin.name, group=group, spec=stored, live=not spec.template
         )
+        if schema is not None and new.live and self._settings_are_new(job, spec, plugin):
+            check = SettingsCheck(plugin.release, keys["class"], json.dumps(spec.settings))
+            self.checks.append((check, ResolvedJob.of(new)))
+        return new
 
-    def inherited(self, job: Job, chain: tuple[str, ...] = ()) -> tuple[Job, Keys]:
-        """The manifest's job that this one comes down to, and the keys that lie beneath its own."""
+    def layers_of(self, job: Job) -> tuple[Plugin, dict[str, Any] | None, dict[str, Keys]]:
+        """A job's plugin, the schema of its settings, and its layers of keys, of which the last wins."""
+        name, inherited = self._inherited(job)
+        plugin = self.require_plugin(name)
+        schema = self.release_of(plugin).schemas.get(inherited["class"])
+        defaults = self.cluster.defaults
+        if schema is not None and "settings" in defaults:  # a default setting is only for jobs that know it
+            known = schema.get("properties", {})
+            defaults = defaults | {"settings": {k: v for k, v in defaults["settings"].items() if k in known}}
+        layers = {
+            "defaults": defaults,
+            "manifest": inherited,
+            "operator": job.operator or {},
+            "file": job.file or {},
+        }
+        return plugin, schema, layers
+
+    def _inherited(self, job: Job, chain: tuple[str, ...] = ()) -> tuple[str, Keys]:
+        """The plugin whose class this job runs, and the keys from its manifest or from the job that it uses."""
         if job.manifest is not None:
-            return job, job.manifest
-        uses = merge_keys(job.operator, job.file).get("uses", "")
+            return declaring_plugin(job.id), job.manifest
+        uses = job.overrides.get("uses", "")
         if uses in (*chain, job.id):
             circle = " uses ".join([*chain, job.id, uses])
             raise JobRefused(job.id, f"{circle}: that is a circle; use a plugin's job", ("uses",))
         base = self._base(job, uses)
-        root, keys = self.inherited(base, (*chain, job.id))
-        if base.manifest is None:
-            keys = merge_keys(keys, base.operator, base.file)
-        return root, {key: value for key, value in keys.items() if key not in _NOT_INHERITED}
+        plugin, keys = self._inherited(base, (*chain, job.id))
+        if base.kind is JobKind.DERIVED:
+            keys = merge_keys(keys, base.overrides)
+        return plugin, {key: value for key, value in keys.items() if key not in _NOT_INHERITED}
 
     def _base(self, job: Job, uses: str) -> Job:
-        base = self.job(uses)
-        name, dot, _ = uses.partition(".")
-        plugin = self.plugin(name) if dot else None
-        if dot and plugin is None and name not in self.plugins and name in bundled_plugins():
+        base, name = self.job(uses), declaring_plugin(uses)
+        plugin = self.plugin(name) if name else None
+        if name and plugin is None and name not in self.plugins and name in bundled_plugins():
             raise NeedsBundled(name, job.id)
-        exists = base is not None and (base.manifest is not None or not dot)
-        if base and exists:
+        if base and (base.manifest is not None or base.kind is JobKind.DERIVED):
             is_known = job.uses == uses or (plugin is not None and plugin.bundled)
             if is_known or self.caller.sees(plugin.group if plugin else base.group):
                 return base
@@ -171,31 +188,23 @@ class Draft:
         raise JobRefused(job.id, f'uses "{uses}", but there is no such job{hint}', ("uses",))
 
     def _group_of(self, job: Job, plugin: Plugin) -> str:
-        """Only bundled code is shared. Else one group could run code as another, with that one's secrets."""
-        own = merge_keys(job.operator, job.file)
-        base = self.job(own["uses"]) if "uses" in own else None
-        if base and base.manifest is None:
+        """Only bundled code is shared. Otherwise a group could run code as another, with that one's secrets."""
+        overrides = job.overrides
+        base = self.job(overrides["uses"]) if "uses" in overrides else None
+        if base and base.kind is JobKind.DERIVED:
             required, source = self._group_of(base, plugin), base.id
         else:
             required, source = plugin.group, plugin.name
-        group: str = own.get("group", required)
+        group: str = overrides.get("group", required)
         if group not in self.groups:
             raise JobRefused(
                 job.id, f'there is no group "{group}"; add it: jobyard group add {group}', ("group",)
             )
-        if group != required and not (plugin.bundled and base and base.manifest is not None):
+        if group != required and not (plugin.bundled and base and base.kind is JobKind.DECLARED):
             raise JobRefused(
                 job.id, f"it must be in group {required}, like {source}, which it runs", ("group",)
             )
         return group
-
-    def defaults_for(self, schema: dict[str, Any] | None) -> Keys:
-        """A default setting reaches only the jobs that know it."""
-        defaults = self.cluster.defaults
-        if schema is None or "settings" not in defaults:
-            return defaults
-        known = schema.get("properties", {})
-        return defaults | {"settings": {k: v for k, v in defaults["settings"].items() if k in known}}
 
     def release_of(self, plugin: Plugin) -> Release:
         if plugin.name not in self.releases and plugin.name not in self._stored_releases:
@@ -218,24 +227,18 @@ class Draft:
         for job_id, upstreams in graph.items():
             for upstream in upstreams if job_id in self.jobs else upstreams & self.jobs.keys():
                 self._check_link(job_id, upstream, is_new=upstream not in stored.get(job_id, ()))
-        try:
-            TopologicalSorter(
-                {job_id: upstreams for job_id, upstreams in graph.items() if upstreams}
-            ).prepare()
-        except CycleError as error:
-            circle = error.args[1][::-1]
-            culprit = next((job_id for job_id in circle if job_id in self.jobs), circle[0])
-            path = " after ".join(name if self._sees(name) else "(another group's job)" for name in circle)
-            raise JobRefused(culprit, f"{path}: that is a cycle; take one link out", ("after",)) from None
+        if cycle := find_cycle(graph):
+            culprit = next((job_id for job_id in cycle if job_id in self.jobs), cycle[0])
+            path = " after ".join(name if self._sees(name) else "(another group's job)" for name in cycle)
+            raise JobRefused(culprit, f"{path}: that is a cycle; take one link out", ("after",))
 
     def _check_link(self, job_id: str, upstream: str, *, is_new: bool) -> None:
-        job, other = self.job(job_id), self.job(upstream)
-        assert job and job.spec
-        if other and other.live and (not is_new or self.caller.sees(other.group)):
+        job, other = if_live(self.job(job_id)), self.job(upstream)
+        if job is None or (other and other.live and (not is_new or self.caller.sees(other.group))):
             return
-        key = "after" if upstream in read_spec(job.spec).after else "after_any"
+        key = job.spec.upstreams[upstream]
         if not is_new:
-            raise self._broken(job, f"runs after {upstream}", key)
+            raise self._broken(job.stored, f"runs after {upstream}", key)
         known = [known_id for known_id, *_ in self.tx.jobs.directory(self.caller.groups)]
         hint = did_you_mean(upstream, known + [name for name in self.jobs if self._sees(name)])
         raise NoSuchUpstream(job_id, key, upstream, hint)
@@ -251,7 +254,4 @@ class Draft:
 
 
 def upstreams_of(job: Job | None) -> set[str]:
-    if job is None or not job.live or job.spec is None:
-        return set()
-    spec = read_spec(job.spec)
-    return {*spec.after, *spec.after_any}
+    return set(live.spec.upstreams) if (live := if_live(job)) else set()

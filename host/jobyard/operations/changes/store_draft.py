@@ -1,18 +1,18 @@
 """Storing a draft, with what follows from it for each job: its state, its clock and its queue."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from jobyard import alerts
-from jobyard.engine.catalog import entry_of
-from jobyard.model.job import DesiredState, Job, ScheduleCursor, is_scheduled
-from jobyard.model.job_spec import read_spec
+from jobyard.model.errors import Refused
+from jobyard.model.job import DesiredState, Job, ResolvedJob, ScheduleCursor, if_live, is_scheduled
 from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.timestamps import FOREVER
 from jobyard.operations.changes.draft import Draft, upstreams_of
 from jobyard.queue.cancellation import cancel
 from jobyard.queue.enqueue import Enqueuer
-from jobyard.schedules import parse_timetable
+from jobyard.schedules import Timetable, parse_timetable
 from jobyard.store import Tx
 
 
@@ -28,7 +28,7 @@ def store_draft(draft: Draft) -> None:
         old = draft.before[job_id]
         if job is not None:
             draft.jobs[job_id] = job = _with_anchors(
-                old, replace(job, desired_state=_wanted(draft, old, job)), tx.now
+                old, replace(job, desired_state=_desired_state(draft, old, job)), tx.now
             )
         if job != old:
             changed.append((job_id, old, job))
@@ -36,33 +36,30 @@ def store_draft(draft: Draft) -> None:
         _store_jobs(tx, changed)
 
 
-def _wanted(draft: Draft, old: Job | None, job: Job) -> DesiredState:
-    if not job.live or not job.spec or not job.plugin:
+def _desired_state(draft: Draft, old: Job | None, job: Job) -> DesiredState:
+    if (new := if_live(job)) is None:
         return job.desired_state
-    enabled = read_spec(job.spec).enabled
     if job.id in draft.forced:
-        wanted = draft.forced[job.id]
-    elif old and old.live and old.spec:
-        switched = enabled != read_spec(old.spec).enabled
-        wanted = (
-            (DesiredState.STARTED if enabled else DesiredState.STOPPED)
-            if switched
-            else DesiredState(old.desired_state)
-        )
+        state = draft.forced[job.id]
+    elif (before := if_live(old)) and before.spec.enabled != new.spec.enabled:
+        state = DesiredState.STARTED if new.spec.enabled else DesiredState.STOPPED
     else:
-        wanted = DesiredState(job.desired_state) if enabled else DesiredState.STOPPED
-    plugin = draft.plugin(job.plugin)
-    return DesiredState.HELD if wanted == DesiredState.STARTED and plugin and not plugin.loaded else wanted
+        state = DesiredState(job.desired_state) if before or new.spec.enabled else DesiredState.STOPPED
+    plugin = draft.plugin(new.plugin)
+    return DesiredState.HELD if state == DesiredState.STARTED and plugin and not plugin.loaded else state
 
 
 def _with_anchors(old: Job | None, job: Job, now: int) -> Job:
-    """A schedule that stays keeps its anchor, and so its next time. Any other counts from now."""
-    if not is_scheduled(job) or not job.spec:
+    """An unchanged schedule keeps its anchor, and so its next time. Any other counts from now."""
+    if not is_scheduled(job):
         return replace(job, anchors={})
-    spec = read_spec(job.spec)
-    assert spec.timezone
-    anchors = {key: job.anchors.get(key, now) for key in parse_timetable(spec.schedule, spec.timezone).keys}
+    anchors = {key: job.anchors.get(key, now) for key in _timetable(job).keys}
     return replace(job, anchors=anchors, started_at=job.started_at if is_scheduled(old) else now)
+
+
+def _timetable(job: Job) -> Timetable:
+    resolved = ResolvedJob.of(job)
+    return parse_timetable(resolved.spec.schedule, resolved.timezone)
 
 
 def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -> None:
@@ -105,7 +102,7 @@ def _cancel_waiting(tx: Tx, unwanted: set[str], stopped: Sequence[str]) -> None:
 
 
 def _placing(job: Job) -> tuple[str, frozenset[str]]:
-    spec = read_spec(job.spec or "{}")
+    spec = ResolvedJob.of(job).spec
     return spec.hosts, spec.labels
 
 
@@ -132,12 +129,10 @@ def _set_clocks(tx: Tx, changed: Sequence[tuple[Job | None, Job]]) -> None:
         if clock and old and old.anchors == job.anchors:
             continue
         next_due = None
-        if job.anchors and job.spec:
-            spec = read_spec(job.spec)
-            assert spec.timezone
+        if job.anchors:
             # A time that is overdue under a schedule that stays is still owed.
             after = min(tx.now, clock.next_due - 1) if clock and clock.next_due else tx.now
-            next_due = parse_timetable(spec.schedule, spec.timezone).next_after(after, job.anchors)
+            next_due = _timetable(job).next_after(after, job.anchors)
         new_clocks.append(ScheduleCursor(job.id, next_due, tx.now))
         if old and clock and clock.next_due and clock.next_due <= tx.now < (next_due or FOREVER):
             dropped.append((old, clock.next_due))
@@ -150,9 +145,10 @@ def _record_dropped(tx: Tx, dropped: Sequence[tuple[Job, int]]) -> None:
     """Times that were due but not yet planned, as in a pause, get their row too."""
     admissions = Enqueuer(tx, tx.cluster.get(), [], {})
     for job, first in dropped:
-        entry = entry_of(job)
-        last = entry.timetable.last_times(first - 1, tx.now, job.anchors, 1) if entry.timetable else []
+        last = first
+        with suppress(Refused):  # this host lacks the extension that reads the schedule
+            last = max([first, *_timetable(job).last_times(first - 1, tx.now, job.anchors, 1)])
         admissions.add_missed(
-            job.id, entry.group, first, max([first, *last]), "it was stopped or rescheduled first"
+            job.id, ResolvedJob.of(job).group, first, last, "it was stopped or rescheduled first"
         )
     admissions.store()

@@ -11,8 +11,9 @@ from jobyard.model.errors import Conflict, NotFound, Refused
 from jobyard.model.timestamps import FOREVER, micros
 from jobyard.model.units import parse_duration
 from jobyard.operations import broadcast
-from jobyard.operations.audit import audited
-from jobyard.operations.cluster.config import differences, forget_config
+from jobyard.operations.audit import AuditScope, audited
+from jobyard.operations.changes.apply import Change, apply_change
+from jobyard.operations.cluster.config import differences, store_config
 from jobyard.operations.cluster.views import HostView, PauseView, ProblemView, StatusView
 from jobyard.operations.jobs.job_reading import view_jobs
 from jobyard.operations.jobs.views import PreviewView
@@ -89,16 +90,16 @@ def forget_host(services: Services, caller: Caller, name: str) -> None:
     """For a host that is gone for good. What only its jobyard.toml defined goes with it."""
     with audited(services.store, caller, "host.forget", name) as audit:
         caller.require_admin("forget a host")
+        apply_change(services, caller, _forget, audit, name)
 
-        def finish(tx: Tx) -> None:
-            _require_gone(tx.hosts.all(), name)
-            tx.hosts.delete(name)
-            resolve_alerts_of(tx, name)
-            audit.record(tx)
 
-        with services.store.read() as tx:
-            _require_gone(tx.hosts.all(), name)
-        forget_config(services, name, finish)
+def _forget(change: Change, audit: AuditScope, name: str) -> None:
+    _require_gone(change.tx.hosts.all(), name)
+    store_config(change, name, None)
+    _require_gone(change.tx.hosts.all(), name)  # again, now that no host can join
+    change.tx.hosts.delete(name)
+    resolve_alerts_of(change.tx, name)
+    audit.record(change.tx)
 
 
 def _require_gone(hosts: Sequence[Host], name: str) -> None:

@@ -1,7 +1,7 @@
 """Applying jobyard.toml: whole, or not at all."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,21 +10,19 @@ from jobyard.access.caller import Caller, system_caller
 from jobyard.model.accounts import Group
 from jobyard.model.config import CONFIG_FILE, Config
 from jobyard.model.errors import Refused, did_you_mean
-from jobyard.model.job_spec import Keys, merge_keys
+from jobyard.model.job import JobKind, declaring_plugin
+from jobyard.model.job_spec import Keys
 from jobyard.model.toml_files import TomlFile
 from jobyard.operations.audit import AuditScope
-from jobyard.operations.changes.apply import apply_change
+from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.changes.draft import Draft, JobRefused
 from jobyard.operations.cluster.config_reading import combine, edit_times, read_config, shared_entries
-from jobyard.operations.plugins.bundled import with_bundled
 from jobyard.operations.services import Services
 from jobyard.schedules import local_zone_name
 from jobyard.store import Store, Tx
 
 # The one file of a SQLite home, whatever its host is called. A cluster drops it when a host brings its own.
 _LONE = ""
-
-_Files = dict[str, tuple[str, dict[str, int]]]
 
 
 def source_of(store: Store, host: str) -> str:
@@ -39,32 +37,30 @@ def last_good_text(store: Store, host: str) -> str | None:
 
 
 def check_config(services: Services, caller: Caller, text: str) -> None:
-    """Says what `apply_config` would."""
+    """Raises what `apply_config` would, and changes nothing."""
     caller.require_admin(f"check a {CONFIG_FILE} against this host")
-    edit = _Edit(services, source_of(services.store, services.host_name), text)
+    with suppress(_OnlyChecking), _errors_with_lines(text):
+        apply_change(services, caller, _store_and_roll_back, text)
 
-    def store_and_take_back(draft: Draft) -> None:
-        edit.store(draft)
-        raise _OnlyChecking
 
-    with suppress(_OnlyChecking):
-        edit.blaming(lambda: apply_change(services, caller, edit.build, store_and_take_back))
+def _store_and_roll_back(change: Change, text: str) -> None:
+    store_config(change, source_of(change.services.store, change.services.host_name), text)
+    raise _OnlyChecking
 
 
 def apply_config(services: Services, text: str) -> Config:
     """Raises `Refused` with the line and the cause, and then nothing has changed."""
-    name = services.host_name
-    edit = _Edit(services, source_of(services.store, name), text)
-
-    def finish(draft: Draft) -> None:
-        if edit.store(draft):
-            AuditScope(caller, "config.apply", f"{CONFIG_FILE} of {name}").record(draft.tx)
-        alerts.clear_problem(draft.tx, _problem_key(name), f"{CONFIG_FILE} of {name} is in force again")
-
-    caller = system_caller(CONFIG_FILE)
-    edit.blaming(lambda: apply_change(services, caller, edit.build, finish))
+    with _errors_with_lines(text):
+        apply_change(services, system_caller(CONFIG_FILE), _apply, text)
     services.config.replace(config := read_config(text))
     return config
+
+
+def _apply(change: Change, text: str) -> None:
+    name = change.services.host_name
+    if store_config(change, source_of(change.services.store, name), text):
+        AuditScope(change.caller, "config.apply", f"{CONFIG_FILE} of {name}").record(change.tx)
+    alerts.clear_problem(change.tx, _problem_key(name), f"{CONFIG_FILE} of {name} is in force again")
 
 
 def report_bad_config(services: Services, message: str) -> None:
@@ -72,16 +68,6 @@ def report_bad_config(services: Services, message: str) -> None:
     where = f" on {name}" if services.store.shared else ""
     with services.store.write() as tx:
         alerts.raise_problem(tx, _problem_key(name), f"{message} (the last good one stays in force{where})")
-
-
-def forget_config(services: Services, host: str, also: Callable[[Tx], None]) -> None:
-    edit = _Edit(services, host, None)
-
-    def finish(draft: Draft) -> None:
-        edit.store(draft)
-        also(draft.tx)
-
-    with_bundled(services, lambda: apply_change(services, system_caller(CONFIG_FILE), edit.build, finish))
 
 
 def differences(tx: Tx) -> list[str]:
@@ -104,66 +90,47 @@ class _OnlyChecking(Exception):
     """Rolls the transaction back."""
 
 
-class _Edit:
-    """One host's file becoming `text`, or with None, ceasing to count."""
+@contextmanager
+def _errors_with_lines(text: str) -> Iterator[None]:
+    file, config = TomlFile(CONFIG_FILE, text), read_config(text)
+    try:
+        yield
+    except JobRefused as error:
+        raise file.blame(error, ("jobs", error.job) if error.job in config.jobs else ("defaults",)) from None
+    except Refused as error:
+        raise file.blame(error) from None
 
-    def __init__(self, services: Services, source: str, text: str | None) -> None:
-        self._services = services
-        self._source = source
-        self._text = text
-        self._before: _Files = {}
-        self._after: _Files = {}
-        self._notifiers: dict[str, Keys] = {}
 
-    def blaming(self, attempt: Callable[[], object]) -> None:
-        file = TomlFile(CONFIG_FILE, self._text or "")
-        read_config(file.text)
-        try:
-            with_bundled(self._services, attempt)
-        except JobRefused as error:
-            in_file = error.job in read_config(file.text).jobs
-            raise file.blame(error, ("jobs", error.job) if in_file else ("defaults",)) from None
-        except Refused as error:
-            raise file.blame(error) from None
+def store_config(change: Change, source: str, text: str | None) -> bool:
+    """Replaces one host's file with `text`, or with None removes it. Returns whether the file has changed."""
+    before = change.tx.cluster.config_files()
+    after = {name: file for name, file in before.items() if name not in (source, _LONE)}
+    if text is not None:
+        after[source] = text, edit_times(before.get(source) or before.get(_LONE), text, change.tx.now)
+    entries = {name: value for name, (_, value) in combine(after).items()}
+    for name in read_config(text or "").groups:
+        change.groups.setdefault(name, Group(name))
+    stored = change.cluster
+    zone = entries.get("host.timezone") or (
+        stored.timezone if change.services.store.shared else local_zone_name()
+    )
+    shared = {"timezone": zone, "defaults": entries.get("defaults", {}), "ignore": entries.get("ignore", [])}
+    change.cluster = replace(stored, **shared)
+    if (zone, change.cluster.defaults) != (stored.timezone, stored.defaults):
+        change.include(change.tx.jobs.all())
+    _draft_jobs(change, _section(entries, "jobs"))
 
-    def build(self, draft: Draft) -> None:
-        self._before = draft.tx.cluster.config_files()
-        self._after = self._edited_files(draft.tx.now)
-        entries = {name: value for name, (_, value) in combine(self._after).items()}
-        self._notifiers = _section(entries, "notifiers")
-        for name in read_config(self._text or "").groups:
-            draft.groups.setdefault(name, Group(name))
-        stored = draft.cluster
-        zone = entries.get("host.timezone") or (
-            stored.timezone if self._services.store.shared else local_zone_name()
-        )
-        draft.cluster = replace(
-            stored, timezone=zone, defaults=entries.get("defaults", {}), ignore=entries.get("ignore", [])
-        )
-        if (zone, draft.cluster.defaults) != (stored.timezone, stored.defaults):
-            draft.include(draft.tx.jobs.all())
-        _draft_jobs(draft, _section(entries, "jobs"))
-
-    def store(self, draft: Draft) -> bool:
-        """Returns whether the file has changed."""
-        tx, cluster = draft.tx, draft.cluster
-        for name in draft.groups.keys() - tx.accounts.groups().keys():
-            tx.accounts.put_group(draft.groups[name])
-        tx.cluster.update(timezone=cluster.timezone, defaults=cluster.defaults, ignore=cluster.ignore)
-        alerts.set_file_notifiers(tx, self._notifiers)
-        for source in self._before.keys() - self._after.keys():
-            tx.cluster.delete_config_file(source)
-        if self._source in self._after:
-            tx.cluster.put_config_file(self._source, *self._after[self._source])
-        tx.new_generation()
-        return self._before.get(self._source, ("",))[0] != self._text
-
-    def _edited_files(self, now: int) -> _Files:
-        files = {source: file for source, file in self._before.items() if source not in (self._source, _LONE)}
-        if self._text is not None:
-            earlier = self._before.get(self._source) or self._before.get(_LONE)
-            files[self._source] = self._text, edit_times(earlier, self._text, now)
-        return files
+    tx = change.store()
+    for name in change.groups.keys() - tx.accounts.groups().keys():
+        tx.accounts.put_group(change.groups[name])
+    tx.cluster.update(**shared)
+    alerts.set_file_notifiers(tx, _section(entries, "notifiers"))
+    for name in before.keys() - after.keys():
+        tx.cluster.delete_config_file(name)
+    if source in after:
+        tx.cluster.put_config_file(source, *after[source])
+    tx.new_generation()
+    return before.get(source, ("",))[0] != text
 
 
 def _section(entries: dict[str, Any], section: str) -> dict[str, Keys]:
@@ -176,7 +143,7 @@ def _draft_jobs(draft: Draft, wanted: dict[str, Keys]) -> None:
     for job in (job for job in stored.values() if job.id not in wanted):
         draft.include([job])
         if job.manifest is None and (
-            "uses" not in (job.operator or {}) if "." not in job.id else not job.plugin
+            "uses" not in (job.operator or {}) if job.kind is JobKind.DERIVED else not job.plugin
         ):
             draft.delete(job.id)
         else:
@@ -193,13 +160,13 @@ def _draft_jobs(draft: Draft, wanted: dict[str, Keys]) -> None:
 def _require_meant(draft: Draft, job_id: str, keys: Keys) -> None:
     """Keys may wait for a plugin that is yet to be uploaded, but not for a job that a plugin plainly lacks."""
     job = draft.job(job_id)
-    plugin, dot, _ = job_id.partition(".")
-    if dot and draft.plugin(plugin) and not (job and (job.manifest or job.file is not None)):
+    plugin = declaring_plugin(job_id)
+    if plugin and draft.plugin(plugin) and not (job and (job.manifest or job.file is not None)):
         known = [other.id for other in draft.tx.jobs.of_plugin(plugin) if other.manifest]
         hint = did_you_mean(job_id, known) or f"; it has {', '.join(known)}"
         raise JobRefused(job_id, f"{plugin} has no such job{hint}")
     # Else a team could plant its own keys under a name that the file is about to give to a trusted job.
-    made_by_api = job is not None and job.file is None and "uses" in merge_keys(job.operator)
+    made_by_api = job is not None and job.file is None and "uses" in job.overrides
     if job and made_by_api and keys.keys() & {"uses", "group"} and keys.get("group", "default") != job.group:
         raise JobRefused(
             job_id, f"group {job.group} has a job of this name; choose another, or delete that one"

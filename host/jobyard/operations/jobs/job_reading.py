@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from jobyard import alerts
 from jobyard.access.caller import Caller
 from jobyard.model.errors import NotFound, Refused
-from jobyard.model.job import DesiredState, Job
-from jobyard.model.job_spec import MERGED_BY_ENTRY, read_spec
+from jobyard.model.job import ResolvedJob
+from jobyard.model.job_spec import MERGED_BY_ENTRY
 from jobyard.model.run_status import Status
 from jobyard.operations.changes.draft import Draft
 from jobyard.operations.jobs.views import JobDetail, JobView, TemplateView
@@ -40,16 +40,7 @@ def get_job(services: Services, caller: Caller, job_id: str) -> JobDetail:
     with services.store.read() as tx:
         job = find_job(tx, caller, job_id)
         [view] = view_jobs(tx, [job])
-        draft = Draft(tx, caller)
-        plugin = draft.plugin(view.plugin)
-        assert plugin
-        schema = draft.release_of(plugin).schemas.get(view.job_class)
-        layers = {
-            "defaults": draft.defaults_for(schema),
-            "manifest": draft.inherited(job)[1],
-            "operator": job.operator or {},
-            "file": job.file or {},
-        }
+        _, schema, layers = Draft(tx, caller).layers_of(job.stored)
     sources: dict[str, str] = {}
     for source, keys in layers.items():
         for key, value in keys.items():
@@ -58,15 +49,14 @@ def get_job(services: Services, caller: Caller, job_id: str) -> JobDetail:
     return JobDetail(**dict(view), sources=sources, settings_schema=schema)
 
 
-def view_jobs(tx: Tx, jobs: Sequence[Job]) -> list[JobView]:
+def view_jobs(tx: Tx, jobs: Sequence[ResolvedJob]) -> list[JobView]:
     ids = [job.id for job in jobs]
     clocks, last_runs = tx.jobs.cursors(ids), tx.history.last_ended(ids)
     counts, late = tx.history.active_counts(), alerts.late_jobs(tx)
     unloaded = {plugin.name for plugin in tx.plugins.all() if not plugin.loaded}
     views = []
     for job in jobs:
-        assert job.spec
-        state = "started" if job.desired_state == DesiredState.STARTED else "stopped"
+        state = "started" if job.started else "stopped"
         facts = {
             "id": job.id,
             "plugin": job.plugin,
@@ -76,16 +66,16 @@ def view_jobs(tx: Tx, jobs: Sequence[Job]) -> list[JobView]:
             "running": counts.get((job.id, Status.RUNNING), 0),
             "queued": counts.get((job.id, Status.QUEUED), 0),
             "late": late.get(job.id),
-            "schedule_description": _describe(job.spec),
+            "schedule_description": _describe(job),
         }
-        views.append(JobView.model_validate(json.loads(job.spec) | facts))
+        views.append(JobView.model_validate(json.loads(job.spec_json) | facts))
     return views
 
 
-def _describe(stored_spec: str) -> str:
-    spec = read_spec(stored_spec)
+def _describe(job: ResolvedJob) -> str:
+    spec = job.spec
     try:
-        words = parse_timetable(spec.schedule, spec.timezone or "UTC").describe()
+        words = parse_timetable(spec.schedule, job.timezone).describe()
     except Refused:
         words = "A schedule that this host cannot read"
     waits = [" and ".join(spec.after), " or ".join(spec.after_any)]

@@ -92,7 +92,7 @@ def _matching(tx: Tx, caller: Caller, census: JobSummary, search: Search) -> lis
 
 def job_rows(tx: Tx, census: JobSummary, ids: Sequence[str]) -> list[JobRow]:
     queries = JobSummaryQueries(tx.db)
-    views = {view.id: view for view in view_jobs(tx, tx.jobs.many(ids))}
+    views = {view.id: view for view in view_jobs(tx, tx.jobs.resolved(ids))}
     return [
         JobRow(
             views[job],
@@ -108,7 +108,7 @@ def job_relations(services: Services, caller: Caller, job_id: str) -> JobRelatio
         job = find_job(tx, caller, job_id)
         return JobRelations(
             followers=JobSummaryQueries(tx.db).followers(job.id, caller.groups),
-            is_covered=not alerts.uncovered_jobs(tx, [(job.id, job.group or "")]),
+            is_covered=not alerts.uncovered_jobs(tx, [(job.id, job.group)]),
         )
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, Refused, TooLarge
-from jobyard.model.job_spec import read_spec
+from jobyard.model.job_spec import JobSpec
 from jobyard.model.units import format_size
 from jobyard.operations.audit import audited
 from jobyard.operations.jobs.views import StateView
-from jobyard.operations.lookup import find_job
+from jobyard.operations.lookup import find_job, find_job_to_change
 from jobyard.operations.services import Services
 
 
@@ -33,10 +33,7 @@ def set_state(
 ) -> None:
     """`None` clears that of every shard and host."""
     with audited(services.store, caller, "job.state", job_id) as audit, services.store.write() as tx:
-        job = find_job(tx, caller, job_id)
-        assert job.group and job.spec
-        audit.target, audit.group = job.id, job.group
-        caller.require(Role.MAINTAINER, job.group)
+        job = find_job_to_change(tx, audit, job_id, Role.MAINTAINER)
         if any(ticket.host_id for ticket in tx.queue.of_jobs([job.id])):
             raise Conflict(
                 f"{job.id} is running, and would overwrite this; try again when that run has ended"
@@ -49,8 +46,7 @@ def set_state(
         audit.record(tx, "cleared" if state is None else "set")
 
 
-def _require_lane(stored_spec: str, shard: int, host: str) -> None:
-    spec = read_spec(stored_spec)
+def _require_lane(spec: JobSpec, shard: int, host: str) -> None:
     if not 0 <= shard < spec.shards:
         raise Refused(f"there is no shard {shard}; choose from 0 to {spec.shards - 1}", path=("shard",))
     if bool(host) != (spec.hosts == "all"):

@@ -1,14 +1,15 @@
 """The answers about jobs."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from jobyard.model.job_spec import JOB_KEYS, KEY_FIELDS
 from jobyard.operations.runs.views import RunView
 from jobyard.operations.views import Time
 
 
-class JobView(BaseModel):
+class _JobStatus(BaseModel):
     model_config = ConfigDict(populate_by_name=True)
 
     id: str
@@ -21,30 +22,29 @@ class JobView(BaseModel):
     queued: int
     late: str | None = Field(description="Which expectation it is breaking.")
     schedule_description: str
-
     job_class: str = Field(serialization_alias="class", validation_alias="class")
-    uses: str | None = None
-    template: bool = False
-    description: str = ""
-    settings: dict[str, Any] = {}
-    env: dict[str, Any] = {}
-    enabled: bool = True
-    schedule: Any = None
     timezone: str
-    after: str | list[str] | None = None
-    after_any: str | list[str] | None = None
-    timeout: str | None = None
-    grace: str = "5s"
-    memory: str | None = None
-    overlap: str = "skip"
-    missed: str = "once"
-    missed_within: str | None = None
-    retry: Any = None
-    ignore: Any = None
-    expect: Any = None
-    hosts: str = "any"
-    labels: str | list[str] = []
-    shards: int = 1
+
+    if TYPE_CHECKING:  # for the job keys, which `JobView` adds
+
+        def __getattr__(self, key: str) -> Any: ...
+
+
+def _as_written(key: str) -> tuple[Any, Any]:
+    """The type and default of a job key in an answer, which shows it as it was written."""
+    field = KEY_FIELDS[key]
+    types = {"text": str, "prose": str, "list": str | list[str], "table": dict[str, Any]}
+    kind: Any = (
+        field.annotation if field.annotation in (bool, int) else types.get(JOB_KEYS[key].notation, Any)
+    )
+    return (kind | None, None) if field.default in (None, ()) else (kind, field.default)
+
+
+if TYPE_CHECKING:
+    JobView = _JobStatus
+else:
+    _KEYS = {key: _as_written(key) for key in JOB_KEYS if key not in ("class", *_JobStatus.model_fields)}
+    JobView = create_model("JobView", __base__=_JobStatus, **_KEYS)
 
 
 class JobDetail(JobView):

@@ -2,13 +2,11 @@
 
 import logging
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from jobyard.access.caller import Caller, system_caller
-from jobyard.model.errors import JobyardError, Refused
-from jobyard.operations.changes.draft import JobRefused, NeedsBundled
+from jobyard.model.errors import JobyardError
+from jobyard.model.job import declaring_plugin
 from jobyard.operations.jobs.views import TemplateView
 from jobyard.operations.plugins.uploads import Upload, upload
 from jobyard.operations.plugins.views import UploadView
@@ -18,8 +16,6 @@ from jobyard.store import Tx
 
 log = logging.getLogger("jobyard.releases")
 
-T = TypeVar("T")
-
 
 def upload_folder(services: Services, caller: Caller, folder: Path, *, bundled: bool = False) -> UploadView:
     with services.cache.scratch_file() as archive:
@@ -28,25 +24,13 @@ def upload_folder(services: Services, caller: Caller, folder: Path, *, bundled: 
         return upload(services, caller, Upload(archive, suggested_filename(folder), bundled=bundled))
 
 
-def with_bundled(services: Services, attempt: Callable[[], T]) -> T:
-    """Tries again after loading each bundled plugin that turns out to be needed."""
-    while True:
-        try:
-            return attempt()
-        except NeedsBundled as need:
-            try:
-                _load(services, need.plugin)
-            except Refused as error:
-                raise JobRefused(need.job, f"{need.plugin} cannot be loaded: {error}", ("uses",)) from None
-
-
 def upgrade_bundled(services: Services) -> None:
     """Brings those in use to the versions that came with this jobyard."""
     with services.store.read() as tx:
         names = [plugin.name for plugin in tx.plugins.all() if plugin.bundled]
     for name in bundled_plugins().keys() & names:
         try:
-            _load(services, name)
+            load_bundled(services, name)
         except JobyardError as error:
             log.error("the bundled plugin %s stays at its old version: %s", name, error)
 
@@ -93,12 +77,12 @@ def bundled_templates(tx: Tx) -> list[TemplateView]:
 
 
 def load_for_template(services: Services, template: str) -> None:
-    name = template.partition(".")[0]
+    name = declaring_plugin(template)
     with services.store.read() as tx:
         is_missing = name in bundled_plugins() and tx.plugins.get(name) is None
     if is_missing:
-        _load(services, name)
+        load_bundled(services, name)
 
 
-def _load(services: Services, name: str) -> None:
+def load_bundled(services: Services, name: str) -> None:
     upload_folder(services, system_caller("bundled"), bundled_plugins()[name], bundled=True)

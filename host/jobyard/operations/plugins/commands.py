@@ -9,11 +9,11 @@ from functools import partial
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, NotFound, Refused, did_you_mean
-from jobyard.model.job import DesiredState, Job
+from jobyard.model.job import DesiredState, Job, JobKind, ResolvedJob, declaring_plugin
 from jobyard.model.plugin import Plugin
 from jobyard.operations import broadcast
 from jobyard.operations.audit import AuditScope, audited
-from jobyard.operations.changes.apply import apply_change
+from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.changes.draft import Draft
 from jobyard.operations.jobs.job_editing import draft_deletion
 from jobyard.operations.lookup import canonical, find_group, job_hint
@@ -51,34 +51,31 @@ class Command:
 @dataclass
 class _Selection:
     plugins: dict[str, Plugin] = field(default_factory=dict)
-    jobs: dict[str, Job] = field(default_factory=dict)
+    jobs: dict[str, ResolvedJob] = field(default_factory=dict)
     named_jobs: set[str] = field(default_factory=set)  # matched by their own id, not through their plugin
 
 
 def run_command(services: Services, caller: Caller, command: Command) -> CommandView:
     if command.action == Action.ROLLBACK:
         return _roll_back_each(services, caller, command)
-    selections: list[_Selection] = []
-
-    def build(draft: Draft) -> None:
-        selections.append(selection := _select(draft.tx, audit, command))
-        draft.include(selection.jobs.values())
-        _DRAFTS[command.action](draft, selection)
-
-    def finish(draft: Draft) -> int:
-        _cancel_runs(draft.tx, caller, command, selections[-1])
-        audit.record_each(draft.tx, _audit_targets(selections[-1]), "now" if command.now else "")
-        return draft.tx.new_generation()
-
     with audited(services.store, caller, command.action.value, ", ".join(command.targets)) as audit:
-        generation = apply_change(services, caller, build, finish)
-    selection = selections[-1]
-    pools = {(job.plugin or "", job.group or "") for job in selection.jobs.values()}
+        selection, generation = apply_change(services, caller, _apply_command, audit, command)
+    pools = {(job.plugin, job.group) for job in selection.jobs.values()}
     pools |= {(plugin.name, plugin.group) for plugin in selection.plugins.values()}
     if command.action == Action.STOP:
         pools.clear()
     hosts = broadcast.outcomes(services, generation, pools, endings=command.action != Action.START)
     return CommandView(jobs=sorted(selection.jobs), plugins=sorted(selection.plugins), hosts=hosts)
+
+
+def _apply_command(change: Change, audit: AuditScope, command: Command) -> tuple[_Selection, int]:
+    selection = _select(change.tx, audit, command)
+    _DRAFTS[command.action](change, selection)
+    change.include(job.stored for job in selection.jobs.values())
+    tx = change.store()
+    _cancel_runs(tx, change.caller, command, selection)
+    audit.record_each(tx, _audit_targets(selection), "now" if command.now else "")
+    return selection, tx.new_generation()
 
 
 def _select(tx: Tx, audit: AuditScope, command: Command) -> _Selection:
@@ -110,7 +107,7 @@ def _select(tx: Tx, audit: AuditScope, command: Command) -> _Selection:
         allowed = {job for job, group in found_jobs if caller.may(role, group)}
         selection.named_jobs |= set(filter(is_job, allowed))
         ids |= allowed
-    selection.jobs = {job.id: job for job in tx.jobs.many(ids)}
+    selection.jobs = {job.id: job for job in tx.jobs.resolved(ids)}
     if command.action in _ON_PLUGINS:
         _widen_to_plugins(selection, plugins, directory, command.action)
     return selection
@@ -138,8 +135,8 @@ def _widen_to_plugins(
 ) -> None:
     """Naming all of a plugin's own jobs is naming the plugin. Naming only some is refused, to spare the rest."""
     for job in selection.jobs.values():
-        if job.manifest is not None and job.plugin and job.plugin not in selection.plugins:
-            others = [other for other, *_ in directory if other.startswith(f"{job.plugin}.")]
+        if job.stored.kind is JobKind.DECLARED and job.plugin not in selection.plugins:
+            others = [other for other, *_ in directory if declaring_plugin(other) == job.plugin]
             if not selection.jobs.keys() >= set(others):
                 raise Refused(
                     f"{action} acts on a whole plugin, and {job.plugin} has other jobs too; "
@@ -150,7 +147,7 @@ def _widen_to_plugins(
 
 
 def _load(draft: Draft, selection: _Selection) -> None:
-    for name in {job.plugin for job in selection.jobs.values() if job.plugin} | selection.plugins.keys():
+    for name in {job.plugin for job in selection.jobs.values()} | selection.plugins.keys():
         if (plugin := draft.plugin(name)) and not plugin.loaded:
             draft.plugins[name] = replace(plugin, loaded=True)
 
@@ -168,46 +165,36 @@ def _restart(draft: Draft, selection: _Selection) -> None:
     _load(draft, selection)
     pools = {(job.plugin, job.group) for job in selection.jobs.values()}
     for name, group in pools | {(plugin.name, plugin.group) for plugin in selection.plugins.values()}:
-        if name and group and (plugin := draft.plugin(name)):
+        if plugin := draft.plugin(name):
             draft.plugins[name] = with_fresh_workers(plugin, group)
     draft.forced |= {
         job.id: DesiredState.STARTED
         for job in selection.jobs.values()
-        if job.desired_state == DesiredState.HELD
+        if job.stored.desired_state == DesiredState.HELD
     }
 
 
 def _unload(draft: Draft, selection: _Selection) -> None:
     for name, plugin in selection.plugins.items():
         draft.plugins[name] = replace(plugin, loaded=False)
-        selection.jobs |= {job.id: job for job in draft.tx.jobs.of_plugin(name) if job.live}
-    draft.include(selection.jobs.values())
-    draft.forced |= {
-        job.id: DesiredState.HELD
-        for job in selection.jobs.values()
-        if job.desired_state == DesiredState.STARTED
-    }
+        selection.jobs |= {job.id: ResolvedJob.of(job) for job in draft.tx.jobs.of_plugin(name) if job.live}
+    draft.forced |= {job.id: DesiredState.HELD for job in selection.jobs.values() if job.started}
 
 
 def _remove(draft: Draft, selection: _Selection) -> None:
-    for job_id in selection.named_jobs:
-        if "." not in job_id:
-            draft_deletion(draft, selection.jobs[job_id])
+    for job in selection.jobs.values():
+        if job.stored.kind is JobKind.DERIVED and job.id in selection.named_jobs:
+            draft_deletion(draft, job.stored)
+        elif job.stored.kind is JobKind.DERIVED and job.plugin not in selection.plugins:
+            raise Conflict(
+                f"a bundled plugin is shared; delete your job instead: jobyard job delete {job.id}"
+            )
     for name in selection.plugins:
         draft.plugins[name] = None
-        for job in draft.tx.jobs.of_plugin(name):
-            draft.include([job])
-            if "." in job.id and job.file is None:
-                draft.delete(job.id)
-            elif "." in job.id:  # what jobyard.toml says of it waits for the next upload
-                draft.jobs[job.id] = Job(job.id, file=job.file)
-    for job_id in [
-        job_id for job_id in selection.jobs if "." not in job_id and job_id not in selection.named_jobs
-    ]:
-        if selection.jobs[job_id].plugin not in selection.plugins:
-            raise Conflict(
-                f"a bundled plugin is shared; delete your job instead: jobyard job delete {job_id}"
-            )
+        for stored in draft.tx.jobs.of_plugin(name):
+            draft.include([stored])
+            if stored.kind is JobKind.DECLARED:  # its keys in jobyard.toml are kept for the next upload
+                draft.jobs[stored.id] = None if stored.file is None else Job(stored.id, file=stored.file)
 
 
 _DRAFTS: dict[Action, Callable[[Draft, _Selection], None]] = {
@@ -229,9 +216,7 @@ def _audit_targets(selection: _Selection) -> list[tuple[str, str]]:
     targets = [(plugin.group, plugin.name) for plugin in selection.plugins.values()]
     covered = set(targets)
     jobs = sorted(selection.jobs.values(), key=lambda job: job.id)
-    return targets + [
-        (job.group, job.id) for job in jobs if job.group and (job.group, job.plugin) not in covered
-    ]
+    return targets + [(job.group, job.id) for job in jobs if (job.group, job.plugin) not in covered]
 
 
 def _roll_back_each(services: Services, caller: Caller, command: Command) -> CommandView:

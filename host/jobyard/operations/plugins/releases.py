@@ -8,11 +8,11 @@ from jobyard.access.caller import Caller, system_caller
 from jobyard.engine.results import BadRelease
 from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, JobyardError, NotFound
-from jobyard.model.job import Job
+from jobyard.model.job import declaring_plugin, if_live
 from jobyard.model.plugin import Plugin, Release
 from jobyard.operations import broadcast
 from jobyard.operations.audit import audited
-from jobyard.operations.changes.apply import apply_change
+from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.changes.draft import Draft
 from jobyard.operations.lookup import find_plugin
 from jobyard.operations.plugins.views import CommandView, ReleaseView
@@ -48,26 +48,22 @@ def draft_release(draft: Draft, plugin: Plugin, release: Release) -> None:
     draft.include(draft.tx.jobs.of_plugin(plugin.name))
     draft.include_ids(declared)
     for job_id in {*declared, *draft.jobs}:
-        if job_id.startswith(f"{plugin.name}."):
+        if declaring_plugin(job_id) == plugin.name:
             draft.edit(job_id, manifest=declared.get(job_id))
 
 
 def summarise(draft: Draft, plugin: Plugin) -> Switch:
     switch = Switch(draft.tx.new_generation(), pools={(plugin.name, plugin.group)})
     for job_id in sorted(draft.jobs):
-        old, new = _if_live(draft.before[job_id]), _if_live(draft.jobs[job_id])
-        if new and new.group:
+        old, new = if_live(draft.before[job_id]), if_live(draft.jobs[job_id])
+        if new:
             switch.jobs.append(job_id)
             switch.pools.add((plugin.name, new.group))
-        if old and new and old.spec != new.spec:
+        if old and new and old.spec_json != new.spec_json:
             switch.changed.append(job_id)
         elif bool(old) != bool(new):
             (switch.added if new else switch.removed).append(job_id)
     return switch
-
-
-def _if_live(job: Job | None) -> Job | None:
-    return job if job and job.live else None
 
 
 def list_releases(services: Services, caller: Caller, name: str) -> list[ReleaseView]:
@@ -104,22 +100,20 @@ def roll_back(
         plugin = replace(with_fresh_workers(current, group.name), release=target.digest, rollback_after=None)
         detail = f"from {live.version} to {target.version} (release {target.digest[:12]})"
 
-        def build(draft: Draft) -> None:
-            latest = draft.plugin(current.name)
+        def switch_release(change: Change) -> Switch:
+            latest = change.plugin(current.name)
             if latest is None or (latest.release, latest.group) != (current.release, current.group):
                 raise Conflict(f"{current.name} was changed meanwhile; look at its releases, and try again")
-            draft_release(draft, replace(plugin, loaded=latest.loaded), target)
-
-        def finish(draft: Draft) -> Switch:
-            audit.record(draft.tx, detail)
+            draft_release(change, replace(plugin, loaded=latest.loaded), target)
+            audit.record(tx := change.store(), detail)
             if because:
                 message = f"{name} was rolled back {detail}: {_failures(because)}"
-                alerts.report_event(draft.tx, message, group=group.name, job=because.job)
-            return summarise(draft, plugin)
+                alerts.report_event(tx, message, group=group.name, job=because.job)
+            return summarise(change, plugin)
 
         with services.loader.holding(key := services.loader.key(plugin, group)):
             services.loader.load_stored(key)
-            switch = apply_change(services, caller, build, finish)
+            switch = apply_change(services, caller, switch_release)
             hosts = broadcast.outcomes(services, switch.generation, switch.pools)
         log.info("%s was rolled back %s", name, detail)
         return CommandView(jobs=switch.jobs, plugins=[current.name], hosts=hosts)

@@ -15,8 +15,7 @@ from jobyard.model.manifest import Manifest, UploadFields
 from jobyard.model.plugin import Plugin, Release
 from jobyard.operations import broadcast
 from jobyard.operations.audit import AuditScope, audited
-from jobyard.operations.changes.apply import apply_change
-from jobyard.operations.changes.draft import Draft
+from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.lookup import find_group, find_plugin
 from jobyard.operations.plugins.plugin_reading import view_plugins
 from jobyard.operations.plugins.releases import Switch, draft_release, summarise, with_fresh_workers
@@ -128,13 +127,7 @@ class _Candidate:
                     manifest, {c.path: c.settings_schema for c in classes}, installed.lock
                 )
                 plugin = replace(plugin, rollback_after=manifest.rollback_after if self._current else None)
-                switch = apply_change(
-                    services,
-                    self._audit.caller,
-                    build=lambda draft: self._build(draft, plugin, release),
-                    prepare=lambda: services.releases.save(self._request.archive, self._digest),
-                    finish=lambda draft: self._finish(draft, plugin, release),
-                )
+                switch = apply_change(services, self._audit.caller, self._switch_release, plugin, release)
             except JobyardError:
                 if self._current is None:
                     loader.discard_if_empty(key)
@@ -199,7 +192,7 @@ class _Candidate:
             previous=None,
         )
 
-    def _build(self, draft: Draft, plugin: Plugin, release: Release) -> None:
+    def _switch_release(self, draft: Change, plugin: Plugin, release: Release) -> Switch:
         latest = draft.plugin(plugin.name)
         if latest and latest.group != (self._current or plugin).group:
             raise _name_taken(plugin.name)
@@ -210,9 +203,7 @@ class _Candidate:
                 draft.forced[job.id] = DesiredState.STOPPED
             elif job.desired_state == DesiredState.HELD and latest and not latest.loaded:
                 draft.forced[job.id] = DesiredState.STARTED
-
-    def _finish(self, draft: Draft, plugin: Plugin, release: Release) -> Switch:
-        tx = draft.tx
+        tx = draft.store(prepare=lambda: self._services.releases.save(self._request.archive, self._digest))
         if replaced := draft.stored_plugin(plugin.name):
             same = tx.plugins.live_release(replaced) if replaced.release == release.digest else None
             release = replace(release, previous=same.previous if same else replaced.release)

@@ -106,6 +106,6 @@ def _expected_end(run: RunView, now: Micros) -> Micros | None:
 
 
 def _upcoming(tx: Tx, due: list[tuple[Micros, str]], span: Span) -> list[Upcoming]:
-    jobs = {job.id: job for job in tx.jobs.many(job for _, job in due)}
+    jobs = {job.id: job for job in tx.jobs.resolved(job for _, job in due)}
     views = {view.id: view for view in view_jobs(tx, list(jobs.values()))}
     return [Upcoming(views[job], busy_stretches(jobs[job], at, span, tx.now)) for at, job in due]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from jobyard.model.errors import Refused
-from jobyard.model.job import Job
+from jobyard.model.job import ResolvedJob
 from jobyard.model.job_spec import read_spec
 from jobyard.model.timestamps import SECOND, Micros
 from jobyard.schedules import parse_timetable
@@ -24,11 +24,11 @@ class Span:
 SPANS = {"1h": Span(_MINUTE, 60), "24h": Span(15 * _MINUTE, 96), "7d": Span(120 * _MINUTE, 84)}
 
 
-def busy_stretches(job: Job, next_due: Micros, span: Span, now: Micros) -> list[range]:
+def busy_stretches(job: ResolvedJob, next_due: Micros, span: Span, now: Micros) -> list[range]:
     """The slots in which the job fires, with neighbours joined."""
     start = span.start(now)
     first = max(0, (next_due - start) // span.slot)
-    later = _slots(job.spec, tuple(job.anchors.items()), start, span)
+    later = _slots(job.spec_json, tuple(job.stored.anchors.items()), start, span)
     stretches = [range(first, first + 1)] if first < span.slots else []
     for slot in (slot for slot in later if slot > first):
         if stretches[-1].stop == slot:

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from jobyard.access.caller import Caller
-from jobyard.engine.catalog import settings_of
 from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, Refused
-from jobyard.model.job import Job
-from jobyard.model.job_spec import clean_keys, read_spec
+from jobyard.model.job import ResolvedJob
+from jobyard.model.job_spec import clean_keys
 from jobyard.model.plugin import Plugin
 from jobyard.model.run import Trigger
 from jobyard.model.run_status import Status
@@ -17,7 +16,7 @@ from jobyard.model.timestamps import Micros
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import check_settings, settings_path
 from jobyard.operations.changes.draft import SettingsCheck
-from jobyard.operations.lookup import find_job, find_run
+from jobyard.operations.lookup import find_job_to_change, find_run
 from jobyard.operations.runs.run_reading import view_runs
 from jobyard.operations.runs.views import RunView
 from jobyard.operations.services import Services
@@ -39,11 +38,10 @@ def run_now(
         overrides = _checked_overrides(services, audit, job_id, settings) if settings else None
         with services.store.write() as tx:
             job, _ = _runnable(tx, audit, job_id, Role.MAINTAINER if overrides else Role.OPERATOR)
-            assert job.spec and job.group
-            spec = read_spec(job.spec)
+            spec = job.spec
             due: Micros = tx.now
             if scheduled_for is not None:
-                due = read_moment(scheduled_for, find_zone(spec.timezone or "UTC"), "scheduled_for")
+                due = read_moment(scheduled_for, find_zone(job.timezone), "scheduled_for")
             admissions = Enqueuer(tx, tx.cluster.get(), tx.hosts.all(), {job.id: spec})
             if blocker := admissions.blocker(job.id):
                 standing = "is running already" if blocker.host_id else "has a run waiting already"
@@ -74,11 +72,8 @@ def cancel_run(services: Services, caller: Caller, run_id: int) -> RunView:
         return view_runs(tx, [find_run(tx, caller, run_id)])[0]
 
 
-def _runnable(tx: Tx, audit: AuditScope, job_id: str, role: Role) -> tuple[Job, Plugin]:
-    job = find_job(tx, audit.caller, job_id)
-    assert job.group and job.plugin
-    audit.target, audit.group = job.id, job.group
-    audit.caller.require(role, job.group)
+def _runnable(tx: Tx, audit: AuditScope, job_id: str, role: Role) -> tuple[ResolvedJob, Plugin]:
+    job = find_job_to_change(tx, audit, job_id, role)
     plugin = tx.plugins.get(job.plugin)
     if plugin is None or not plugin.loaded:
         raise Conflict(f"{job.id} is unloaded; load it with: jobyard restart {job.plugin}")
@@ -90,11 +85,10 @@ def _checked_overrides(
 ) -> str:
     with services.store.read() as tx:
         job, plugin = _runnable(tx, audit, job_id, Role.MAINTAINER)
-        assert job.spec and job.group
         group, schemas = tx.accounts.groups()[job.group], tx.plugins.live_release(plugin).schemas
-    overrides, spec = json.dumps(clean_keys({"settings": settings})["settings"]), read_spec(job.spec)
-    if spec.class_ and schemas.get(spec.class_) is not None:
-        check = SettingsCheck(plugin.release, spec.class_, json.dumps(settings_of(spec, overrides)))
+    overrides = json.dumps(clean_keys({"settings": settings})["settings"])
+    if schemas.get(job.job_class) is not None:
+        check = SettingsCheck(plugin.release, job.job_class, json.dumps(job.spec.settings_with(overrides)))
         if verdict := check_settings(services, plugin, group, [check])[0]:
             raise Refused(str(verdict), path=settings_path(verdict))
     return overrides

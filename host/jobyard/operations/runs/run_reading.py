@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jobyard.access.caller import Caller
 from jobyard.model.cluster import HostState
-from jobyard.model.job_spec import read_spec
+from jobyard.model.job import if_live
 from jobyard.model.run import Run, Trigger
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import Micros, rfc3339
@@ -113,14 +113,13 @@ class _Reasons:
         return self._known[run.job, run.only_host]
 
     def _why_no_host(self, run: Run) -> str:
-        job = self._tx.jobs.get(run.job)
-        plugin = self._tx.plugins.get(job.plugin) if job and job.plugin else None
+        job = if_live(self._tx.jobs.get(run.job))
+        plugin = self._tx.plugins.get(job.plugin) if job else None
         hosts = [host for host in self._hosts if run.only_host in ("", host.name)]
-        if not (hosts and job and job.spec and plugin):
+        if not (hosts and job and plugin):
             return f"waiting for {run.only_host or 'a host'} to come back"
-        spec = read_spec(job.spec)
         obstacles = [
-            placement.obstacle(h, spec, plugin, run.group, self._cluster, self._hosts) for h in hosts
+            placement.obstacle(h, job.spec, plugin, run.group, self._cluster, self._hosts) for h in hosts
         ]
         if all(obstacles):
             return "no host can take it: " + "; ".join(filter(None, obstacles))

@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from graphlib import CycleError, TopologicalSorter
 
 from jobyard import schedules
 from jobyard.model.errors import KeyPath, Refused
-from jobyard.model.job_spec import JobSpec, Keys, clean_keys, merge_keys
-
-_ORDER_KEYS = ("after", "after_any")
+from jobyard.model.job_graph import find_cycle
+from jobyard.model.job_spec import UPSTREAM_KEYS, JobSpec, Keys, clean_keys, merge_keys
 
 
 @contextmanager
@@ -35,7 +33,7 @@ def check_job(
         )
     spec = JobSpec.parse(keys)
     schedules.parse_timetable(spec.schedule, spec.timezone or "UTC")
-    for key in _ORDER_KEYS:
+    for key in UPSTREAM_KEYS:
         if key in keys:
             keys[key] = [f"{plugin}.{job}" if job in siblings else job for job in getattr(spec, key)]
     return keys
@@ -43,14 +41,11 @@ def check_job(
 
 def check_order(plugin: str, jobs: Mapping[str, Keys]) -> None:
     waits_for = {
-        f"{plugin}.{name}": [job for key in _ORDER_KEYS for job in keys.get(key, ())]
+        f"{plugin}.{name}": [job for key in UPSTREAM_KEYS for job in keys.get(key, ())]
         for name, keys in jobs.items()
     }
-    try:
-        TopologicalSorter(waits_for).prepare()
-    except CycleError as error:
-        cycle = error.args[1][::-1]
+    if cycle := find_cycle(waits_for):
         raise Refused(
             f"jobs wait for each other in a cycle ({' after '.join(cycle[:20])}); take one link out",
             path=(cycle[0].partition(".")[2], "after"),
-        ) from None
+        )

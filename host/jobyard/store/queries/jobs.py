@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from jobyard.model.job import Job, ScheduleCursor
+from jobyard.model.job import Job, ResolvedJob, ScheduleCursor
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import IDS, Bulk, Queries, columns_of, in_batches
 from jobyard.store.schema.core_tables import ignore_streaks, job_links, job_states, jobs, schedule_cursors
@@ -38,6 +38,10 @@ class JobQueries(Queries):
 
     def many(self, ids: Iterable[str]) -> list[Job]:
         return [job for batch in in_batches(ids) for job in self._all(Job, _BY_ID, ids=batch)]
+
+    def resolved(self, ids: Iterable[str]) -> list[ResolvedJob]:
+        """Those of these that are live."""
+        return [ResolvedJob.of(job) for job in self.many(ids) if job.live]
 
     def all(self) -> list[Job]:
         return self._all(Job, _JOBS.order_by(jobs.c.id))
@@ -82,7 +86,7 @@ class JobQueries(Queries):
 
     def page(
         self, groups: Collection[str] | None, *, plugin: str | None, after: str | None, limit: int | None
-    ) -> list[Job]:
+    ) -> list[ResolvedJob]:
         query = _JOBS.where(jobs.c.live).order_by(jobs.c.id).limit(limit)
         if groups is not None:
             query = query.where(jobs.c.group.in_(groups))
@@ -90,7 +94,7 @@ class JobQueries(Queries):
             query = query.where(jobs.c.plugin == plugin)
         if after is not None:
             query = query.where(jobs.c.id > after)
-        return self._all(Job, query)
+        return list(map(ResolvedJob.of, self._all(Job, query)))
 
     def put(self, records: Sequence[Job]) -> None:
         self._put(jobs, [vars(job) for job in records])

@@ -63,7 +63,8 @@ _READY = (
     _TICKETS.where(
         READY,
         runs.c.not_before <= sa.bindparam("now"),
-        sa.tuple_(runs.c.queue_position, runs.c.id) > sa.tuple_(sa.bindparam("queue_position"), sa.bindparam("id")),
+        sa.tuple_(runs.c.queue_position, runs.c.id)
+        > sa.tuple_(sa.bindparam("queue_position"), sa.bindparam("id")),
     )
     .order_by(runs.c.queue_position, runs.c.id)
     .limit(sa.bindparam("limit"))

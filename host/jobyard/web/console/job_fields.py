@@ -2,73 +2,43 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from jobyard.model.errors import Refused
-from jobyard.model.job_spec import Keys
+from jobyard.model.job_spec import JOB_KEYS, KEY_FIELDS, Keys
+from jobyard.model.key_info import KeySection
 from jobyard.web.console.forms import Field, FieldKind, Section, Typed
 
 _SETTING = "settings."
 _INHERITED = ("manifest", "defaults")
 _SECRETS = 'To use a secret, write { secret = "name" }.'
-# What takes a key of the manifest out of effect.
-_NONE_AT_ALL: Keys = {"description": "", "retry": {"times": 0}} | {
-    key: [] for key in ("schedule", "after", "after_any", "ignore", "expect", "labels")
-}
-
-_DESCRIPTION = Field("description", "Description", kind=FieldKind.PROSE)
-_WHEN = [
-    Field(
-        "schedule",
-        "Schedule",
-        "One on each line. With none, it runs on demand only.",
-        FieldKind.SCHEDULE,
-        placeholder="0 6 * * mon-fri",
-    ),
-    Field("timezone", "Time zone", "An IANA name.", placeholder="The host's"),
-    Field("after", "After all of", "Jobs that must each succeed first.", FieldKind.LIST),
-    Field("after_any", "After any of", "Jobs, any of which sets it off.", FieldKind.LIST),
-]
-_LIMITS = [
-    Field("timeout", "Timeout", "Like 90s or 1h30m.", placeholder="None"),
-    Field("grace", "Grace", "How long it has to end by itself when stopped.", placeholder="5s"),
-    Field("memory", "Memory", "Like 512MiB.", placeholder="No limit"),
-]
-_POLICIES = [
-    Field(
-        "overlap",
-        "If it is due while running",
-        choices=[None, "skip", "queue", "allow", "replace"],
-        placeholder="skip",
-    ),
-    Field("missed", "Times missed in downtime", choices=[None, "once", "skip", "all"], placeholder="once"),
-    Field("missed_within", "Catch up only within", "Like 2h."),
-    Field("retry", "Retry", 'Like { times = 3, delay = "30s", backoff = 2 }', FieldKind.VALUE),
-    Field("ignore", "Ignore", 'Like { exception = "ConnectionError", times = 3 }', FieldKind.VALUE),
-    Field("expect", "Expect", 'Like { success_by = "07:00" } or { success_every = "26h" }', FieldKind.VALUE),
-]
-_PLACEMENT = [
-    Field(
-        "hosts", "Hosts", "Any one host, or each of them.", choices=[None, "any", "all"], placeholder="any"
-    ),
-    Field("labels", "Labels", "Only hosts that have these.", FieldKind.LIST),
-    Field("shards", "Shards", "Split each run into this many.", FieldKind.VALUE),
-    Field("env", "Environment", f'Lines like NAME = "value". {_SECRETS}', FieldKind.TABLE),
-]
 
 
 def job_sections(keys: Keys, sources: Mapping[str, str], schema: dict[str, Any] | None) -> list[Section]:
-    def filled(fields: Iterable[Field]) -> list[Field]:
-        return [_filled(field, keys.get(field.name), sources) for field in fields]
-
-    settings = settings_section(keys.get("settings", {}), sources, schema)
-    return [
-        Section("When it runs", filled(_WHEN)),
-        *([settings] if settings.fields else []),
-        Section("Limits", filled(_LIMITS)),
-        Section("Policies", filled(_POLICIES)),
-        Section("Description, hosts and environment", filled([_DESCRIPTION, *_PLACEMENT]), folded=True),
+    sections = [
+        Section(
+            title,
+            [
+                _filled(_key_field(key), keys.get(key), sources)
+                for key in JOB_KEYS
+                if JOB_KEYS[key].section is title
+            ],
+            folded=title is KeySection.OTHER,
+        )
+        for title in KeySection
     ]
+    if (settings := settings_section(keys.get("settings", {}), sources, schema)).fields:
+        sections.insert(1, settings)
+    return sections
+
+
+def _key_field(key: str) -> Field:
+    info, declared = JOB_KEYS[key], KEY_FIELDS[key]
+    choices: list[Any] = [None, True, False] if declared.annotation is bool else []
+    if get_origin(declared.annotation) is Literal:
+        choices = [None, *get_args(declared.annotation)]
+    field = Field(key, info.label, info.help, FieldKind(info.notation), choices=choices)
+    return replace(field, placeholder=info.placeholder or field.write(declared.default or None))
 
 
 def _filled(field: Field, value: Any, sources: Mapping[str, str]) -> Field:
@@ -148,8 +118,8 @@ def _changed_entries(field: Field, typed: Typed) -> Keys:
 
 
 def _when_cleared(field: Field) -> Any:
-    if field.name in _NONE_AT_ALL:
-        return _NONE_AT_ALL[field.name]
+    if field.name in JOB_KEYS and (cleared := JOB_KEYS[field.name].cleared) is not None:
+        return cleared
     if field.source not in _INHERITED:
         return None
     if field.name.startswith(_SETTING) and not field.choices and field.kind != FieldKind.VALUE:

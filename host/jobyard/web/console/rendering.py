@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, Response
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Role
 from jobyard.model.errors import KeyPath
+from jobyard.model.job_spec import JOB_KEYS
 from jobyard.model.timestamps import wall_clock
 from jobyard.operations.reports.overview import current_pause
 from jobyard.operations.services import Services
@@ -32,7 +33,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters |= FILTERS
-_templates.globals["Role"] = Role
+_templates.globals |= {"Role": Role, "job_keys": JOB_KEYS}
 
 
 def render(template: str, status: int = 200, /, **context: Any) -> Response:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from jobyard.model.run_status import SUCCESSES, Status
 from jobyard.model.worker_events import RunResult
 from jobyard.workers.output.secret_masking import Masker
-from jobyard_runner.protocol import MAX_MESSAGE_LENGTH
+from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, ResultMessage
 from jobyard_sdk._nesting import is_too_deep
 
 T = TypeVar("T")
@@ -43,23 +43,23 @@ def amount(value: object) -> int:
 
 
 def fill_in(ended: RunResult, outcome: object, masker: Masker, limit: int) -> None:
-    status, message, detail, code, value, metrics, state, exception_types = expect(list, outcome)
-    ended.status = _REPORTED[status]
-    ended.message = masker.text(expect(str, message), MAX_MESSAGE_LENGTH)
-    ended.detail = _cut_to_size(expect(str, detail), masker, limit)
-    if code is not None and not -(2**63) <= expect(int, code) < 2**63:
+    reported = ResultMessage(**expect(dict, outcome))
+    ended.status = _REPORTED[reported.status]
+    ended.message = masker.text(expect(str, reported.message), MAX_MESSAGE_LENGTH)
+    ended.detail = _cut_to_size(expect(str, reported.detail), masker, limit)
+    if reported.code is not None and not -(2**63) <= expect(int, reported.code) < 2**63:
         raise Violation("the code is out of range")
-    ended.code = code
-    if value is not None:
-        ended.value = _masked_json(_parse(value, limit), masker)
-    if metrics is not None:
-        numbers = expect(dict, _parse(metrics, limit))
+    ended.code = reported.code
+    if reported.value is not None:
+        ended.value = _masked_json(_parse(reported.value, limit), masker)
+    if reported.metrics is not None:
+        numbers = expect(dict, _parse(reported.metrics, limit))
         if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers.values()):
             raise Violation("a metric is not a number")
         ended.metrics = json.dumps({masker.data(name): number for name, number in numbers.items()})
-    if state is not None and ended.status in SUCCESSES:
-        ended.state = json.dumps(expect(dict, _parse(state, limit)), allow_nan=False)
-    names = expect(list, exception_types)[:100]
+    if reported.state is not None and ended.status in SUCCESSES:
+        ended.state = json.dumps(expect(dict, _parse(reported.state, limit)), allow_nan=False)
+    names = expect(list, reported.exception_types)[:100]
     ended.exception_types = tuple(masker.text(expect(str, name), 500) for name in names)
 
 

@@ -66,20 +66,20 @@ class Dispatcher:
     def submit(self, orders: Sequence[RunRequest], queued_at: float) -> None:
         code = pool = None
         for order in orders:
-            if order.code is not code:
-                code, pool = order.code, self.current.get(order.code)
+            if order.pool_spec is not code:
+                code, pool = order.pool_spec, self.current.get(order.pool_spec)
             run = ActiveRun(order, next(self._positions), queued_at)
             if pool:
                 self._services.runs[order.run_id] = run
                 pool.enqueue(run)
             else:
                 self._services.end(
-                    run.ending(Status.CRASHED, f"{order.code.plugin} is not loaded on this host")
+                    run.ending(Status.CRASHED, f"{order.pool_spec.plugin} is not loaded on this host")
                 )
 
     def halt(self, run: ActiveRun, halt: Halt) -> None:
         for pool in self._active:
-            if pool.code != run.order.code:
+            if pool.code != run.order.pool_spec:
                 continue
             for worker in pool.busy:
                 if worker.batch and (run is worker.batch.current or run in worker.batch.untaken):

@@ -46,21 +46,3 @@ class ActiveRun:
             cpu_seconds=reported.cpu_seconds if reported else self.sampled_cpu,
             peak_memory=reported.peak_memory if reported else self.sampled_memory,
         )
-
-    def as_task(self) -> tuple[object, ...]:
-        """The fields of `protocol.Task`."""
-        order = self.order
-        return (
-            order.run_id,
-            order.job,
-            order.job_class,
-            order.scheduled_for,
-            order.timezone,
-            dict(order.settings),
-            dict(order.env),
-            order.state,
-            order.attempt,
-            order.shard,
-            order.shards,
-            order.exclusive,
-        )

@@ -101,7 +101,9 @@ class Worker(WorkerProcess):
         services = self._services
         batch = Batch(runs, services, self._pipe, self._masker)
         window_end = monotonic() + WINDOW
-        self._ask("run", window_end, services.lease_end, batch.max_value, [run.as_task() for run in runs])
+        self._ask(
+            "run", window_end, services.lease_end, batch.max_value, [run.order.as_message() for run in runs]
+        )
         self._pipe.hold()
         self.phase, self.batch = Phase.RUNNING, batch
         self._alarm.set(window_end, self._close_window)
