@@ -8,7 +8,7 @@ from jobyard import hooks
 from jobyard.access.caller import system_caller
 from jobyard.access.vault import Vault, new_key
 from jobyard.app.home import Home
-from jobyard.app.host import Options, start_engine
+from jobyard.app.host import HostOptions, start_engine
 from jobyard.engine.lifecycle_hooks import LifecycleHooks
 from jobyard.model.config import LocalConfig
 from jobyard.model.timestamps import SECOND, from_datetime
@@ -42,7 +42,7 @@ class EngineHarness:
         self._stack = ExitStack()
         lifecycle = LifecycleHooks(hooks.manager())
         self.services, self._engine = start_engine(
-            self._stack, Options(self.home), "one", self.store, Vault(new_key()), LocalConfig(), lifecycle
+            self._stack, HostOptions(self.home), "one", self.store, Vault(new_key()), LocalConfig(), lifecycle
         )
         self._stack.callback(self._engine.close)
         self._engine.begin_scheduling()
@@ -56,10 +56,12 @@ class EngineHarness:
     def upload(self, body="pass", **keys):
         archive = self.home.root / "upload.zip"
         archive.write_bytes(plugin_zip("p", body, **keys))
-        return self.do(uploads.upload, uploads.Upload(archive, "p.zip"))
+        return self.do(uploads.upload, uploads.UploadRequest(archive, "p.zip"))
 
     def command(self, action, *targets, **options):
-        return self.do(commands.run_command, commands.Command(commands.Action(action), targets, **options))
+        return self.do(
+            commands.run_command, commands.CommandRequest(commands.Action(action), targets, **options)
+        )
 
     def configure(self, text):
         config.apply_config(self.services, text)

@@ -32,14 +32,14 @@ class Home:
     def fingerprint(self) -> str:
         """Differs between machines and folders, and between containers that share a name and a path."""
         inode = self.state.stat()
-        boot = read_if_there(Path("/proc/sys/kernel/random/boot_id")) or ""
+        boot = read_optional(Path("/proc/sys/kernel/random/boot_id")) or ""
         return f"{socket.gethostname()} {boot} {inode.st_dev} {inode.st_ino}"
 
     def publish(self, url: str, **more: object) -> None:
         write_private(self.address, json.dumps({"url": url, "pid": os.getpid()} | more))
 
 
-def read_if_there(path: Path) -> str | None:
+def read_optional(path: Path) -> str | None:
     try:
         return path.read_text("utf-8-sig").strip() or None
     except FileNotFoundError:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from jobyard.app.home import Home, read_if_there
+from jobyard.app.home import Home, read_optional
 from jobyard.model.errors import Conflict
 
 
@@ -19,7 +19,7 @@ def exclusive(home: Home) -> Iterator[None]:
         lock.acquire(timeout=0.5)
     except Timeout:
         raise Conflict(
-            f"a host is running on {home.root} already, as process {read_if_there(pid_file)}; "
+            f"a host is running on {home.root} already, as process {read_optional(pid_file)}; "
             "stop that one, or choose another --home"
         ) from None
     try:

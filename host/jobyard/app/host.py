@@ -13,7 +13,7 @@ from jobyard import hooks
 from jobyard.access.vault import WRONG_KEY, Vault, new_key
 from jobyard.alerts import AlertService
 from jobyard.app.backup.database_move import pause_if_moved
-from jobyard.app.home import Home, read_if_there, write_private
+from jobyard.app.home import Home, read_optional, write_private
 from jobyard.app.home_lock import exclusive
 from jobyard.app.host_log import set_levels
 from jobyard.engine import Engine, Loader
@@ -27,7 +27,7 @@ from jobyard.operations.accounts.tokens import ensure_admin_token
 from jobyard.operations.cluster.config import last_good_text
 from jobyard.operations.cluster.config_reading import read_config
 from jobyard.operations.plugins.bundled import load_bundled, load_examples, upgrade_bundled
-from jobyard.operations.plugins.releases import roll_back_by_itself
+from jobyard.operations.plugins.releases import auto_rollback
 from jobyard.operations.services import Services
 from jobyard.releases import ReleaseCache
 from jobyard.releases.repository import ReleaseRepository
@@ -44,7 +44,7 @@ _FIRST_CONFIG_TIMEOUT = 10.0
 
 
 @dataclass(frozen=True)
-class Options:
+class HostOptions:
     home: Home
     bind: str = "127.0.0.1"
     port: int = 8642
@@ -64,7 +64,7 @@ class RunningHost:
 
 
 @contextmanager
-def running(options: Options) -> Iterator[RunningHost]:
+def running(options: HostOptions) -> Iterator[RunningHost]:
     """Yields a ready host. Leaving it cancels unfinished runs, so drain the engine first."""
     home = options.home
     name = normalise_name(options.name or re.sub(r"[^\w-]", "-", socket.gethostname().partition(".")[0]))
@@ -91,7 +91,7 @@ def running(options: Options) -> Iterator[RunningHost]:
         _start_background(stack, services, engine, home, server.url)
         if options.demo:
             load_examples(services)
-        token = ensure_admin_token(store, name, known := read_if_there(home.admin_token))
+        token = ensure_admin_token(store, name, known := read_optional(home.admin_token))
         server.serve(services)
         stack.callback(server.close)
         with _home_errors(home):
@@ -104,7 +104,7 @@ def running(options: Options) -> Iterator[RunningHost]:
 
 def start_engine(
     stack: ExitStack,
-    options: Options,
+    options: HostOptions,
     name: str,
     store: Store,
     vault: Vault,
@@ -126,7 +126,7 @@ def start_engine(
     services = Services(
         name, store, vault, config, cache, releases, fleet, loader, engine.health, engine.totals, load_bundled
     )
-    engine.on_bad_release = lambda bad: _in_background(lambda: roll_back_by_itself(services, bad))
+    engine.on_bad_release = lambda bad: _in_background(lambda: auto_rollback(services, bad))
     engine.start()
     with store.read() as tx:
         if tx.cluster.get().key_id not in (None, vault.key_id):
@@ -167,7 +167,7 @@ def _in_background(task: Callable[[], None]) -> None:
 
 
 def _secret_key(home: Home) -> str:
-    key = os.environ.get("JOBYARD_SECRET_KEY") or read_if_there(home.secret_key)
+    key = os.environ.get("JOBYARD_SECRET_KEY") or read_optional(home.secret_key)
     if key is None:
         write_private(home.secret_key, key := new_key())
     return key

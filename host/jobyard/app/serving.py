@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from jobyard.app.host import Options, RunningHost, running
+from jobyard.app.host import HostOptions, RunningHost, running
 from jobyard.model.errors import JobyardError
 from jobyard.model.units import format_duration
 
@@ -24,7 +24,7 @@ _SWITCH_INTERVAL = 0.001
 _StopRequests = queue.SimpleQueue[JobyardError | None]  # a fatal error, or None for a signal
 
 
-def serve(options: Options, on_ready: Callable[[RunningHost], None]) -> None:
+def serve(options: HostOptions, on_ready: Callable[[RunningHost], None]) -> None:
     """Returns after a graceful shutdown. Call it on the main thread."""
     stops = _StopRequests()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -52,7 +52,7 @@ def _wait_for_stop(host: RunningHost, stops: _StopRequests) -> JobyardError | No
             return stops.get(timeout=_WATCHDOG_INTERVAL)
         except queue.Empty:
             # A restart cures a stuck engine, but not an unreachable database.
-            if host.engine.is_turning():
+            if host.engine.is_responsive():
                 _notify_systemd("WATCHDOG=1")
 
 

@@ -125,7 +125,7 @@ class Loader:
         with self._lock:
             self._held[key] += 1
         try:
-            with self._releases.keeping(key.release):
+            with self._releases.pinned(key.release):
                 yield
         finally:
             with self._lock:
@@ -137,7 +137,7 @@ class Loader:
     ) -> tuple[PoolSpec, list[JobClass]]:
         """Blocks until a worker has imported the code. Call it while `holding` the key."""
         if key.confined:
-            self._releases.require_closed_database()
+            self._releases.require_database_login()
         paths = tuple(root / path for path in manifest.import_paths)
         data_dir = self._data / key.group / key.plugin
         code = PoolSpec(*key[:4], root, paths, site_packages, data_dir, key.confined, key.read, key.write)
@@ -180,7 +180,7 @@ class Loader:
             self._lock.wait_for(
                 lambda: all(key.release != release for key in self._ending.values()), _TRIAL_ENDS_IN
             )
-        self._releases.tidy()
+        self._releases.prune()
 
     def close(self) -> None:
         with self._lock:
@@ -202,7 +202,7 @@ class Loader:
             self._announced.add(key)
             self._lifecycle.emit("plugin_loaded", event=self._event(key))
         in_use = {*self._wanted, *self._pools, *self._ending.values()}
-        self._releases.keep_only({key.release for key in in_use}, settled=not self._loading)
+        self._releases.keep_only({key.release for key in in_use}, all_loaded=not self._loading)
 
     def _load(self, key: PoolKey) -> None:
         with self.holding(key):

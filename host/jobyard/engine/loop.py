@@ -107,7 +107,7 @@ class Engine:
             return self._trouble or f"the database ({self._store.label}) does not answer"
         return self._trouble
 
-    def is_turning(self) -> bool:
+    def is_responsive(self) -> bool:
         """Whether the loop still comes round, with or without a database."""
         return time.monotonic() - self._last_try < _STUCK_AFTER
 

@@ -82,7 +82,7 @@ class TomlFile:
                 best_line, best_depth = number, depth
         return best_line
 
-    def blame(self, error: JobyardError, within: KeyPath = ()) -> Refused:
+    def locate(self, error: JobyardError, within: KeyPath = ()) -> Refused:
         """The same error, prefixed with the file's name and the line."""
         line = self.line_of(within + error.path)
         place = f"{self.name}, line {line}" if line else self.name

@@ -14,7 +14,7 @@ from jobyard.releases.cache import ReleaseCache
 from jobyard.releases.environments.installer import Installed, Progress
 from jobyard.store import Store
 
-log = logging.getLogger("jobyard.releases")
+log = logging.getLogger("jobyard.packages")
 
 # Each is written in a transaction of its own, so that a large upload delays no tick.
 _CHUNK = 2**20
@@ -64,7 +64,7 @@ class ReleaseRepository:
         return installed
 
     @contextmanager
-    def keeping(self, digest: str) -> Iterator[None]:
+    def pinned(self, digest: str) -> Iterator[None]:
         with self._pruning:
             self._pinned[digest] += 1
         try:
@@ -73,20 +73,20 @@ class ReleaseRepository:
             with self._pruning:
                 self._pinned -= Counter([digest])
 
-    def keep_only(self, digests: set[str], *, settled: bool) -> None:
-        """Never blocks. Nothing is deleted until `settled`: every desired release has been loaded."""
-        may_free_space = settled > self._settled or not digests >= self._in_use
-        self._in_use, self._settled = digests, settled
+    def keep_only(self, digests: set[str], *, all_loaded: bool) -> None:
+        """Never blocks. Nothing is deleted until `all_loaded`: every desired release has been loaded."""
+        may_free_space = all_loaded > self._settled or not digests >= self._in_use
+        self._in_use, self._settled = digests, all_loaded
         if may_free_space:
             self._prune_due.set()
 
-    def tidy(self) -> None:
+    def prune(self) -> None:
         with self._pruning:
             if self._settled:
                 environments = [path for latest in self._environments.values() for path in latest]
                 self._cache.prune(self._in_use | self._pinned.keys(), environments)
 
-    def require_closed_database(self) -> None:
+    def require_database_login(self) -> None:
         if self._password_is_public:
             raise Refused(
                 "a confined group's code cannot run here: it could read the database's password on the host's "
@@ -114,6 +114,6 @@ class ReleaseRepository:
         while self._prune_due.wait():
             self._prune_due.clear()
             try:
-                self.tidy()
+                self.prune()
             except OSError as error:
                 log.warning("plugin_store/ cannot be pruned: %s", error)

@@ -8,7 +8,7 @@ from jobyard.model.errors import Refused, did_you_mean
 from jobyard.schedules.calendar_days import LAST, MONTHS, SATURDAY, WEEKDAYS, Days, MonthDay, WeekDay
 from jobyard.schedules.descriptions import add_days, describe_cron_times
 from jobyard.schedules.schedule_types import CalendarSchedule, CronTimes
-from jobyard.schedules.values import find_name, quoted
+from jobyard.schedules.value_parsers import find_name, quoted
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",

@@ -13,7 +13,7 @@ from jobyard.model.schedule_protocol import Schedule
 from jobyard.model.timestamps import Micros, from_datetime, to_datetime
 from jobyard.schedules import syntax
 from jobyard.schedules.schedule_types import BuiltInSchedule
-from jobyard.schedules.values import plain, quoted
+from jobyard.schedules.value_parsers import plain, quoted
 
 log = logging.getLogger("jobyard.schedules")
 

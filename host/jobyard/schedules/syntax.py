@@ -9,7 +9,7 @@ from jobyard.hooks import hookimpl
 from jobyard.model.errors import Refused, did_you_mean
 from jobyard.model.timestamps import SECOND, Micros, from_datetime
 from jobyard.model.units import format_duration
-from jobyard.schedules import values
+from jobyard.schedules import value_parsers
 from jobyard.schedules.calendar_days import ALL_MONTHS, WEEKDAYS, Days, MonthDay, WeekDay, to_date, to_day
 from jobyard.schedules.cron import parse_cron
 from jobyard.schedules.descriptions import (
@@ -46,9 +46,9 @@ def read_key(table: Spec, key: str, parse: Callable[[Any], T]) -> T:
 
 def _days(table: Spec) -> Days:
     return Days(
-        dates=read_key(table, "dates", values.parse_dates) if "dates" in table else frozenset(),
-        weekdays=read_key(table, "days", values.parse_weekdays) if "days" in table else frozenset(),
-        months=read_key(table, "months", values.parse_months) if "months" in table else ALL_MONTHS,
+        dates=read_key(table, "dates", value_parsers.parse_dates) if "dates" in table else frozenset(),
+        weekdays=read_key(table, "days", value_parsers.parse_weekdays) if "days" in table else frozenset(),
+        months=read_key(table, "months", value_parsers.parse_months) if "months" in table else ALL_MONTHS,
     )
 
 
@@ -72,7 +72,7 @@ def _cron(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
 
 
 def _every(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
-    interval = _interval(read_key(table, "every", values.parse_interval))
+    interval = _interval(read_key(table, "every", value_parsers.parse_interval))
     if len(table) == 1:
         return interval
     if interval.length > DAY:
@@ -82,7 +82,7 @@ def _every(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
         )
     opens, closes, text, phrase = 0, DAY - 1, interval.text.removeprefix("@"), interval.description
     if "between" in table:
-        opens, closes = read_key(table, "between", values.parse_window)
+        opens, closes = read_key(table, "between", value_parsers.parse_window)
         text += f" between {format_time(opens)}-{format_time(closes)}"
         phrase += f" from {format_time(opens)} to {format_time(closes % DAY)}"
         phrase += " the next day" if closes >= DAY else ""
@@ -94,31 +94,31 @@ def _every(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
 
 
 def _at(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
-    times, days = read_key(table, "at", values.parse_times), _days(table)
+    times, days = read_key(table, "at", value_parsers.parse_times), _days(table)
     text = _with_days("at " + ",".join(map(format_time, times)), days)
     return CalendarSchedule(text, add_days(describe_times(times), days), zone, days, times, False)
 
 
 def _first_time(value: object, zone: ZoneInfo) -> tuple[WallTime, Micros]:
-    when = values.parse_moment(value)
+    when = value_parsers.parse_moment(value)
     wall = to_wall(when) if isinstance(when, datetime) else to_day(when) * DAY
     if not MIN_TIME + DAY < wall < MAX_TIME - DAY:
-        raise Refused(f"{values.quoted(value)} is too far away; use a year from 2 to 9998")
+        raise Refused(f"{value_parsers.quoted(value)} is too far away; use a year from 2 to 9998")
     if isinstance(when, datetime) and when.tzinfo:
         return wall_at(from_datetime(when), zone), from_datetime(when)
     return wall, first_instant(wall, zone)
 
 
 def _repeat(value: object) -> str:
-    if (word := values.plain(value)) not in _REPEATS:
+    if (word := value_parsers.plain(value)) not in _REPEATS:
         hint = did_you_mean(word, _REPEATS) or f"; choose from {', '.join(_REPEATS)}"
-        raise Refused(f"{values.quoted(value)} is unknown{hint}")
+        raise Refused(f"{value_parsers.quoted(value)} is unknown{hint}")
     return word
 
 
 def _start(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     wall, instant = read_key(table, "start", lambda value: _first_time(value, zone))
-    text = f"start {values.parse_moment(table['start']).isoformat()}"
+    text = f"start {value_parsers.parse_moment(table['start']).isoformat()}"
     if "repeat" not in table:
         return Once(text, f"Once, on {format_moment(wall)}", instant)
     repeat = read_key(table, "repeat", _repeat)
@@ -147,8 +147,8 @@ _FORMS: dict[str, tuple[Callable[[Spec, ZoneInfo], BuiltInSchedule], tuple[str, 
 
 
 def _from_text(text: str, zone: ZoneInfo) -> BuiltInSchedule:
-    if (text := values.plain(text)).startswith("@every"):
-        return _interval(values.parse_interval(text.removeprefix("@every")))
+    if (text := value_parsers.plain(text)).startswith("@every"):
+        return _interval(value_parsers.parse_interval(text.removeprefix("@every")))
     return parse_cron(text, zone)
 
 
@@ -157,7 +157,7 @@ def _from_table(table: Spec, zone: ZoneInfo) -> BuiltInSchedule:
     for key in table:
         if key not in known:
             hint = did_you_mean(key, known) or f"; the keys are {', '.join(known)}"
-            raise Refused(f"unknown key {values.quoted(key)}{hint}")
+            raise Refused(f"unknown key {value_parsers.quoted(key)}{hint}")
     form = next((key for key in _FORMS if key in table), None)
     if form is None:
         raise Refused('a schedule table needs one of cron, every, at and start, like { at = "08:00" }')

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from jobyard.model.errors import Refused
 from jobyard.model.tables import fold_keys
 from jobyard.model.toml_files import DEEP_KEY, as_json
-from jobyard.schedules import values
+from jobyard.schedules import value_parsers
 from jobyard.schedules.calendar_days import to_date
 from jobyard.schedules.descriptions import describe_except, format_day
 from jobyard.schedules.extensions import parse_schedule
@@ -65,10 +65,10 @@ def parse_schedule_text(text: str) -> object:
     except (ValueError, RecursionError) as error:
         cause = str(error).partition(" (at ")[0]
         raise Refused(
-            f"{values.quoted(text)} is neither TOML nor JSON ({cause}); write it like {_EXAMPLES}"
+            f"{value_parsers.quoted(text)} is neither TOML nor JSON ({cause}); write it like {_EXAMPLES}"
         ) from None
     if len(document) > 1:
-        raise Refused(f"{values.quoted(text)} goes on after the schedule; put several in one [list]")
+        raise Refused(f"{value_parsers.quoted(text)} goes on after the schedule; put several in one [list]")
     return document["schedule"]
 
 
@@ -92,7 +92,7 @@ def _entry(written: str, zone: ZoneInfo) -> TimetableEntry:
         if isinstance(spec, str):
             return _build_entry(_text(spec), {}, zone)
         if not isinstance(spec, dict):
-            raise Refused(f"{values.quoted(spec)} is not a schedule; write it like {_EXAMPLES}")
+            raise Refused(f"{value_parsers.quoted(spec)} is not a schedule; write it like {_EXAMPLES}")
         table = {key: value for key, value in fold_keys(spec).items() if value is not None}
         common = {key: table.pop(key) for key in COMMON_KEYS if key in table}
         if isinstance(table.get("cron"), str):
@@ -104,15 +104,15 @@ def _entry(written: str, zone: ZoneInfo) -> TimetableEntry:
 
 def _text(text: str) -> str:
     if len(text := " ".join(text.split())) > _MAX_TEXT:
-        raise Refused(f"{values.quoted(text)} is too long; use at most {_MAX_TEXT:,} characters")
+        raise Refused(f"{value_parsers.quoted(text)} is too long; use at most {_MAX_TEXT:,} characters")
     return text
 
 
 def _build_entry(spec: str | dict[str, Any], common: dict[str, Any], zone: ZoneInfo) -> TimetableEntry:
     if "timezone" in common:
         zone = read_key(common, "timezone", find_zone)
-    excepted = read_key(common, "except", values.parse_days) if "except" in common else frozenset()
-    until = read_key(common, "until", values.parse_day) if "until" in common else None
+    excepted = read_key(common, "except", value_parsers.parse_days) if "except" in common else frozenset()
+    until = read_key(common, "until", value_parsers.parse_day) if "until" in common else None
     schedule = parse_schedule(spec, zone)
     key, phrase = schedule.text, schedule.description
     if excepted:

@@ -14,7 +14,7 @@ from jobyard.operations.cluster.config_reading import read_config, shared_entrie
 from jobyard.operations.services import Services
 from jobyard.sources.folder_watcher import FolderWatcher, is_being_written
 
-log = logging.getLogger("jobyard.sources")
+log = logging.getLogger("jobyard.watch")
 
 _MAX_SIZE = 16 * 2**20
 _DEBOUNCE = 0.1

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from jobyard.access.caller import system_caller
 from jobyard.model.errors import JobyardError, TooLarge, Unavailable
 from jobyard.model.units import format_size
-from jobyard.operations.plugins.uploads import Upload, report_rejected_drop, upload
+from jobyard.operations.plugins.uploads import UploadRequest, report_rejected_drop, upload
 from jobyard.operations.services import Services
 from jobyard.sources.folder_watcher import FolderWatcher, is_being_written
 
-log = logging.getLogger("jobyard.sources")
+log = logging.getLogger("jobyard.watch")
 
 _TEMPORARY_NAME = re.compile(
     r"^[.~#]|~$|\.(part|partial|filepart|crdownload|download|tmp|temp|swp)$|^(thumbs\.db|desktop\.ini)$",
@@ -110,7 +110,9 @@ class DropFolder(FolderWatcher):
                 ) from None
             if _stat_of(path) != stat:
                 return
-            upload(self._services, system_caller("uploads folder"), Upload(copy, _printable(path.name)))
+            upload(
+                self._services, system_caller("uploads folder"), UploadRequest(copy, _printable(path.name))
+            )
         if moved := self._move_aside(path, stat):
             moved.unlink()
 

@@ -15,7 +15,7 @@ from watchdog.observers import Observer
 
 from jobyard.model.errors import Unavailable
 
-log = logging.getLogger("jobyard.sources")
+log = logging.getLogger("jobyard.watch")
 
 # Network mounts send no events, and nor does the target of a link.
 _POLL_INTERVAL = 2.0

@@ -14,7 +14,7 @@ from jobyard.model.errors import Refused, TooLarge, Unavailable, did_you_mean
 from jobyard.model.manifest import UploadFields
 from jobyard.model.units import format_size
 from jobyard.operations.audit import audited
-from jobyard.operations.plugins.uploads import Upload, require_uploader
+from jobyard.operations.plugins.uploads import UploadRequest, require_uploader
 from jobyard.operations.services import Services
 from jobyard.web.request_context import RequestContext
 
@@ -25,7 +25,7 @@ _HOW = 'send a multipart form with the package as "file", like: curl -F file=@re
 
 
 @asynccontextmanager
-async def received_upload(request: Request, visit: RequestContext) -> AsyncIterator[Upload]:
+async def received_upload(request: Request, visit: RequestContext) -> AsyncIterator[UploadRequest]:
     await visit.do(_require_uploader)
     limit = visit.services.config.host.max_archive
     if int(request.headers.get("content-length", 0)) > limit + _ROOM_FOR_FIELDS:
@@ -48,7 +48,7 @@ async def received_upload(request: Request, visit: RequestContext) -> AsyncItera
         if form.filename is None or not form.is_whole:
             raise Refused(_HOW, path=("file",))
         await visit.confirm()
-        yield Upload(archive, form.filename, *form.fields())
+        yield UploadRequest(archive, form.filename, *form.fields())
 
 
 def _require_uploader(services: Services, caller: Caller) -> None:

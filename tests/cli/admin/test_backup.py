@@ -175,7 +175,7 @@ def test_what_is_swapped_after_it_was_looked_at_is_not_followed(tmp_path, monkey
         return status
 
     monkeypatch.setattr(safe_walk, "_status", look_then_swap)
-    assert [found for found in safe_walk.walk(data) if isinstance(found, safe_walk.Found)] == []
+    assert [found for found in safe_walk.walk(data) if isinstance(found, safe_walk.WalkEntry)] == []
 
 
 def rewritten(backup, replace=None, add=()):

@@ -11,7 +11,7 @@ from jobyard.model.job_spec import Expect, JobSpec
 from jobyard.model.timestamps import SECOND, Micros, micros, to_datetime
 from jobyard.model.units import format_duration
 from jobyard.schedules import Timetable, parse_timetable
-from jobyard.schedules.values import parse_times, parse_weekdays
+from jobyard.schedules.value_parsers import parse_times, parse_weekdays
 from jobyard.schedules.zones import DAY, HOUR
 
 PATIENCE = HOUR

@@ -17,8 +17,8 @@ from typing import IO
 
 from jobyard.access.vault import Vault
 from jobyard.app.backup.database_move import open_sqlite, require_not_moved
-from jobyard.app.backup.safe_walk import Found, Unreadable, walk
-from jobyard.app.home import Home, read_if_there, sync_folder
+from jobyard.app.backup.safe_walk import Unreadable, WalkEntry, walk
+from jobyard.app.home import Home, read_optional, sync_folder
 from jobyard.model.errors import Conflict, Refused
 from jobyard.store import Store
 from jobyard.store.database_copy import snapshot
@@ -97,7 +97,7 @@ def _key(home: Home, copy: Path) -> str | None:
     """The key that decrypts the secrets. With any other, a backup would only seem complete."""
     with closing(Store(copy)) as store, store.read() as tx:
         needed = tx.cluster.get().key_id
-    for key in filter(None, [os.environ.get("JOBYARD_SECRET_KEY"), read_if_there(home.secret_key)]):
+    for key in filter(None, [os.environ.get("JOBYARD_SECRET_KEY"), read_optional(home.secret_key)]):
         if needed in (None, Vault(key).key_id):
             return key.strip()
     if needed:
@@ -156,7 +156,7 @@ def _add_data(archive: tarfile.TarFile, home: Home, scratch: str, report: Backup
                 report.notes.append(f"{path} is a link; what it leads to is not in the backup")
 
 
-def _folder_or_link(path: Path, found: Found) -> tarfile.TarInfo:
+def _folder_or_link(path: Path, found: WalkEntry) -> tarfile.TarInfo:
     entry = _entry(path, like=found.status)
     entry.type, entry.linkname = (tarfile.SYMTYPE, found.target) if found.target else (tarfile.DIRTYPE, "")
     return entry

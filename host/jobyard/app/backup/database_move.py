@@ -5,7 +5,7 @@ import logging
 from contextlib import closing
 from dataclasses import dataclass
 
-from jobyard.app.home import Home, read_if_there, write_private
+from jobyard.app.home import Home, read_optional, write_private
 from jobyard.app.home_lock import exclusive
 from jobyard.engine.catalog import Catalog
 from jobyard.engine.cluster.membership import lost_runs
@@ -51,7 +51,7 @@ def open_sqlite(home: Home) -> Store:
 
 def moved_to(home: Home, sqlite: Store) -> str | None:
     """The PostgreSQL database that this SQLite file was copied to, unless a host has run on it since."""
-    note = json.loads(read_if_there(home.state / _COPY_RECORD) or "{}")
+    note = json.loads(read_optional(home.state / _COPY_RECORD) or "{}")
     return str(note["to"]) if note and note["hosts"] == _hosts(sqlite) else None
 
 

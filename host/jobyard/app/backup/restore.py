@@ -10,7 +10,7 @@ from pathlib import Path
 from jobyard.access.vault import Vault
 from jobyard.app.backup.database_move import remove_hosts
 from jobyard.app.backup.unpack import unpack_backup
-from jobyard.app.home import Home, read_if_there, sync_folder, write_private
+from jobyard.app.home import Home, read_optional, sync_folder, write_private
 from jobyard.app.home_lock import exclusive
 from jobyard.model.errors import Conflict, Refused
 from jobyard.model.run import Trigger
@@ -136,7 +136,7 @@ def _adopt_config(tx: Tx, sqlite: Store, staged: Home, home: Home, *, into_clust
 
 def _notes_on_key(tx: Tx, staged: Home, home: Home) -> list[str]:
     needed = tx.cluster.get().key_id
-    stored = read_if_there(staged.secret_key) or read_if_there(home.secret_key)
+    stored = read_optional(staged.secret_key) or read_optional(home.secret_key)
     key = os.environ.get("JOBYARD_SECRET_KEY") or stored
     if needed is None or (key and Vault(key).key_id == needed):
         return []

@@ -53,7 +53,7 @@ else:
         return open(name, "rb", opener=lambda path, mode: os.open(path, mode | flags, dir_fd=folder))
 
 
-class Found(NamedTuple):
+class WalkEntry(NamedTuple):
     """A folder, a file (open until the next entry is read) or a link."""
 
     path: str
@@ -67,13 +67,13 @@ class Unreadable(NamedTuple):
     cause: str
 
 
-def walk(root: Path) -> Iterator[Found | Unreadable]:
+def walk(root: Path) -> Iterator[WalkEntry | Unreadable]:
     """Each folder comes before what it holds. Sockets, FIFOs and files deleted meanwhile are skipped."""
     with _enter(None, str(root)) as folder:
         yield from _within(folder, "")
 
 
-def _within(folder: _Folder, prefix: str) -> Iterator[Found | Unreadable]:
+def _within(folder: _Folder, prefix: str) -> Iterator[WalkEntry | Unreadable]:
     for name in sorted(os.listdir(folder)):
         try:
             yield from _entry(folder, name, prefix + name)
@@ -83,17 +83,17 @@ def _within(folder: _Folder, prefix: str) -> Iterator[Found | Unreadable]:
             yield Unreadable(prefix + name, error.strerror or str(error))
 
 
-def _entry(folder: _Folder, name: str, path: str) -> Iterator[Found | Unreadable]:
+def _entry(folder: _Folder, name: str, path: str) -> Iterator[WalkEntry | Unreadable]:
     if len(os.fsencode(path)) > _MAX_PATH or path.count("/") > _MAX_DEPTH:
         raise OSError(errno.ENAMETOOLONG, "it is nested too deeply")
     status = _status(folder, name)
     if stat.S_ISLNK(status.st_mode):
-        yield Found(path, status, target=_target(folder, name))
+        yield WalkEntry(path, status, target=_target(folder, name))
     elif stat.S_ISDIR(status.st_mode):
         with _enter(folder, name) as inner:
-            yield Found(path, status)
+            yield WalkEntry(path, status)
             yield from _within(inner, f"{path}/")
     elif stat.S_ISREG(status.st_mode):
         with _open(folder, name) as file:
             if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
-                yield Found(path, status, file)
+                yield WalkEntry(path, status, file)

@@ -14,7 +14,7 @@ import typer
 from jobyard.access.caller import Caller
 from jobyard.app import serving
 from jobyard.app.home import Home
-from jobyard.app.host import Options, RunningHost
+from jobyard.app.host import HostOptions, RunningHost
 from jobyard.app.host_log import start_logging
 from jobyard.cli.options import HomeOption
 from jobyard.cli.output import print_table, say
@@ -42,10 +42,10 @@ def serve(
     home: HomeOption = None,
     port: Annotated[
         int, typer.Option("--port", min=0, max=65535, metavar="PORT", help="0 takes a free one.")
-    ] = Options.port,
+    ] = HostOptions.port,
     bind: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Beyond loopback it takes TLS, or a proxy in front.")
-    ] = Options.bind,
+    ] = HostOptions.bind,
     database: Annotated[
         str | None,
         typer.Option(
@@ -69,7 +69,7 @@ def serve(
 ) -> None:
     """Run the host. Ctrl-C lets the runs under way finish; a second one cancels them."""
     start_logging(as_json=log_format == LogFormat.JSON)
-    options = Options(
+    options = HostOptions(
         Home.find(home),
         bind,
         port,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from jobyard.app.home import Home, read_if_there, write_private
+from jobyard.app.home import Home, read_optional, write_private
 from jobyard.cli.admin import service_files as files
 from jobyard.cli.admin.service_files import Service
 from jobyard.cli.admin.system_accounts import user_id
@@ -75,7 +75,7 @@ class Systemd(ServiceManager):
         return files.home_argument(home) in self.file.read_text("utf-8")
 
     def _install(self, service: Service) -> list[str]:
-        earlier = read_if_there(self._environment) or ""
+        earlier = read_optional(self._environment) or ""
         write_private(self._environment, files.environment_text(earlier, service.credentials))
         write_private(self.file, files.systemd_unit(service, self._environment, file_exists=True).rstrip())
         self.file.chmod(0o644)
@@ -90,7 +90,7 @@ class Systemd(ServiceManager):
         self._systemctl("disable", "--now", self.file.name)
         self.file.unlink()
         # The file may hold the only copy of the key.
-        has_key = "JOBYARD_SECRET_KEY" in (read_if_there(self._environment) or "")
+        has_key = "JOBYARD_SECRET_KEY" in (read_optional(self._environment) or "")
         if not has_key:
             self._environment.unlink(missing_ok=True)
         self._systemctl("daemon-reload")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from jobyard.app.home import Home, read_if_there
+from jobyard.app.home import Home, read_optional
 from jobyard.model.errors import Refused, Unauthenticated, Unavailable
 
 
@@ -76,7 +76,7 @@ def _own_address(home: Home) -> Address:
 
 def _read(path: Path) -> str | None:
     try:
-        return read_if_there(path)
+        return read_optional(path)
     except NotADirectoryError:
         return None
     except (OSError, UnicodeError) as error:

@@ -14,7 +14,7 @@ from jobyard.cli.dev.stubs import AUTHOR
 from jobyard.cli.output import say
 from jobyard.model.errors import JobyardError
 from jobyard.operations.jobs.views import JobView
-from jobyard.operations.plugins.commands import Action, Command, run_command
+from jobyard.operations.plugins.commands import Action, CommandRequest, run_command
 from jobyard.operations.runs.run_control import run_now
 
 
@@ -54,7 +54,7 @@ class _Reloader:
             say(self._project.with_source_paths(text), "red")
             return
         if self._live not in (None, plugin.name):
-            run_command(self._services, AUTHOR, Command(Action.UNLOAD, [self._live], now=True))
+            run_command(self._services, AUTHOR, CommandRequest(Action.UNLOAD, [self._live], now=True))
         verb = "Reloaded" if self._live else "Loaded"
         say(f"{time.strftime('%X')} {verb} {plugin.name} {plugin.version}", bold=True)
         self._live = plugin.name

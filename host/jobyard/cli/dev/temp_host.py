@@ -13,7 +13,7 @@ from typing import BinaryIO
 import tomli_w
 
 from jobyard.app.home import Home
-from jobyard.app.host import Options, running
+from jobyard.app.host import HostOptions, running
 from jobyard.cli.dev.stubs import AUTHOR, add_stub_job
 from jobyard.cli.output import note
 from jobyard.cli.signals import interrupt_on_stop
@@ -23,7 +23,7 @@ from jobyard.operations.accounts.users_and_groups import create_group
 from jobyard.operations.changes.draft import JobRefused, NoSuchUpstream
 from jobyard.operations.jobs.job_reading import view_jobs
 from jobyard.operations.jobs.views import JobView
-from jobyard.operations.plugins.uploads import Progress, Upload, upload
+from jobyard.operations.plugins.uploads import Progress, UploadRequest, upload
 from jobyard.operations.plugins.views import UploadView
 from jobyard.operations.services import Services
 from jobyard.releases import bundled_plugins, pack, read_manifest, suggested_filename
@@ -70,13 +70,13 @@ class TempHost:
         prepare: Callable[[Manifest, Path], None] = lambda *_: None,
     ) -> UploadView:
         """`prepare` is given the manifest and the unpacked files, before any job can run."""
-        with self.services.releases.keeping(package.digest):
+        with self.services.releases.pinned(package.digest):
             root = self.services.cache.unpack(package.archive, package.digest, package.filename)
             manifest = read_manifest(root, package.filename, UploadFields())
             if manifest.group:
                 self.add_group(manifest.group, trusted=not confined)
             prepare(manifest, root)
-            request = Upload(package.archive, package.filename, stopped=stopped)
+            request = UploadRequest(package.archive, package.filename, stopped=stopped)
             progress: Progress = note if manifest.dependencies else lambda _: None
             while True:
                 try:
@@ -124,7 +124,7 @@ def open_temp_host(pass_env: Sequence[str] = ()) -> Iterator[TempHost]:
     with interrupt_on_stop(), tempfile.TemporaryDirectory(prefix="jobyard-dev-") as folder:
         home = Home.find(Path(folder))
         home.config.write_text(tomli_w.dumps({"host": {"pass_env": list(pass_env)}}), "utf-8")
-        with running(Options(home, port=0, name="dev")) as host:
+        with running(HostOptions(home, port=0, name="dev")) as host:
             yield TempHost(host.services, home, host.url)
 
 

@@ -96,9 +96,9 @@ def _errors_with_lines(text: str) -> Iterator[None]:
     try:
         yield
     except JobRefused as error:
-        raise file.blame(error, ("jobs", error.job) if error.job in config.jobs else ("defaults",)) from None
+        raise file.locate(error, ("jobs", error.job) if error.job in config.jobs else ("defaults",)) from None
     except Refused as error:
-        raise file.blame(error) from None
+        raise file.locate(error) from None
 
 
 def store_config(change: Change, source: str, text: str | None) -> bool:

@@ -34,7 +34,7 @@ def read_config(text: str) -> Config:
             alerts.check_notifier(keys)
     except Refused as error:
         where = f"{'.'.join(map(str, within))}: " if within else ""
-        raise file.blame(Refused(f"{where}{error}", path=error.path), within) from None
+        raise file.locate(Refused(f"{where}{error}", path=error.path), within) from None
     return config
 
 

@@ -8,20 +8,20 @@ from jobyard.access.caller import Caller, system_caller
 from jobyard.model.errors import JobyardError
 from jobyard.model.job import declaring_plugin
 from jobyard.operations.jobs.views import TemplateView
-from jobyard.operations.plugins.uploads import Upload, upload
+from jobyard.operations.plugins.uploads import UploadRequest, upload
 from jobyard.operations.plugins.views import UploadView
 from jobyard.operations.services import Services
 from jobyard.releases import bundled_plugins, example_plugins, pack, suggested_filename
 from jobyard.store import Tx
 
-log = logging.getLogger("jobyard.releases")
+log = logging.getLogger("jobyard.packages")
 
 
 def upload_folder(services: Services, caller: Caller, folder: Path, *, bundled: bool = False) -> UploadView:
     with services.cache.scratch_file() as archive:
         with archive.open("wb") as target:
             pack(folder, target)
-        return upload(services, caller, Upload(archive, suggested_filename(folder), bundled=bundled))
+        return upload(services, caller, UploadRequest(archive, suggested_filename(folder), bundled=bundled))
 
 
 def upgrade_bundled(services: Services) -> None:

@@ -40,7 +40,7 @@ _Directory = Sequence[tuple[str, str, str, str]]
 
 
 @dataclass(frozen=True)
-class Command:
+class CommandRequest:
     action: Action
     targets: Sequence[str]  # plugins, jobs or globs; "*" is all
     now: bool = False
@@ -55,7 +55,7 @@ class _Selection:
     named_jobs: set[str] = field(default_factory=set)  # matched by their own id, not through their plugin
 
 
-def run_command(services: Services, caller: Caller, command: Command) -> CommandView:
+def run_command(services: Services, caller: Caller, command: CommandRequest) -> CommandView:
     if command.action == Action.ROLLBACK:
         return _roll_back_each(services, caller, command)
     with audited(services.store, caller, command.action.value, ", ".join(command.targets)) as audit:
@@ -68,7 +68,7 @@ def run_command(services: Services, caller: Caller, command: Command) -> Command
     return CommandView(jobs=sorted(selection.jobs), plugins=sorted(selection.plugins), hosts=hosts)
 
 
-def _apply_command(change: Change, audit: AuditScope, command: Command) -> tuple[_Selection, int]:
+def _apply_command(change: Change, audit: AuditScope, command: CommandRequest) -> tuple[_Selection, int]:
     selection = _select(change.tx, audit, command)
     _DRAFTS[command.action](change, selection)
     change.include(job.stored for job in selection.jobs.values())
@@ -78,7 +78,7 @@ def _apply_command(change: Change, audit: AuditScope, command: Command) -> tuple
     return selection, tx.new_generation()
 
 
-def _select(tx: Tx, audit: AuditScope, command: Command) -> _Selection:
+def _select(tx: Tx, audit: AuditScope, command: CommandRequest) -> _Selection:
     """A glob passes over what the caller may see but not touch. A name does not."""
     caller = audit.caller
     role = Role.MAINTAINER if command.action in (Action.ROLLBACK, Action.REMOVE) else Role.OPERATOR
@@ -206,7 +206,7 @@ _DRAFTS: dict[Action, Callable[[Draft, _Selection], None]] = {
 }
 
 
-def _cancel_runs(tx: Tx, caller: Caller, command: Command, selection: _Selection) -> None:
+def _cancel_runs(tx: Tx, caller: Caller, command: CommandRequest, selection: _Selection) -> None:
     if command.action != Action.START and (command.now or command.action == Action.UNLOAD):
         tickets = [t for t in tx.queue.of_jobs(selection.jobs) if command.now or t.host_id is None]
         cancel(tx, tickets, f"cancelled by {caller.name} ({command.action}{' --now' * command.now})")
@@ -219,7 +219,7 @@ def _audit_targets(selection: _Selection) -> list[tuple[str, str]]:
     return targets + [(job.group, job.id) for job in jobs if (job.group, job.plugin) not in covered]
 
 
-def _roll_back_each(services: Services, caller: Caller, command: Command) -> CommandView:
+def _roll_back_each(services: Services, caller: Caller, command: CommandRequest) -> CommandView:
     target = ", ".join(command.targets)
     with audited(services.store, caller, "plugin.rollback", target) as audit, services.store.read() as tx:
         names = sorted(_select(tx, audit, command).plugins)

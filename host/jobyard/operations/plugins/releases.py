@@ -19,7 +19,7 @@ from jobyard.operations.plugins.views import CommandView, ReleaseView
 from jobyard.operations.services import Services
 from jobyard.store import Tx
 
-log = logging.getLogger("jobyard.releases")
+log = logging.getLogger("jobyard.packages")
 
 _SHORTEST_DIGEST = 7
 
@@ -119,7 +119,7 @@ def roll_back(
         return CommandView(jobs=switch.jobs, plugins=[current.name], hosts=hosts)
 
 
-def roll_back_by_itself(services: Services, bad: BadRelease) -> None:
+def auto_rollback(services: Services, bad: BadRelease) -> None:
     try:
         roll_back(services, system_caller("automatic"), bad.plugin, because=bad)
     except JobyardError as error:

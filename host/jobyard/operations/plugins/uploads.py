@@ -25,13 +25,13 @@ from jobyard.operations.views import HostOutcome
 from jobyard.releases import bundled_plugins, complete_manifest, dependency_key, read_manifest
 from jobyard.store import Tx
 
-log = logging.getLogger("jobyard.releases")
+log = logging.getLogger("jobyard.packages")
 
 Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Upload:
+class UploadRequest:
     archive: Path
     filename: str
     fields: UploadFields = field(default_factory=UploadFields)
@@ -47,14 +47,16 @@ def require_uploader(caller: Caller) -> None:
         )
 
 
-def upload(services: Services, caller: Caller, request: Upload, progress: Progress = log.debug) -> UploadView:
+def upload(
+    services: Services, caller: Caller, request: UploadRequest, progress: Progress = log.debug
+) -> UploadView:
     """Returns once the release is live. If it is refused, nothing has changed and nothing is left behind."""
     with audited(services.store, caller, "plugin.upload", request.filename) as audit:
         require_uploader(caller)
         with request.archive.open("rb") as archive:
             digest = hashlib.file_digest(archive, "sha256").hexdigest()
         try:
-            with services.releases.keeping(digest):
+            with services.releases.pinned(digest):
                 root = services.cache.unpack(request.archive, digest, request.filename)
                 manifest = read_manifest(root, request.filename, request.fields)
                 audit.target = manifest.name
@@ -82,7 +84,7 @@ class _Candidate:
         self,
         services: Services,
         audit: AuditScope,
-        request: Upload,
+        request: UploadRequest,
         digest: str,
         root: Path,
         manifest: Manifest,

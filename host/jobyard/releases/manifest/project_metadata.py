@@ -43,7 +43,7 @@ class ProjectMetadata:
         try:
             yield
         except Refused as error:
-            raise self.file.blame(error, path) from None
+            raise self.file.locate(error, path) from None
 
     def get(self, kind: type[T], *path: str) -> T | None:
         value: Any = self.tables
@@ -54,7 +54,7 @@ class ProjectMetadata:
                 return None
             expected = kind if depth == len(path) - 1 else dict
             if not isinstance(value, expected):
-                raise self.file.blame(Refused(f"{key} must be {_KINDS[expected]}"), path[: depth + 1])
+                raise self.file.locate(Refused(f"{key} must be {_KINDS[expected]}"), path[: depth + 1])
         found: T = value
         return found
 
@@ -109,7 +109,7 @@ class ProjectMetadata:
         poetry = ("tool", "poetry", "dependencies")
         if not named and set(self.get(dict, *poetry) or {}) - {"python", "jobyard"}:
             problem = f"Poetry's own list is not read; use dependencies under [project], or {_REQUIREMENTS}"
-            raise self.file.blame(Refused(problem), poetry)
+            raise self.file.locate(Refused(problem), poetry)
         seen: set[Path] = set()
         names = dict.fromkeys(map(str, named if isinstance(named, list) else [named]))
         return [entry for name in names for entry in read_requirements(self.root, name, seen)]
@@ -121,7 +121,7 @@ class ProjectMetadata:
         self._check_spelling(("project",), "name", "version", "description", "dependencies")
         for key, place in [("jobyard", "[tool.jobyard]"), ("jobs", "[tool.jobyard.jobs.NAME]")]:
             if key in fold_keys(self.tables):
-                raise self.file.blame(Refused(f"[{key}] is not read; write {place}"), (key,))
+                raise self.file.locate(Refused(f"[{key}] is not read; write {place}"), (key,))
         self._check_python("project", "requires_python")
         self._check_python("requires_python")
 

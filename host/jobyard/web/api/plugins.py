@@ -14,7 +14,7 @@ from jobyard.model.errors import JobyardError
 from jobyard.model.tables import AnyCase, OneOrMany, Table
 from jobyard.operations.paging import DEFAULT_LIMIT, LARGEST_LIMIT, offset_page
 from jobyard.operations.plugins import commands, plugin_reading, releases, uploads
-from jobyard.operations.plugins.commands import Action, Command
+from jobyard.operations.plugins.commands import Action, CommandRequest
 from jobyard.operations.plugins.views import CommandView, PluginView, ReleaseView, UploadView
 from jobyard.operations.views import Page
 from jobyard.web.api.common import Cursor, Limit
@@ -60,7 +60,7 @@ _under_way: set[asyncio.Task[None]] = set()
 
 
 def upload_with_progress(
-    visit: RequestContext, received: uploads.Upload, cleanup: AsyncExitStack
+    visit: RequestContext, received: uploads.UploadRequest, cleanup: AsyncExitStack
 ) -> Response:
     """The upload goes on to its end even if the client leaves."""
     loop = asyncio.get_running_loop()
@@ -121,4 +121,4 @@ class CommandBody(Table):
 @router.post("/commands")
 async def run_command(visit: Visitor, body: CommandBody) -> CommandView:
     """Answers once every live host has applied it, or names those that have not."""
-    return await visit.do(commands.run_command, Command(**dict(body)))
+    return await visit.do(commands.run_command, CommandRequest(**dict(body)))

@@ -6,7 +6,7 @@ from jobyard.model.errors import Refused
 from jobyard.operations.jobs import job_editing, job_reading, job_search
 from jobyard.operations.jobs.job_search import ROWS, Search
 from jobyard.operations.plugins import commands
-from jobyard.operations.plugins.commands import Action, Command
+from jobyard.operations.plugins.commands import Action, CommandRequest
 from jobyard.operations.reports import stats
 from jobyard.operations.reports.job_summary import Condition
 from jobyard.operations.runs import run_reading
@@ -71,7 +71,7 @@ def run_command(desk: AtDesk, typed: Sent) -> Response:
     targets = typed.getlist("target")
     if action is None or not targets:
         raise Refused("select at least one job, and say what to do with it")
-    view = desk.do(commands.run_command, Command(action, targets, "now" in typed, to=typed.get("to")))
+    view = desk.do(commands.run_command, CommandRequest(action, targets, "now" in typed, to=typed.get("to")))
     what = (
         targets[0].removeprefix(commands.PLUGIN_PREFIX) if len(targets) == 1 else count(len(view.jobs), "job")
     )
