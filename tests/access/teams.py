@@ -14,7 +14,7 @@ _numbers = itertools.count()
 
 
 class Team(Api):
-    """The maintainer of a new group. No other test's names hold this `group`, so its names can start with it."""
+    """The maintainer of a new group. The name `group` is unique, so tests can use it as a prefix."""
 
     def __init__(self, host, word="team"):
         self.group = f"{word}{next(_numbers):03}"

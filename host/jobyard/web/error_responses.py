@@ -20,14 +20,15 @@ _STATUSES = {
     errors.Unavailable: 503,
 }
 MEDIA_TYPE = "application/problem+json"
+INTERNAL_ERROR = "jobyard failed, which is a bug; the host's log has the details"
 
 
-class Problem(BaseModel):
+class ProblemDetails(BaseModel, title="Problem"):
     type: str = "about:blank"
     title: str
     status: int
     detail: str = Field(description="The cause and the fix.")
-    path: list[str | int] = Field(description="Leads to the key at fault, if there is one.")
+    path: list[str | int] = Field(description="The key at fault, if there is one.")
 
 
 def status_of(error: errors.JobyardError) -> int:

@@ -1,4 +1,4 @@
-"""Who is at the other end of a request."""
+"""The authenticated caller of a request."""
 
 import asyncio
 import threading
@@ -18,8 +18,9 @@ from jobyard.store import Topic
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Operation = Callable[Concatenate[Services, Caller, P], T]
 
-_LOOK_EVERY = 1.0
+_POLL_INTERVAL = 1.0
 
 
 @dataclass
@@ -30,40 +31,39 @@ class RequestContext:
     kind: TokenKind
     closing: threading.Event
 
-    async def do(
-        self, operation: Callable[Concatenate[Services, Caller, P], T], *args: P.args, **kw: P.kwargs
-    ) -> T:
-        return await to_thread.run_sync(lambda: operation(self.services, self.caller, *args, **kw))
+    def call(self, operation: Operation[P, T], *args: P.args, **kw: P.kwargs) -> T:
+        """Blocks. FastAPI runs a route in a thread unless it is `async`."""
+        return operation(self.services, self.caller, *args, **kw)
 
-    async def confirm(self) -> None:
-        """Reads the caller's rights again. Call it after any wait whose length is the client's choice."""
+    async def call_async(self, operation: Operation[P, T], *args: P.args, **kw: P.kwargs) -> T:
+        return await to_thread.run_sync(lambda: self.call(operation, *args, **kw))
+
+    async def reauthenticate(self) -> None:
+        """Reads the caller's rights again. Call it after any wait whose length the client controls."""
         self.caller = await to_thread.run_sync(identify, self.services, self.token, self.kind)
 
-    async def changes(self, *topics: Topic, at_most_every: float = 0.02) -> AsyncGenerator[None, None]:
-        """Yields now, and then whenever there may be news, until the host stops.
-
-        The caller's rights are read again each time, so a stream ends when its token is revoked.
-        """
-        loop, news = asyncio.get_running_loop(), asyncio.Event()
+    async def changes(self, min_interval: float) -> AsyncGenerator[None, None]:
+        """Yields now and after each possible change, until the host stops or the token is revoked."""
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
-            if not news.is_set():
+            if not changed.is_set():
                 with suppress(RuntimeError):  # the server has stopped
-                    loop.call_soon_threadsafe(news.set)
+                    loop.call_soon_threadsafe(changed.set)
 
-        with self.services.store.pubsub.subscribe(wake, *topics, Topic.CHANGES):
+        with self.services.store.pubsub.subscribe(wake, Topic.RUNS, Topic.CHANGES):
             while not self.closing.is_set():
-                news.clear()
+                changed.clear()
                 yield
-                await asyncio.sleep(at_most_every)
+                await asyncio.sleep(min_interval)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(news.wait(), _LOOK_EVERY)
-                await self.confirm()
+                    await asyncio.wait_for(changed.wait(), _POLL_INTERVAL)
+                await self.reauthenticate()
 
 
-async def _visit(request: Request) -> RequestContext:
-    visit: RequestContext = request.state.visit
-    return visit
+async def get_context(request: Request) -> RequestContext:
+    ctx: RequestContext = request.state.context
+    return ctx
 
 
-Visitor = Annotated[RequestContext, Depends(_visit)]
+RequestDep = Annotated[RequestContext, Depends(get_context)]

@@ -20,7 +20,7 @@ from jobyard.web.application import create_app
 
 
 class Server:
-    """Takes its port at once, so that a host which cannot have it stops before it has done anything."""
+    """Binds its port at once, so that a host that cannot get it stops before doing anything."""
 
     def __init__(self, bind: str, port: int) -> None:
         try:
@@ -103,5 +103,5 @@ class Server:
             ) from None
         self._options |= {"ssl_certfile": cert, "ssl_keyfile": key}
         first = cert.read_text("ascii", "replace").partition(ssl.PEM_HEADER)[2].partition(ssl.PEM_FOOTER)[0]
-        # A client in this home knows the host by its very certificate, whatever name that was issued for.
+        # A client in this home pins the certificate, so the name on it does not matter.
         self.client_hints["certificate_sha256"] = hashlib.sha256(base64.b64decode(first)).hexdigest()

@@ -1,53 +1,73 @@
-"""Answers that go on: events, and the log of a run."""
+"""Streamed responses: the log of a run, and the progress of an upload."""
 
+import asyncio
 import json
-import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 
-from anyio import to_thread
-from starlette.responses import StreamingResponse
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
 
 from jobyard.model.errors import JobyardError
-from jobyard.operations.reports.feed import Feed
+from jobyard.operations.plugins import uploads
+from jobyard.operations.plugins.views import UploadView
 from jobyard.operations.runs.run_reading import read_log
-from jobyard.operations.runs.views import RunView
-from jobyard.store import Topic
+from jobyard.web.error_responses import problem, status_of
 from jobyard.web.request_context import RequestContext
+from jobyard.web.upload_receiver import receive_upload
 
-_PING_EVERY = 5.0
-UNBUFFERED = {"X-Accel-Buffering": "no"}
-
-
-async def event_stream(visit: RequestContext) -> StreamingResponse:
-    """`run` when a run is queued, starts, reports progress or ends; `change` for each audit entry; `ping`."""
-    feed = await to_thread.run_sync(Feed, visit.services)
-
-    async def events() -> AsyncIterator[str]:
-        pinged = 0.0
-        with suppress(JobyardError):
-            async with aclosing(visit.changes(Topic.RUNS, at_most_every=0.1)) as changes:
-                async for _ in changes:
-                    if time.monotonic() - pinged > _PING_EVERY:
-                        pinged = time.monotonic()
-                        yield "retry: 1000\nevent: ping\ndata: {}\n\n"
-                    if news := await to_thread.run_sync(feed.news, visit.caller):
-                        yield "".join(
-                            f"event: {'run' if isinstance(item, RunView) else 'change'}\n"
-                            f"data: {json.dumps(item.model_dump(mode='json'))}\n\n"
-                            for item in news
-                        )
-
-    return StreamingResponse(events(), media_type="text/event-stream", headers=UNBUFFERED)
+_NDJSON = "application/x-ndjson"
+_UNBUFFERED = {"X-Accel-Buffering": "no"}
+_upload_tasks: set[asyncio.Task[None]] = set()
 
 
-async def followed_log(visit: RequestContext, run_id: int, start: int) -> AsyncIterator[bytes]:
+def follow_log(ctx: RequestContext, run_id: int, start: int) -> Response:
     """Ends with the run, or early if the host stops or the caller may no longer read it."""
-    with suppress(JobyardError):
-        async with aclosing(visit.changes(Topic.RUNS, at_most_every=0.05)) as changes:
-            async for _ in changes:
-                data, start, finished = await visit.do(read_log, run_id, start)
-                if data:
-                    yield data
-                if finished:
-                    return
+
+    async def stream(position: int) -> AsyncIterator[bytes]:
+        with suppress(JobyardError):
+            async with aclosing(ctx.changes(min_interval=0.05)) as changes:
+                async for _ in changes:
+                    data, position, finished = await ctx.call_async(read_log, run_id, position)
+                    if data:
+                        yield data
+                    if finished:
+                        return
+
+    return StreamingResponse(stream(start), media_type="text/plain", headers=_UNBUFFERED)
+
+
+async def run_upload(request: Request, ctx: RequestContext) -> UploadView | Response:
+    """Returns the result, or a stream of the progress if the client accepts one."""
+    async with AsyncExitStack() as stack:
+        received = await stack.enter_async_context(receive_upload(request, ctx))
+        if _NDJSON in request.headers.get("accept", ""):
+            return _progress(ctx, received, stack.pop_all())
+        return await ctx.call_async(uploads.upload, received)
+
+
+def _progress(ctx: RequestContext, received: uploads.UploadRequest, cleanup: AsyncExitStack) -> Response:
+    """The upload continues even if the client disconnects."""
+    loop = asyncio.get_running_loop()
+    lines: asyncio.Queue[dict[str, object] | None] = asyncio.Queue()
+
+    def progress(text: str) -> None:
+        loop.call_soon_threadsafe(lambda: lines.put_nowait({"progress": text}))
+
+    async def work() -> None:
+        try:
+            async with cleanup:
+                view = await ctx.call_async(uploads.upload, received, progress)
+            lines.put_nowait({"plugin": view.model_dump(mode="json")})
+        except JobyardError as error:
+            lines.put_nowait({"problem": problem(status_of(error), str(error), error.path)})
+        finally:
+            lines.put_nowait(None)
+
+    async def stream() -> AsyncIterator[str]:
+        while line := await lines.get():
+            yield json.dumps(line) + "\n"
+
+    _upload_tasks.add(task := loop.create_task(work()))
+    task.add_done_callback(_upload_tasks.discard)
+    return StreamingResponse(stream(), media_type=_NDJSON, headers=_UNBUFFERED)

@@ -1,4 +1,4 @@
-"""Receiving an upload: the file goes straight to disk, and is refused as soon as it is too large."""
+"""Receives an upload. The file goes straight to disk, and is refused as soon as it is too large."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -19,35 +19,37 @@ from jobyard.operations.services import Services
 from jobyard.web.request_context import RequestContext
 
 FIELDS = ("name", "version", "group", "description", "class", "schedule", "stopped")
-_ROOM_FOR_FIELDS = 2**16
-_SWITCH = dict.fromkeys(["true", "1", "yes", "on"], True) | dict.fromkeys(["false", "0", "no", "off"], False)
-_HOW = 'send a multipart form with the package as "file", like: curl -F file=@reports.zip'
+_MAX_FIELD_BYTES = 2**16
+_BOOLEANS = dict.fromkeys(["true", "1", "yes", "on"], True) | dict.fromkeys(
+    ["false", "0", "no", "off"], False
+)
+_USAGE = 'send a multipart form with the package as "file", like: curl -F file=@reports.zip'
 
 
 @asynccontextmanager
-async def received_upload(request: Request, visit: RequestContext) -> AsyncIterator[UploadRequest]:
-    await visit.do(_require_uploader)
-    limit = visit.services.config.host.max_archive
-    if int(request.headers.get("content-length", 0)) > limit + _ROOM_FOR_FIELDS:
+async def receive_upload(request: Request, ctx: RequestContext) -> AsyncIterator[UploadRequest]:
+    await ctx.call_async(_require_uploader)
+    limit = ctx.services.config.host.max_archive
+    if int(request.headers.get("content-length", 0)) > limit + _MAX_FIELD_BYTES:
         raise _too_large(limit)
     boundary = parse_options_header(request.headers.get("content-type"))[1].get(b"boundary")
     if not boundary:
-        raise Refused(_HOW, path=("file",))
-    with visit.services.cache.scratch_file() as archive:
+        raise Refused(_USAGE, path=("file",))
+    with ctx.services.cache.scratch_file() as archive:
         try:
             with archive.open("wb") as target:
-                form = _Form(boundary, target, limit)
+                form = _UploadForm(boundary, target, limit)
                 async for chunk in request.stream():
                     form.feed(chunk)
         except (FormParserError, ClientDisconnect):
-            raise Refused(f"the form is damaged; {_HOW}", path=("file",)) from None
+            raise Refused(f"the form is damaged; {_USAGE}", path=("file",)) from None
         except OSError as error:
             raise Unavailable(
                 f"the upload cannot be kept: {error.strerror}; free some space, and try again"
             ) from None
-        if form.filename is None or not form.is_whole:
-            raise Refused(_HOW, path=("file",))
-        await visit.confirm()
+        if form.filename is None or not form.is_complete:
+            raise Refused(_USAGE, path=("file",))
+        await ctx.reauthenticate()
         yield UploadRequest(archive, form.filename, *form.fields())
 
 
@@ -60,10 +62,10 @@ def _too_large(limit: int) -> TooLarge:
     return TooLarge(f"the archive is over {format_size(limit)}; make it smaller, or raise [host] max_archive")
 
 
-class _Form:
+class _UploadForm:
     def __init__(self, boundary: bytes, target: BinaryIO, limit: int) -> None:
         self.filename: str | None = None
-        self.is_whole = False
+        self.is_complete = False
         self._target = target
         self._limit = limit
         self._received = 0
@@ -78,7 +80,7 @@ class _Form:
                 "on_header_end": lambda: self._headers.extend(b"\n"),
                 "on_headers_finished": self._begin_part,
                 "on_part_data": self._part_data,
-                "on_end": lambda: setattr(self, "is_whole", True),
+                "on_end": lambda: setattr(self, "is_complete", True),
             },
         )
 
@@ -87,14 +89,14 @@ class _Form:
         self._parser.write(chunk)
         if self._target.tell() > self._limit:
             raise _too_large(self._limit)
-        if self._received - self._target.tell() > _ROOM_FOR_FIELDS:
+        if self._received - self._target.tell() > _MAX_FIELD_BYTES:
             raise TooLarge(
-                f"the fields beside the file are over {format_size(_ROOM_FOR_FIELDS)}; shorten them"
+                f"the fields beside the file are over {format_size(_MAX_FIELD_BYTES)}; shorten them"
             )
 
     def fields(self) -> tuple[UploadFields, bool]:
         texts = {name: data.decode(errors="replace").strip() or None for name, data in self._texts.items()}
-        stopped = _SWITCH.get((texts.pop("stopped", None) or "false").lower())
+        stopped = _BOOLEANS.get((texts.pop("stopped", None) or "false").lower())
         if stopped is None:
             raise Refused("stopped must be true or false", path=("stopped",))
         return UploadFields(job_class=texts.pop("class", None), **texts), stopped

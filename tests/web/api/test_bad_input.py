@@ -5,7 +5,7 @@ import json
 import pytest
 
 from jobyard.model.job_spec import JobSpec
-from jobyard.web.middleware.json_body import DEEPEST
+from jobyard.web.middleware.json_body import MAX_DEPTH
 from jobyard.web.upload_receiver import FIELDS
 from tests.access.teams import assert_is_problem
 from tests.support.hosts import plugin_zip
@@ -21,7 +21,7 @@ AWKWARD = [
     "[" * 60 + "]" * 60,
     f'"{"9" * 3000}"',
 ]
-UNSOUND = [r'"\ud800"', r'{"\udfff": 1}', "NaN", "1e999", "9" * 5000, "[" * 70 + "]" * 70, "[" * 10**5]
+INVALID_JSON = [r'"\ud800"', r'{"\udfff": 1}', "NaN", "1e999", "9" * 5000, "[" * 70 + "]" * 70, "[" * 10**5]
 IN_A_PATH = ["a%00b", "%ED%A0%80", "%FF", "9" * 30, "-1", "x" * 5000, "..%2F..", "%0D%0A"]
 
 # Notifiers go only into this group, which has no jobs and so never has anything to send.
@@ -97,12 +97,12 @@ def test_an_awkward_value_in_any_field(api, call):
 
 
 def test_json_that_could_not_be_stored_or_sent_back_is_refused(api):
-    for text in [*UNSOUND, '{"a": 1, "a": 2}', '"\xff"', "{,}"]:
+    for text in [*INVALID_JSON, '{"a": 1, "a": 2}', '"\xff"', "{,}"]:
         reply = api.request(
             "PUT", "/jobs/sample.job/state", 422, data=f'{{"state": {{"a": {text}}}}}'.encode("latin-1")
         )
         assert_is_problem(reply, 422)
-    deepest = json.loads("[" * (DEEPEST - 1) + "]" * (DEEPEST - 1))
+    deepest = json.loads("[" * (MAX_DEPTH - 1) + "]" * (MAX_DEPTH - 1))
     assert api.run("sample.job", settings={"a": deepest})["value"]["a"] == deepest
 
 

@@ -28,14 +28,14 @@ def test_the_reference_lists_every_route_and_no_other():
 
 @pytest.mark.parametrize("path", ["plugins", "jobs", "no/such/call"])
 @pytest.mark.parametrize("token", [None, "jy_wrong", "\xff"])
-def test_a_stranger_is_turned_away_before_sending_the_body(api, path, token):
+def test_a_bad_token_is_refused_before_the_body_is_sent(api, path, token):
     with begin(api, "POST", f"{API}/{path}", token, Content_Length=100, Expect="100-continue") as connection:
         head = connection.sock.recv(KIB).lower()
     assert head.startswith(b"http/1.1 401")
     assert b"www-authenticate: bearer" in head
 
 
-def test_so_is_an_upload_by_somebody_who_maintains_nothing(api):
+def test_an_upload_by_a_viewer_is_refused_before_the_body_is_sent(api):
     viewer = api.member("viewer", default="viewer")
     with begin(api, "POST", f"{API}/plugins", viewer.token, Content_Length=100) as connection:
         assert connection.getresponse().status == 403

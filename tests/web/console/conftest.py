@@ -6,9 +6,9 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.waiting import missing
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-PATIENCE = 30_000
+TIMEOUT_MS = 30_000
 
-expect.set_options(timeout=PATIENCE)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 # For one module only: while Playwright is up, its event loop keeps other tests from running their own.
@@ -25,7 +25,7 @@ def browser():
 def context(browser):
     """Fails the test on any error in the browser's console, but for the answers that refuse a request."""
     context = browser.new_context(timezone_id="Asia/Tokyo", locale="en-GB", reduced_motion="reduce")
-    context.set_default_timeout(PATIENCE)
+    context.set_default_timeout(TIMEOUT_MS)
     errors = []
     context.on("console", lambda message: message.type == "error" and errors.append(message))
     context.on("weberror", lambda error: errors.append(error.error))

@@ -52,35 +52,35 @@ def test_from_an_empty_install_to_a_rollback(context, host):
     sign_in(page, "admin")
     page.get_by_role("link", name="Upload a plugin").click()
 
-    state, package = page.locator("#upload-state"), plugin_zip("ticker", schedule="@every 1s")
+    state, package = page.locator("#upload-state"), plugin_zip("frequent", schedule="@every 1s")
     page.wait_for_load_state()
     page.set_input_files("#file", {"name": "t.zip", "mimeType": "application/zip", "buffer": package})
     press(page, "Upload")
-    expect(state).to_contain_text(re.compile(r"ticker 1\.0 is live.*Added: ticker\.job", re.S))
-    page.evaluate(DROP, ["t.zip", list(plugin_zip("ticker", "not python at all"))])
+    expect(state).to_contain_text(re.compile(r"frequent 1\.0 is live.*Added: frequent\.job", re.S))
+    page.evaluate(DROP, ["t.zip", list(plugin_zip("frequent", "not python at all"))])
     expect(state).to_contain_text(re.compile("was refused.*SyntaxError", re.S))
-    page.evaluate(DROP, ["t.zip", list(plugin_zip("ticker", version="2.0", schedule="@every 1s"))])
-    expect(page.locator("#plugin-ticker")).to_contain_text("2.0")
+    page.evaluate(DROP, ["t.zip", list(plugin_zip("frequent", version="2.0", schedule="@every 1s"))])
+    expect(page.locator("#plugin-frequent")).to_contain_text("2.0")
 
-    page.goto(f"{host.url}/jobs/ticker.job")
-    expect(page.locator(f"#run-{host.wait_for_runs('ticker.job')[-1]['id'] + 2}")).to_contain_text("ok")
+    page.goto(f"{host.url}/jobs/frequent.job")
+    expect(page.locator(f"#run-{host.wait_for_runs('frequent.job')[-1]['id'] + 2}")).to_contain_text("ok")
     press(page, "Stop")
     press(page, "Go back")
-    assert host.job("ticker.job")["state"] == "started"
+    assert host.job("frequent.job")["state"] == "started"
     press(page, "Stop")
     confirm(page)
     expect(page.locator(".title")).to_contain_text("stopped")
 
-    page.goto(f"{host.url}/plugins/ticker")
+    page.goto(f"{host.url}/plugins/frequent")
     press(page, "Roll back to 1.0")
     confirm(page)
     expect(page.locator("#notices")).to_contain_text(f"{host.items('/hosts')[0]['name']}: done")
-    expect(page.locator("h1")).to_have_text("ticker 1.0")
+    expect(page.locator("h1")).to_have_text("frequent 1.0")
 
     host.stop(signal.SIGKILL)
     expect(page.locator("#connection")).to_contain_text("This page is stale")
     host.arguments += ["--port", host.url.rpartition(":")[2]]
-    host.start().command("unload", "ticker")
+    host.start().command("unload", "frequent")
     expect(page.locator(".title")).to_contain_text("unloaded")
     expect(page.locator("#connection")).to_be_empty()
 

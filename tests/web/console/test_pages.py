@@ -9,28 +9,28 @@ from tests.support.hosts import plugin_zip
 from tests.support.waiting import wait_for
 from tests.web.console.helpers import Client
 
-MOODY = """
+MIXED_RESULTS = """
 if ctx.job.endswith("bad"):
     raise ValueError("broken")
-if ctx.job.endswith("meh"):
+if ctx.job.endswith("warn"):
     return Result.warning("so so")
 return Result.ok("fine", value="\\ud800", metrics={"rows": 10**300, "share": -1.5})
 """
 
 
 @pytest.fixture(scope="module")
-def yard(either_host):
+def server(either_host):
     jobs = {f"n{number:02}": {} for number in range(60)} | {
         "bad": {},
-        "meh": {"description": "Counts the Äpfel"},
+        "warn": {"description": "Counts the Äpfel"},
         "off": {"enabled": False},
         "late": {"expect": {"success_every": "1s"}},
         "hourly": {"schedule": "@hourly"},
-        "follower": {"after": "moody.bad"},
+        "follower": {"after": "mixed.bad"},
     }
-    either_host.upload(plugin_zip("moody", MOODY, jobs=jobs))
-    for job in ("bad", "meh", "n00", "n00"):
-        either_host.run(f"moody.{job}")
+    either_host.upload(plugin_zip("mixed", MIXED_RESULTS, jobs=jobs))
+    for job in ("bad", "warn", "n00", "n00"):
+        either_host.run(f"mixed.{job}")
     return either_host
 
 
@@ -42,42 +42,42 @@ def run_ids(page):
     return [int(number) for number in re.findall(r'<tr id="run-(\d+)"', page.text)]
 
 
-def test_jobs_are_found_by_status_words_and_page(yard):
-    client = Client(yard)
-    assert listed(client, status="failing") == ["moody.bad"]
-    assert listed(client, status="warning") == listed(client, q=" äPFEL  moody") == ["moody.meh"]
-    assert listed(client, status="stopped") == ["moody.off"]
-    assert listed(client, sort="next")[0] == "moody.hourly"
+def test_jobs_are_found_by_status_words_and_page(server):
+    client = Client(server)
+    assert listed(client, status="failing") == ["mixed.bad"]
+    assert listed(client, status="warning") == listed(client, q=" äPFEL  mixed") == ["mixed.warn"]
+    assert listed(client, status="stopped") == ["mixed.off"]
+    assert listed(client, sort="next")[0] == "mixed.hourly"
     assert listed(client, q="%") == listed(client, group="other") == listed(client, plugin="other") == []
-    first, second, beyond = (listed(client, plugin="moody", page=number) for number in (1, 2, 10**30))
+    first, second, beyond = (listed(client, plugin="mixed", page=number) for number in (1, 2, 10**30))
     assert (len(first), len({*first, *second}), beyond) == (50, 66, second)
 
 
-def test_the_overview_puts_the_worst_first(yard):
-    wait_for(lambda: yard.job("moody.late")["late"])
-    page = Client(yard).get("/").text
-    assert re.findall(r'id="concern-([^"]+)"', page) == ["moody.bad", "moody.late", "moody.meh"]
-    assert "ValueError: broken" in page and 'id="lane-moody.hourly"' in page
+def test_the_overview_puts_the_worst_first(server):
+    wait_for(lambda: server.job("mixed.late")["late"])
+    page = Client(server).get("/").text
+    assert re.findall(r'id="unhealthy-([^"]+)"', page) == ["mixed.bad", "mixed.late", "mixed.warn"]
+    assert "ValueError: broken" in page and 'id="track-mixed.hourly"' in page
 
 
-def test_a_job_shows_odd_results_and_what_it_sets_off(yard):
-    client = Client(yard)
-    assert "1e+300" in client.get("/jobs/moody.n00").text
-    assert client.get(f"/runs/{yard.runs('moody.n00')[0]['id']}").status_code == 200
-    assert 'href="/jobs/moody.follower"' in client.get("/jobs/moody.bad").text
+def test_a_job_shows_odd_results_and_what_it_sets_off(server):
+    client = Client(server)
+    assert "1e+300" in client.get("/jobs/mixed.n00").text
+    assert client.get(f"/runs/{server.runs('mixed.n00')[0]['id']}").status_code == 200
+    assert 'href="/jobs/mixed.follower"' in client.get("/jobs/mixed.bad").text
 
 
-def test_a_large_result_is_cut_on_the_page_and_whole_in_the_download(yard):
+def test_a_large_result_is_cut_on_the_page_and_whole_in_the_download(server):
     body = "return Result.ok(detail='first' + 'x' * 500_000 + 'last', value=list(range(100_000)))"
-    yard.upload(plugin_zip("large", body))
-    client, run = Client(yard), yard.run("large.job")
+    server.upload(plugin_zip("large", body))
+    client, run = Client(server), server.run("large.job")
     page = client.get(f"/runs/{run['id']}").text
     assert len(page) < 120_000 and "firstx" in page and "xlast" in page
     assert client.get(f"/runs/{run['id']}/result").json() == run
 
 
-def test_a_team_sees_nothing_of_another(yard):
-    client, run = Client(yard, yard.member("tom", theirs="maintainer")), yard.runs("moody.bad")[0]["id"]
+def test_a_team_sees_nothing_of_another(server):
+    client, run = Client(server, server.member("tom", theirs="maintainer")), server.runs("mixed.bad")[0]["id"]
     for path in (
         "/",
         "/jobs",
@@ -89,29 +89,29 @@ def test_a_team_sees_nothing_of_another(yard):
         "/secrets",
     ):
         reply = client.get(path)
-        assert reply.status_code == 200 and "moody" not in reply.text, path
-    hidden = ["/jobs/moody.bad", "/jobs/moody.bad/edit", "/plugins/moody", "/templates/moody.bad"]
+        assert reply.status_code == 200 and "mixed" not in reply.text, path
+    hidden = ["/jobs/mixed.bad", "/jobs/mixed.bad/edit", "/plugins/mixed", "/templates/mixed.bad"]
     hidden += [f"/runs/{run}{part}" for part in ("", "/log", "/result")]
     assert {client.get(path).status_code for path in hidden} == {404}
 
 
-def test_beats_name_only_the_callers_jobs(yard):
-    clients = Client(yard), Client(yard, yard.member("una", elsewhere="viewer"))
-    streams = [client.session.get(f"{yard.url}/pulse", stream=True, timeout=60) for client in clients]
+def test_change_events_name_only_the_callers_jobs(server):
+    clients = Client(server), Client(server, server.member("una", elsewhere="viewer"))
+    streams = [client.session.get(f"{server.url}/changes", stream=True, timeout=60) for client in clients]
     admin, other = ((json.loads(line[5:]) for line in s.iter_lines(None) if line) for s in streams)
     assert next(admin)["everything"] and next(other)["everything"]
-    yard.run("moody.n01")
-    assert any("moody.n01" in beat["jobs"] for beat in admin)
+    server.run("mixed.n01")
+    assert any("mixed.n01" in event["jobs"] for event in admin)
     assert [next(other)["jobs"] for _ in range(2)] == [[], []]
     for stream in streams:
         stream.close()
 
 
-def test_a_member_pages_through_the_same_runs_as_an_admin(yard):
-    yard.patch("/jobs/moody.n02", {"shards": 55})
-    yard.run("moody.n02")
-    client = Client(yard, yard.member("max", default="viewer"))
+def test_a_member_pages_through_the_same_runs_as_an_admin(server):
+    server.patch("/jobs/mixed.n02", {"shards": 55})
+    server.run("mixed.n02")
+    client = Client(server, server.member("max", default="viewer"))
     first = run_ids(client.get("/runs"))
     assert first + run_ids(client.get("/runs", cursor=first[-1])) == [
-        run["id"] for run in yard.items("/runs")
+        run["id"] for run in server.items("/runs")
     ]

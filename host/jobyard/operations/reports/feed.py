@@ -1,49 +1,83 @@
-"""What has happened, for the audit trail's readers and for live streams."""
+"""Follows runs and the audit trail on every host. A poll reads a bounded number of rows."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from jobyard.access.caller import Caller
-from jobyard.model.run_status import ACTIVE
-from jobyard.operations.paging import DEFAULT_LIMIT, numeric_cursor, page_of
 from jobyard.operations.reports.views import AuditView
 from jobyard.operations.runs.run_reading import view_run
 from jobyard.operations.runs.views import RunView
 from jobyard.operations.services import Services
-from jobyard.operations.views import Page
+from jobyard.store import Tx
+from jobyard.store.queries.job_summaries import JobSummaryQueries, RunState
 
-_MOST_AT_ONCE = 1000
+_MAX_ROWS = 1000
 
 
-def list_audit(
-    services: Services, caller: Caller, cursor: str | None = None, limit: int = DEFAULT_LIMIT
-) -> Page[AuditView]:
-    """The newest first. Members of a group see what was done in it."""
-    with services.store.read() as tx:
-        entries = tx.accounts.audit(caller.groups, before=numeric_cursor(cursor), limit=limit + 1)
-    return page_of([AuditView(**vars(entry)) for entry in entries], limit, lambda view: view.id)
+@dataclass(frozen=True)
+class ChangeSummary:
+    everything: bool  # any page may have changed
+    jobs: list[str]  # jobs whose runs may have changed
 
 
 class Feed:
-    """Follows runs and changes from now on, on every host. One that falls far behind skips to the present."""
+    """Reports what has changed since the last call. A reader that falls far behind skips to the present."""
 
     def __init__(self, services: Services) -> None:
         self._store = services.store
+        self._active: dict[int, RunState] = {}
+        self._fingerprint: object = None
         with self._store.read() as tx:
-            self._last_run = tx.queue.last_id()
-            self._last_change = max((entry.id for entry in tx.accounts.audit(None, limit=1)), default=0)
-            active = tx.history.page(None, statuses=ACTIVE, limit=_MOST_AT_ONCE, brief=True)
-        self._watched = {run.id: (run.status, run.progress, run.message) for run in active}
+            self._last_run, self._last_entry = tx.queue.last_id(), _last_audit_id(tx)
+            self._poll_runs(tx, None)
 
     def news(self, caller: Caller) -> list[RunView | AuditView]:
+        """The new audit entries, and the runs that have changed."""
         with self._store.read() as tx:
-            changes = tx.accounts.audit(caller.groups, after=self._last_change, limit=_MOST_AT_ONCE)
-            last_run = tx.queue.last_id()
-            fresh = tx.history.newer_than(max(self._last_run, last_run - _MOST_AT_ONCE), _MOST_AT_ONCE)
-            runs = tx.history.briefs(self._watched) + fresh
-        self._last_run = last_run
-        self._last_change = changes[0].id if changes else self._last_change
-        standing = {run.id: (run.status, run.progress, run.message) for run in runs}
-        moved = [
-            run for run in runs if self._watched.get(run.id) != standing[run.id] and caller.sees(run.group)
-        ]
-        unfinished = [run for run in runs if run.finished_at is None and caller.sees(run.group)]
-        self._watched = {run.id: standing[run.id] for run in unfinished[:_MOST_AT_ONCE]}
-        return [*(AuditView(**vars(entry)) for entry in reversed(changes)), *map(view_run, moved)]
+            entries = tx.accounts.audit(caller.groups, after=self._last_entry, limit=_MAX_ROWS)
+            last_entry = _last_audit_id(tx)
+            runs = tx.history.briefs(run.id for run in self._poll_runs(tx, caller.groups))
+        self._last_entry = last_entry
+        return [*(AuditView(**vars(entry)) for entry in reversed(entries)), *map(view_run, runs)]
+
+    def summary(self, caller: Caller) -> ChangeSummary:
+        """Which console pages are out of date; on the first call, all. It is cheaper than rendering one."""
+        last_run, was_active, previous = self._last_run, self._active, self._fingerprint
+        with self._store.read() as tx:
+            changed = self._poll_runs(tx, caller.groups)
+            self._fingerprint = _fingerprint(tx, caller)
+        may_have_missed = max(self._last_run - last_run, len(was_active), len(self._active)) >= _MAX_ROWS
+        jobs = {run.job for run in (*changed, *self._active.values())}
+        return ChangeSummary(may_have_missed or self._fingerprint != previous, sorted(jobs))
+
+    def _poll_runs(self, tx: Tx, groups: Collection[str] | None) -> list[RunState]:
+        """Returns the runs that are new or have changed, and remembers the active ones."""
+        queries, last_run = JobSummaryQueries(tx.db), tx.queue.last_id()
+        runs = {run.id: run for run in queries.active_runs(groups, _MAX_ROWS)}
+        others = queries.runs_by_id(groups, self._active.keys() - runs.keys())
+        others += queries.runs_between(groups, max(self._last_run, last_run - _MAX_ROWS), last_run)
+        ordered = sorted((runs | {run.id: run for run in others}).values())
+        changed = [run for run in ordered if run.id > self._last_run or run != self._active.get(run.id, run)]
+        active = [run for run in ordered if run.finished_at is None]
+        self._last_run, self._active = last_run, {run.id: run for run in active[:_MAX_ROWS]}
+        return changed
+
+
+def _last_audit_id(tx: Tx) -> int:
+    return max((entry.id for entry in tx.accounts.audit(None, limit=1)), default=0)
+
+
+def _fingerprint(tx: Tx, caller: Caller) -> object:
+    """Changes when anything on a page changes, apart from runs."""
+    cluster = tx.cluster.get()
+    return (
+        caller,
+        cluster.generation,
+        cluster.paused_until > tx.now,
+        _last_audit_id(tx),
+        tx.cluster.problems(),
+        tx.alerts.late(),
+        [(notifier.failures, notifier.last_sent_at) for notifier in tx.alerts.notifiers()],
+        tx.alerts.outbox.last_position(),
+        [(host.id, host.state, host.is_up(tx.now), host.applied, host.loading) for host in tx.hosts.all()],
+    )

@@ -1,4 +1,4 @@
-"""Every job that a caller may see, sorted by how it is doing."""
+"""Every job that a caller may see, grouped by condition."""
 
 from enum import StrEnum
 
@@ -12,7 +12,7 @@ from jobyard.store.queries.job_summaries import JobSummaryQueries
 
 
 class Condition(StrEnum):
-    """The most pressing first. A job may be in several."""
+    """Most urgent first. A job may have several."""
 
     FAILING = "failing"
     LATE = "late"
@@ -23,19 +23,19 @@ class Condition(StrEnum):
 
 
 class JobSummary:
-    """Failing means what it means to the alerts: an error that is ignored or will be retried is not yet one."""
+    """As in alerts, an error that is ignored or will be retried is not a failure."""
 
     def __init__(self, tx: Tx, caller: Caller) -> None:
         queries = JobSummaryQueries(tx.db)
         self.jobs = {job.id: job for job in queries.listings(caller.groups)}
         self.active = {key: n for key, n in tx.history.active_counts().items() if key[0] in self.jobs}
-        self.troubles: dict[str, ShardFailure] = {}
-        for job, trouble in queries.troubles():
-            if job in self.jobs and (job not in self.troubles or trouble.status != Status.WARNING):
-                self.troubles[job] = trouble
-        warning = {job for job, trouble in self.troubles.items() if trouble.status == Status.WARNING}
+        self.failures: dict[str, ShardFailure] = {}
+        for job, failure in queries.failures():
+            if job in self.jobs and (job not in self.failures or failure.status != Status.WARNING):
+                self.failures[job] = failure
+        warning = {job for job, failure in self.failures.items() if failure.status == Status.WARNING}
         self.members: dict[Condition, set[str]] = {
-            Condition.FAILING: self.troubles.keys() - warning,
+            Condition.FAILING: self.failures.keys() - warning,
             Condition.LATE: alerts.late_jobs(tx).keys() & self.jobs.keys(),
             Condition.WARNING: warning,
             Condition.RUNNING: {job for job, status in self.active if status == Status.RUNNING},

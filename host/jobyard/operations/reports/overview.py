@@ -1,7 +1,7 @@
 """What someone on call needs to see first."""
 
 import heapq
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from jobyard import alerts
 from jobyard.access.caller import Caller
@@ -19,38 +19,34 @@ from jobyard.operations.runs.views import RunView
 from jobyard.operations.services import Services
 from jobyard.store import Tx
 
-_SHOWN = 10
-_PRESSING = (Condition.FAILING, Condition.LATE, Condition.WARNING)
+_MAX_ROWS = 10
+_UNHEALTHY = (Condition.FAILING, Condition.LATE, Condition.WARNING)
 
 
-@dataclass(frozen=True)
-class Concern:
+class UnhealthyJob(NamedTuple):
     row: JobRow
-    since: Micros | None  # when it began to end this way
+    since: Micros | None  # when the failures or warnings began
 
 
-@dataclass(frozen=True)
-class UnderWay:
+class ActiveRun(NamedTuple):
     run: RunView
     expected_end: Micros | None
 
 
-@dataclass(frozen=True)
-class Upcoming:
+class UpcomingJob(NamedTuple):
     job: JobView
     stretches: list[range]
 
 
-@dataclass(frozen=True)
-class Overview:
+class Overview(NamedTuple):
     jobs: int
     counts: dict[Condition, int]
-    concerns: list[Concern]
-    more_concerns: int
-    under_way: list[UnderWay]
-    more_under_way: int
+    unhealthy: list[UnhealthyJob]
+    more_unhealthy: int
+    active: list[ActiveRun]
+    more_active: int
     timeline_start: Micros
-    upcoming: list[Upcoming]
+    upcoming: list[UpcomingJob]
     more_upcoming: int
     hosts: list[HostView]
     problems: list[ProblemView]
@@ -59,23 +55,23 @@ class Overview:
 
 def overview(services: Services, caller: Caller, span: Span) -> Overview:
     with services.store.read() as tx:
-        census = JobSummary(tx, caller)
-        unwell = list(dict.fromkeys(job for kind in _PRESSING for job in sorted(census.members[kind])))
-        due = [(job.next_due, job.id) for job in census.jobs.values() if job.next_due is not None]
-        under_way = _under_way(tx, caller)
+        summary = JobSummary(tx, caller)
+        unhealthy = list(dict.fromkeys(job for kind in _UNHEALTHY for job in sorted(summary.members[kind])))
+        due = [(job.next_due, job.id) for job in summary.jobs.values() if job.next_due is not None]
+        active = _active_runs(tx, caller)
         return Overview(
-            jobs=len(census.jobs),
-            counts=census.counts(),
-            concerns=_concerns(tx, census, unwell[:_SHOWN]),
-            more_concerns=len(unwell[_SHOWN:]),
-            under_way=under_way,
-            more_under_way=max(0, sum(census.active.values()) - len(under_way)),
+            jobs=len(summary.jobs),
+            counts=summary.counts(),
+            unhealthy=_unhealthy(tx, summary, unhealthy[:_MAX_ROWS]),
+            more_unhealthy=len(unhealthy[_MAX_ROWS:]),
+            active=active,
+            more_active=max(0, sum(summary.active.values()) - len(active)),
             timeline_start=span.start(tx.now),
-            upcoming=_upcoming(tx, heapq.nsmallest(_SHOWN, due), span),
-            more_upcoming=len(due[_SHOWN:]),
+            upcoming=_upcoming(tx, heapq.nsmallest(_MAX_ROWS, due), span),
+            more_upcoming=len(due[_MAX_ROWS:]),
             hosts=view_hosts(tx, caller),
             problems=view_problems(services, tx, caller),
-            uncovered=len(alerts.uncovered_jobs(tx, ((job.id, job.group) for job in census.jobs.values()))),
+            uncovered=len(alerts.uncovered_jobs(tx, ((job.id, job.group) for job in summary.jobs.values()))),
         )
 
 
@@ -84,19 +80,19 @@ def current_pause(services: Services, _: Caller) -> PauseView:
         return view_pause(tx, tx.cluster.get())
 
 
-def _concerns(tx: Tx, census: JobSummary, ids: list[str]) -> list[Concern]:
-    first_runs = tx.history.briefs(census.troubles[job].run for job in ids if job in census.troubles)
+def _unhealthy(tx: Tx, summary: JobSummary, ids: list[str]) -> list[UnhealthyJob]:
+    first_runs = tx.history.briefs(summary.failures[job].run for job in ids if job in summary.failures)
     since = {run.job: run.finished_at for run in first_runs}
-    return [Concern(row, since.get(row.job.id)) for row in job_rows(tx, census, ids)]
+    return [UnhealthyJob(row, since.get(row.job.id)) for row in job_rows(tx, summary, ids)]
 
 
-def _under_way(tx: Tx, caller: Caller) -> list[UnderWay]:
+def _active_runs(tx: Tx, caller: Caller) -> list[ActiveRun]:
     runs = [
         run
         for status in (Status.RUNNING, Status.QUEUED)
-        for run in reversed(tx.history.page(caller.groups, statuses=[status], limit=_SHOWN, brief=True))
+        for run in reversed(tx.history.page(caller.groups, statuses=[status], limit=_MAX_ROWS, brief=True))
     ]
-    return [UnderWay(run, _expected_end(run, tx.now)) for run in view_runs(tx, runs[:_SHOWN])]
+    return [ActiveRun(run, _expected_end(run, tx.now)) for run in view_runs(tx, runs[:_MAX_ROWS])]
 
 
 def _expected_end(run: RunView, now: Micros) -> Micros | None:
@@ -105,7 +101,7 @@ def _expected_end(run: RunView, now: Micros) -> Micros | None:
     return run.started_at + round((now - run.started_at) / run.progress)
 
 
-def _upcoming(tx: Tx, due: list[tuple[Micros, str]], span: Span) -> list[Upcoming]:
+def _upcoming(tx: Tx, due: list[tuple[Micros, str]], span: Span) -> list[UpcomingJob]:
     jobs = {job.id: job for job in tx.jobs.resolved(job for _, job in due)}
     views = {view.id: view for view in view_jobs(tx, list(jobs.values()))}
-    return [Upcoming(views[job], busy_stretches(jobs[job], at, span, tx.now)) for at, job in due]
+    return [UpcomingJob(views[job], busy_stretches(jobs[job], at, span, tx.now)) for at, job in due]

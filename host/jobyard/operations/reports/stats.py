@@ -1,4 +1,4 @@
-"""Figures about a job's latest runs."""
+"""Statistics about a job's latest runs."""
 
 import math
 from collections import Counter
@@ -9,7 +9,7 @@ from jobyard.model.run import Trigger
 from jobyard.model.run_status import FAILURES, SUCCESSES
 from jobyard.model.timestamps import SECOND
 from jobyard.operations.lookup import find_job
-from jobyard.operations.paging import DEFAULT_LIMIT, page_of
+from jobyard.operations.paging import page_of
 from jobyard.operations.reports.views import Spread, StatsView
 from jobyard.operations.services import Services
 from jobyard.operations.views import Page
@@ -19,8 +19,8 @@ from jobyard.store.queries.history import Sample
 DEFAULT_RUNS = 200
 
 
-def job_samples(services: Services, caller: Caller, job_id: str, runs: int = DEFAULT_RUNS) -> list[Sample]:
-    """The newest first."""
+def job_samples(services: Services, caller: Caller, job_id: str, runs: int) -> list[Sample]:
+    """Newest first."""
     with services.store.read() as tx:
         job = find_job(tx, caller, job_id)
         return tx.history.samples(job.id, job.group or "", runs)
@@ -33,11 +33,7 @@ def job_stats(services: Services, caller: Caller, job_id: str, runs: int = DEFAU
 
 
 def list_stats(
-    services: Services,
-    caller: Caller,
-    runs: int = DEFAULT_RUNS,
-    cursor: str | None = None,
-    limit: int = DEFAULT_LIMIT,
+    services: Services, caller: Caller, runs: int, cursor: str | None, limit: int
 ) -> Page[StatsView]:
     with services.store.read() as tx:
         jobs = tx.jobs.page(caller.groups, plugin=None, after=cursor, limit=limit + 1)
@@ -55,10 +51,10 @@ def summarise(job: str, samples: Sequence[Sample]) -> StatsView:
         since=min((sample.started_at or sample.finished_at for sample in samples), default=None),
         statuses=dict(statuses),
         success_rate=good / (good + bad) if good + bad else None,
-        duration_seconds=_spread((sample.finished_at - began) / SECOND for sample, began in timed),
+        duration_seconds=_spread((sample.finished_at - start) / SECOND for sample, start in timed),
         lateness_seconds=_spread(
-            (began - sample.scheduled_for) / SECOND
-            for sample, began in timed
+            (start - sample.scheduled_for) / SECOND
+            for sample, start in timed
             if sample.trigger == Trigger.SCHEDULE and sample.attempt == 1
         ),
         cpu_seconds=_spread(sample.cpu_seconds for sample in samples),

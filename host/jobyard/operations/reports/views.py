@@ -1,4 +1,4 @@
-"""The answers about statistics and the audit trail."""
+"""Views of statistics and the audit trail."""
 
 from pydantic import BaseModel, Field
 

@@ -1,20 +1,19 @@
 """Queries about many jobs at once. None of them costs more as history grows."""
 
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from jobyard.model.job_health import ShardFailure
-from jobyard.model.run_status import SUCCESSES, Status
+from jobyard.model.run_status import SUCCESSES
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries
 from jobyard.store.schema.alert_tables import standings
 from jobyard.store.schema.core_tables import ACTIVE, job_links, jobs, runs, schedule_cursors
 
-_OF_THE_JOB = (runs.c.job == jobs.c.id, runs.c.group == jobs.c.group)
-# With the job in it, the order is that of the index by job, and the database keeps to that index.
+# Ordering by job too makes the database use the index by job.
 _NEWEST_FIRST = (runs.c.job.desc(), runs.c.id.desc())
 _RECENT = (
     sa.select(runs.c.id, runs.c.status)
@@ -23,7 +22,7 @@ _RECENT = (
     .order_by(*_NEWEST_FIRST)
     .limit(sa.bindparam("limit"))
 )
-_PAST_EVERY_ID = 2**63 - 1
+_MAX_ID = 2**63 - 1
 
 
 class JobListing(NamedTuple):
@@ -34,30 +33,40 @@ class JobListing(NamedTuple):
     next_due: Micros | None
 
 
-class LastRun(NamedTuple):
+class RunState(NamedTuple):
+    id: int
     job: str
     status: str
-    started_at: Micros | None
-    finished_at: Micros
-    metrics: str | None
+    finished_at: Micros | None
+    progress: float | None
+    message: str | None  # only while it is active: a result's message may be long
 
 
-def _within(query: sa.Select[Any], group: sa.Column[Any], groups: Collection[str] | None) -> sa.Select[Any]:
+_STATES = sa.select(*(runs.c[name] for name in RunState._fields[:-1]), sa.case((ACTIVE, runs.c.message)))
+
+
+def _in_groups(
+    query: sa.Select[Any], group: sa.Column[Any], groups: Collection[str] | None
+) -> sa.Select[Any]:
     return query if groups is None else query.where(group.in_(groups))
 
 
-def _live(groups: Collection[str] | None, *columns: Any) -> sa.Select[Any]:
-    return _within(sa.select(*columns).select_from(jobs).where(jobs.c.live), jobs.c.group, groups)
+def _live_jobs(groups: Collection[str] | None, *columns: Any) -> sa.Select[Any]:
+    return _in_groups(sa.select(*columns).select_from(jobs).where(jobs.c.live), jobs.c.group, groups)
 
 
 def _latest(column: sa.Column[Any], *conditions: sa.ColumnElement[bool]) -> sa.ScalarSelect[Any]:
-    query = sa.select(column).where(*_OF_THE_JOB, *conditions).order_by(*_NEWEST_FIRST)
+    query = (
+        sa.select(column)
+        .where(runs.c.job == jobs.c.id, runs.c.group == jobs.c.group, *conditions)
+        .order_by(*_NEWEST_FIRST)
+    )
     return query.limit(1).correlate(jobs).scalar_subquery()
 
 
 class JobSummaryQueries(Queries):
     def listings(self, groups: Collection[str] | None) -> list[JobListing]:
-        query = _live(
+        query = _live_jobs(
             groups, jobs.c.id, jobs.c.plugin, jobs.c.group, jobs.c.desired_state, schedule_cursors.c.next_due
         )
         return self._all(
@@ -66,47 +75,44 @@ class JobSummaryQueries(Queries):
         )
 
     def specs(self, groups: Collection[str] | None) -> dict[str, str]:
-        return {job.id: job.spec for job in self._db.execute(_live(groups, jobs.c.id, jobs.c.spec))}
+        return {job.id: job.spec for job in self._db.execute(_live_jobs(groups, jobs.c.id, jobs.c.spec))}
 
-    def troubles(self) -> list[tuple[str, ShardFailure]]:
-        """What is wrong with each job that is not well; with hosts = "all", on each host."""
+    def failures(self) -> list[tuple[str, ShardFailure]]:
+        """The current failure or warning of each job; with hosts = "all", one for each host."""
         rows = self._db.execute(sa.select(standings.c.job, standings.c.lead))
         return [(job, ShardFailure(*lead)) for job, lead in rows]
 
     def recent(self, job: str, group: str, limit: int, before: int | None = None) -> list[tuple[int, str]]:
         """The id and status of a job's latest runs, the newest first."""
-        bound = {"job": job, "group": group, "limit": limit, "before": before or _PAST_EVERY_ID}
+        bound = {"job": job, "group": group, "limit": limit, "before": before or _MAX_ID}
         return [(run, status) for run, status in self._db.execute(_RECENT, bound)]
 
     def newest_of_groups(self, groups: Collection[str], before: int | None, limit: int) -> list[int]:
-        """Run ids. It goes by job, since a quiet group's runs may lie far back in history."""
-        newest = _latest(runs.c.id, runs.c.id < (before or _PAST_EVERY_ID))
-        rows = self._db.execute(_live(groups, newest, jobs.c.id, jobs.c.group))
-        leaders = heapq.nlargest(limit, (tuple(row) for row in rows if row[0] is not None))
-        ids = (run for _, job, group in leaders for run, _ in self.recent(job, group, limit, before))
+        """Run ids. Searches job by job, since a quiet group's runs may be far back in history."""
+        newest = _latest(runs.c.id, runs.c.id < (before or _MAX_ID))
+        rows = self._db.execute(_live_jobs(groups, newest, jobs.c.id, jobs.c.group))
+        latest_jobs = heapq.nlargest(limit, (tuple(row) for row in rows if row[0] is not None))
+        ids = (run for _, job, group in latest_jobs for run, _ in self.recent(job, group, limit, before))
         return heapq.nlargest(limit, ids)
 
-    def busy_jobs(self, groups: Collection[str] | None, limit: int) -> set[str]:
-        query = _within(sa.select(runs.c.job).where(ACTIVE), runs.c.group, groups)
-        return set(self._db.scalars(query.limit(limit)))
+    def active_runs(self, groups: Collection[str] | None, limit: int) -> list[RunState]:
+        return self._states(groups, _STATES.where(ACTIVE).limit(limit))
 
-    def jobs_of_runs(self, groups: Collection[str] | None, after: int, through: int) -> set[str]:
-        query = sa.select(runs.c.job).where(runs.c.id > after, runs.c.id <= through)
-        return set(self._db.scalars(_within(query, runs.c.group, groups)))
+    def runs_between(self, groups: Collection[str] | None, after: int, through: int) -> list[RunState]:
+        return self._states(groups, _STATES.where(runs.c.id > after, runs.c.id <= through))
 
-    def last_endings(self, groups: Collection[str] | None) -> Iterable[LastRun]:
-        """Of each job, the latest run that really ran."""
-        latest = _latest(runs.c.id, runs.c.finished_at.is_not(None), runs.c.status != Status.SKIPPED.value)
-        last = runs.alias("last")
-        query = sa.select(*(last.c[name] for name in LastRun._fields))
-        return self._all(LastRun, query.where(last.c.id.in_(_live(groups, latest))))
+    def runs_by_id(self, groups: Collection[str] | None, ids: Collection[int]) -> list[RunState]:
+        return self._states(groups, _STATES.where(runs.c.id.in_(ids))) if ids else []
+
+    def _states(self, groups: Collection[str] | None, query: sa.Select[Any]) -> list[RunState]:
+        return self._all(RunState, _in_groups(query, runs.c.group, groups))
 
     def last_success(self, job: str) -> Micros | None:
         latest = _latest(runs.c.finished_at, runs.c.status.in_([status.value for status in SUCCESSES]))
-        instant: Micros | None = self._db.scalar(_live(None, latest).where(jobs.c.id == job))
+        instant: Micros | None = self._db.scalar(_live_jobs(None, latest).where(jobs.c.id == job))
         return instant
 
     def followers(self, job: str, groups: Collection[str] | None) -> list[str]:
         """The jobs that run after this one."""
-        query = _live(groups, jobs.c.id).join(job_links, job_links.c.job == jobs.c.id)
+        query = _live_jobs(groups, jobs.c.id).join(job_links, job_links.c.job == jobs.c.id)
         return list(self._db.scalars(query.where(job_links.c.upstream == job).order_by(jobs.c.id)))

@@ -4,23 +4,29 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
 
 from jobyard.model.errors import JobyardError
 from jobyard.model.tables import refusal
-from jobyard.web.api import cluster, jobs, notifiers, people, plugins, runs
-from jobyard.web.error_responses import MEDIA_TYPE, Problem, problem_response, response_for
+from jobyard.web.api import accounts, cluster, jobs, notifiers, plugins, runs
+from jobyard.web.error_responses import (
+    INTERNAL_ERROR,
+    MEDIA_TYPE,
+    ProblemDetails,
+    problem_response,
+    response_for,
+)
 from jobyard.web.middleware.json_body import NOT_AN_OBJECT
 from jobyard.web.middleware.tokens import API, needs_token
 
 
 def add_api(app: FastAPI) -> None:
-    for module in (plugins, jobs, runs, cluster, people, notifiers):
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    app.router.responses["default"] = {"description": "Refused or failed", "content": content}
+    for module in (plugins, jobs, runs, cluster, accounts, notifiers):
         app.include_router(module.router, prefix=API)
     app.include_router(cluster.root_router)
-    app.add_api_route(f"{API}/openapi.json", lambda: app.openapi(), include_in_schema=False)
-    app.openapi = lambda: _schema(app)  # type: ignore[method-assign]
+    app.add_api_route(f"{API}/openapi.json", lambda: _schema(app), include_in_schema=False)
     for kind in (JobyardError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _as_problem)
 
@@ -41,22 +47,16 @@ async def _as_problem(request: Request, error: Exception) -> Response:
         )
         response.headers.update(error.headers or {})
         return response
-    return problem_response(500, "jobyard failed, which is a bug; the host's log has the details")
+    return problem_response(500, INTERNAL_ERROR)
 
 
 def _schema(app: FastAPI) -> dict[str, Any]:
-    if app.openapi_schema is None:
-        schema = get_openapi(title=app.title, version=app.version, routes=app.routes)
-        components = schema["components"]
-        components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        components["schemas"]["Problem"] = Problem.model_json_schema()
-        for unused in ("HTTPValidationError", "ValidationError"):
-            components["schemas"].pop(unused, None)
-        content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-        for path, operations in schema["paths"].items():
-            for operation in operations.values():
-                operation["responses"].pop("422", None)
-                operation["responses"]["default"] = {"description": "Refused or failed", "content": content}
-                operation["security"] = [{"token": []}] if needs_token(path) else []
-        app.openapi_schema = schema
-    return app.openapi_schema
+    schema = app.openapi()
+    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    schema["components"]["schemas"]["Problem"] = ProblemDetails.model_json_schema()
+    # FastAPI adds `itemSchema`, which OpenAPI 3.1 does not allow.
+    schema["paths"][f"{API}/events"]["get"]["responses"]["200"]["content"] = {"text/event-stream": {}}
+    for path, operations in schema["paths"].items():
+        for operation in operations.values():
+            operation["security"] = [{"token": []}] if needs_token(path) else []
+    return schema

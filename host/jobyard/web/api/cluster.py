@@ -1,26 +1,33 @@
-"""The whole: status, hosts, the pause, events, the audit trail, and checks that change nothing."""
+"""Status, hosts, the pause, events, the audit trail, and checks that change nothing."""
 
-from typing import Any
+import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
+from anyio import to_thread
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import Field
 
-from jobyard.model.errors import Unavailable
+from jobyard.model.errors import JobyardError, Unavailable
 from jobyard.model.tables import Table
 from jobyard.operations.cluster import cluster_state, config
 from jobyard.operations.cluster.views import HostView, PauseView, StatusView
 from jobyard.operations.jobs.views import PreviewView
-from jobyard.operations.paging import DEFAULT_LIMIT, LARGEST_LIMIT, offset_page
-from jobyard.operations.reports import feed
+from jobyard.operations.paging import LARGEST_LIMIT, offset_page
+from jobyard.operations.reports import audit_trail
+from jobyard.operations.reports.feed import Feed
 from jobyard.operations.reports.views import AuditView
 from jobyard.operations.views import Page
-from jobyard.web.api.common import Cursor, Limit
-from jobyard.web.request_context import Visitor
-from jobyard.web.streams import event_stream
+from jobyard.web.api.paging import PagingDep
+from jobyard.web.request_context import RequestDep
 
 router = APIRouter(tags=["cluster"])
 root_router = APIRouter(tags=["cluster"])
+
+_PING_INTERVAL = 5.0
 
 
 @root_router.get("/healthz")
@@ -32,19 +39,19 @@ async def health(request: Request) -> dict[str, str]:
 
 
 @router.get("/status")
-async def status(visit: Visitor) -> StatusView:
-    return await visit.do(cluster_state.status)
+def status(ctx: RequestDep) -> StatusView:
+    return ctx.call(cluster_state.status)
 
 
 @router.get("/hosts")
-async def list_hosts(visit: Visitor, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[HostView]:
-    return offset_page(await visit.do(cluster_state.list_hosts), cursor, limit)
+def list_hosts(ctx: RequestDep, paging: PagingDep) -> Page[HostView]:
+    return offset_page(ctx.call(cluster_state.list_hosts), *paging)
 
 
 @router.delete("/hosts/{name}", status_code=204)
-async def forget_host(visit: Visitor, name: str) -> None:
-    """For a host that is gone for good. What only its jobyard.toml defined goes with it."""
-    await visit.do(cluster_state.forget_host, name)
+def forget_host(ctx: RequestDep, name: str) -> None:
+    """For a host that will not return. Also removes what only its jobyard.toml defined."""
+    ctx.call(cluster_state.forget_host, name)
 
 
 class PauseBody(Table):
@@ -54,13 +61,13 @@ class PauseBody(Table):
 
 
 @router.post("/pause")
-async def pause(visit: Visitor, body: PauseBody | None = None) -> PauseView:
-    return await visit.do(cluster_state.pause, body.duration if body else None)
+def pause(ctx: RequestDep, body: PauseBody | None = None) -> PauseView:
+    return ctx.call(cluster_state.pause, body.duration if body else None)
 
 
 @router.post("/resume")
-async def resume(visit: Visitor) -> PauseView:
-    return await visit.do(cluster_state.resume)
+def resume(ctx: RequestDep) -> PauseView:
+    return ctx.call(cluster_state.resume)
 
 
 class PreviewBody(Table):
@@ -71,8 +78,8 @@ class PreviewBody(Table):
 
 
 @router.post("/schedules/preview")
-async def preview(visit: Visitor, body: PreviewBody) -> PreviewView:
-    return await visit.do(cluster_state.preview, body.schedule, body.timezone, body.after, body.count)
+def preview(ctx: RequestDep, body: PreviewBody) -> PreviewView:
+    return ctx.call(cluster_state.preview, body.schedule, body.timezone, body.after, body.count)
 
 
 class ConfigBody(Table):
@@ -80,20 +87,38 @@ class ConfigBody(Table):
 
 
 @router.post("/config/check", status_code=204)
-async def check_config(visit: Visitor, body: ConfigBody) -> None:
-    """Says whether this host would take that as its jobyard.toml."""
-    await visit.do(config.check_config, body.text)
+def check_config(ctx: RequestDep, body: ConfigBody) -> None:
+    """Checks whether this host would accept the text as its jobyard.toml."""
+    ctx.call(config.check_config, body.text)
 
 
 @router.get("/audit")
-async def list_audit(visit: Visitor, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT) -> Page[AuditView]:
+def list_audit(ctx: RequestDep, paging: PagingDep) -> Page[AuditView]:
     """The newest first."""
-    return await visit.do(feed.list_audit, cursor, limit)
+    return ctx.call(audit_trail.list_audit, *paging)
 
 
-@router.get(
-    "/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}}
-)
-async def events(visit: Visitor) -> Response:
-    """Server-sent events: `run` (a run, as it moves on), `change` (an audit entry) and `ping`."""
-    return await event_stream(visit)
+def _open_feed(ctx: RequestDep, response: Response) -> Feed:
+    """Runs before the headers are sent, so the client misses nothing that happens after it has them."""
+    response.headers["Cache-Control"] = "no-store"
+    return Feed(ctx.services)
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def events(
+    ctx: RequestDep, feed: Annotated[Feed, Depends(_open_feed)]
+) -> AsyncIterator[ServerSentEvent]:
+    """Server-sent events: `run` (a run has changed), `change` (an audit entry) and `ping`."""
+    last_ping = 0.0
+    with suppress(JobyardError):
+        async with aclosing(ctx.changes(min_interval=0.1)) as changes:
+            async for _ in changes:
+                if time.monotonic() - last_ping > _PING_INTERVAL:
+                    last_ping = time.monotonic()
+                    yield ServerSentEvent(event="ping", data={}, retry=1000)
+                for view in await to_thread.run_sync(feed.news, ctx.caller):
+                    # Not `data`, whose encoder drops keys that start with "_sa".
+                    text = json.dumps(view.model_dump(mode="json"))
+                    yield ServerSentEvent(
+                        event="change" if isinstance(view, AuditView) else "run", raw_data=text
+                    )

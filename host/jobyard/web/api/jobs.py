@@ -12,75 +12,74 @@ from jobyard.model.job_spec import JobSpec
 from jobyard.model.tables import Table, fold_keys
 from jobyard.operations.jobs import job_editing, job_reading, job_state
 from jobyard.operations.jobs.views import JobDetail, JobView, StateView, TemplateView
-from jobyard.operations.paging import DEFAULT_LIMIT, offset_page
+from jobyard.operations.paging import offset_page
 from jobyard.operations.reports import stats
 from jobyard.operations.reports.views import StatsView
 from jobyard.operations.views import Page
-from jobyard.web.api.common import Cursor, Limit
-from jobyard.web.request_context import Visitor
+from jobyard.web.api.paging import PagingDep
+from jobyard.web.request_context import RequestDep
 
 router = APIRouter(tags=["jobs"])
 
 _KEYS = ", ".join(key for key in JobSpec.known_keys() if key not in ("class", "template"))
-_NEW = {"id": "homepage", "uses": "checks.file", "schedule": "@every 1m", "settings": {"path": "report.csv"}}
+_EXAMPLE = {
+    "id": "homepage",
+    "uses": "checks.file",
+    "schedule": "@every 1m",
+    "settings": {"path": "report.csv"},
+}
 Runs = Annotated[int, Query(ge=1, le=10_000, description="How many of the latest runs to look at.")]
 
 
 @router.get("/jobs")
-async def list_jobs(
-    visit: Visitor,
-    plugin: str | None = None,
-    group: str | None = None,
-    cursor: Cursor = None,
-    limit: Limit = DEFAULT_LIMIT,
+def list_jobs(
+    ctx: RequestDep, paging: PagingDep, plugin: str | None = None, group: str | None = None
 ) -> Page[JobView]:
-    return await visit.do(job_reading.list_jobs, plugin=plugin, group=group, cursor=cursor, limit=limit)
+    return ctx.call(job_reading.list_jobs, plugin=plugin, group=group, **paging._asdict())
 
 
 @router.post("/jobs", status_code=201)
-async def create_job(
-    visit: Visitor,
-    body: Annotated[dict[str, Any], Body(description=f"id, and any of: {_KEYS}.", examples=[_NEW])],
+def create_job(
+    ctx: RequestDep,
+    body: Annotated[dict[str, Any], Body(description=f"id, and any of: {_KEYS}.", examples=[_EXAMPLE])],
 ) -> JobDetail:
     keys = fold_keys(body)
     if not isinstance(job_id := keys.pop("id", None), str):
         raise Refused('give the job a name, like "id": "homepage"', path=("id",))
-    return await visit.do(job_editing.create_job, job_id, keys)
+    return ctx.call(job_editing.create_job, job_id, keys)
 
 
 @router.get("/jobs/{job_id}")
-async def get_job(visit: Visitor, job_id: str) -> JobDetail:
-    return await visit.do(job_reading.get_job, job_id)
+def get_job(ctx: RequestDep, job_id: str) -> JobDetail:
+    return ctx.call(job_reading.get_job, job_id)
 
 
 @router.patch("/jobs/{job_id}")
-async def edit_job(
-    visit: Visitor,
+def edit_job(
+    ctx: RequestDep,
     job_id: str,
     body: Annotated[dict[str, Any], Body(description=f"Any of: {_KEYS}.", examples=[{"timeout": "2h"}])],
 ) -> JobDetail:
     """Key by key, and setting by setting. `null` undoes an earlier change."""
-    return await visit.do(job_editing.edit_job, job_id, body)
+    return ctx.call(job_editing.edit_job, job_id, body)
 
 
 @router.delete("/jobs/{job_id}", status_code=204)
-async def delete_job(visit: Visitor, job_id: str) -> None:
-    await visit.do(job_editing.delete_job, job_id)
+def delete_job(ctx: RequestDep, job_id: str) -> None:
+    ctx.call(job_editing.delete_job, job_id)
 
 
 class _EscapedJson(JSONResponse):
-    """A job may remember a file name that is not UTF-8, which only an escape can carry."""
+    """A job's state may hold a file name that is not UTF-8, which JSON must escape."""
 
     def render(self, content: Any) -> bytes:
         return json.dumps(content).encode()
 
 
 @router.get("/jobs/{job_id}/state", response_class=_EscapedJson)
-async def get_state(
-    visit: Visitor, job_id: str, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[StateView]:
+def get_state(ctx: RequestDep, job_id: str, paging: PagingDep) -> Page[StateView]:
     """`ctx.state`, for each shard and host that has one."""
-    return offset_page(await visit.do(job_state.get_state, job_id), cursor, limit)
+    return offset_page(ctx.call(job_state.get_state, job_id), *paging)
 
 
 class StateBody(Table):
@@ -90,35 +89,31 @@ class StateBody(Table):
 
 
 @router.put("/jobs/{job_id}/state", status_code=204)
-async def set_state(visit: Visitor, job_id: str, body: StateBody) -> None:
-    await visit.do(job_state.set_state, job_id, body.state, body.shard, body.host or "")
+def set_state(ctx: RequestDep, job_id: str, body: StateBody) -> None:
+    ctx.call(job_state.set_state, job_id, body.state, body.shard, body.host or "")
 
 
 @router.delete("/jobs/{job_id}/state", status_code=204)
-async def clear_state(visit: Visitor, job_id: str) -> None:
-    await visit.do(job_state.set_state, job_id, None)
+def clear_state(ctx: RequestDep, job_id: str) -> None:
+    ctx.call(job_state.set_state, job_id, None)
 
 
 @router.get("/jobs/{job_id}/stats")
-async def job_stats(visit: Visitor, job_id: str, runs: Runs = stats.DEFAULT_RUNS) -> StatsView:
-    return await visit.do(stats.job_stats, job_id, runs)
+def job_stats(ctx: RequestDep, job_id: str, runs: Runs = stats.DEFAULT_RUNS) -> StatsView:
+    return ctx.call(stats.job_stats, job_id, runs)
 
 
 @router.get("/stats")
-async def list_stats(
-    visit: Visitor, runs: Runs = stats.DEFAULT_RUNS, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[StatsView]:
-    return await visit.do(stats.list_stats, runs, cursor, limit)
+def list_stats(ctx: RequestDep, paging: PagingDep, runs: Runs = stats.DEFAULT_RUNS) -> Page[StatsView]:
+    return ctx.call(stats.list_stats, runs, *paging)
 
 
 @router.get("/templates")
-async def list_templates(
-    visit: Visitor, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[TemplateView]:
-    """All that a new job can name in `uses`."""
-    return offset_page(await visit.do(job_reading.list_templates), cursor, limit)
+def list_templates(ctx: RequestDep, paging: PagingDep) -> Page[TemplateView]:
+    """Everything that a new job can name in `uses`."""
+    return offset_page(ctx.call(job_reading.list_templates), *paging)
 
 
 @router.get("/templates/{template_id}")
-async def get_template(visit: Visitor, template_id: str) -> TemplateView:
-    return await visit.do(job_reading.get_template, template_id)
+def get_template(ctx: RequestDep, template_id: str) -> TemplateView:
+    return ctx.call(job_reading.get_template, template_id)

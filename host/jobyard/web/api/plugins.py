@@ -1,31 +1,23 @@
 """Plugins, their releases, and commands."""
 
-import asyncio
-import json
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from jobyard.model.errors import JobyardError
 from jobyard.model.tables import AnyCase, OneOrMany, Table
-from jobyard.operations.paging import DEFAULT_LIMIT, LARGEST_LIMIT, offset_page
-from jobyard.operations.plugins import commands, plugin_reading, releases, uploads
+from jobyard.operations.paging import LARGEST_LIMIT, offset_page
+from jobyard.operations.plugins import commands, plugin_reading, releases
 from jobyard.operations.plugins.commands import Action, CommandRequest
 from jobyard.operations.plugins.views import CommandView, PluginView, ReleaseView, UploadView
 from jobyard.operations.views import Page
-from jobyard.web.api.common import Cursor, Limit
-from jobyard.web.error_responses import problem, status_of
-from jobyard.web.request_context import RequestContext, Visitor
-from jobyard.web.streams import UNBUFFERED
-from jobyard.web.upload_receiver import FIELDS, received_upload
+from jobyard.web.api.paging import PagingDep
+from jobyard.web.request_context import RequestDep
+from jobyard.web.streams import run_upload
+from jobyard.web.upload_receiver import FIELDS
 
 router = APIRouter(tags=["plugins"])
 
-_LINES = "application/x-ndjson"
 _FORM = {
     "type": "object",
     "required": ["file"],
@@ -41,71 +33,32 @@ _FORM = {
     responses={200: {"model": UploadView, "description": "These bytes were live already"}},
     openapi_extra={"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}},
 )
-async def upload(request: Request, response: Response, visit: Visitor) -> UploadView | Response:
+async def upload(request: Request, response: Response, ctx: RequestDep) -> UploadView | Response:
     """Answers once the release is live.
 
     With `Accept: application/x-ndjson`, the answer is a line `{"progress": text}` for each step, and then
     `{"plugin": …}` or `{"problem": …}`.
     """
-    async with AsyncExitStack() as stack:
-        received = await stack.enter_async_context(received_upload(request, visit))
-        if _LINES in request.headers.get("accept", ""):
-            return upload_with_progress(visit, received, stack.pop_all())
-        view = await visit.do(uploads.upload, received)
-    response.status_code = 200 if view.unchanged else 201
+    view = await run_upload(request, ctx)
+    if isinstance(view, UploadView) and view.unchanged:
+        response.status_code = 200
     return view
 
 
-_under_way: set[asyncio.Task[None]] = set()
-
-
-def upload_with_progress(
-    visit: RequestContext, received: uploads.UploadRequest, cleanup: AsyncExitStack
-) -> Response:
-    """The upload goes on to its end even if the client leaves."""
-    loop = asyncio.get_running_loop()
-    lines: asyncio.Queue[dict[str, object] | None] = asyncio.Queue()
-
-    def progress(text: str) -> None:
-        loop.call_soon_threadsafe(lambda: lines.put_nowait({"progress": text}))
-
-    async def work() -> None:
-        try:
-            async with cleanup:
-                view = await visit.do(uploads.upload, received, progress)
-            lines.put_nowait({"plugin": view.model_dump(mode="json")})
-        except JobyardError as error:
-            lines.put_nowait({"problem": problem(status_of(error), str(error), error.path)})
-        finally:
-            lines.put_nowait(None)
-
-    async def stream() -> AsyncIterator[str]:
-        while line := await lines.get():
-            yield json.dumps(line) + "\n"
-
-    _under_way.add(task := loop.create_task(work()))
-    task.add_done_callback(_under_way.discard)
-    return StreamingResponse(stream(), media_type=_LINES, headers=UNBUFFERED)
-
-
 @router.get("/plugins")
-async def list_plugins(
-    visit: Visitor, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[PluginView]:
-    return await visit.do(plugin_reading.list_plugins, cursor, limit)
+def list_plugins(ctx: RequestDep, paging: PagingDep) -> Page[PluginView]:
+    return ctx.call(plugin_reading.list_plugins, *paging)
 
 
 @router.get("/plugins/{name}")
-async def get_plugin(visit: Visitor, name: str) -> PluginView:
-    return await visit.do(plugin_reading.get_plugin, name)
+def get_plugin(ctx: RequestDep, name: str) -> PluginView:
+    return ctx.call(plugin_reading.get_plugin, name)
 
 
 @router.get("/plugins/{name}/releases")
-async def list_releases(
-    visit: Visitor, name: str, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[ReleaseView]:
+def list_releases(ctx: RequestDep, name: str, paging: PagingDep) -> Page[ReleaseView]:
     """The latest upload first."""
-    return offset_page(await visit.do(releases.list_releases, name), cursor, limit)
+    return offset_page(ctx.call(releases.list_releases, name), *paging)
 
 
 class CommandBody(Table):
@@ -119,6 +72,6 @@ class CommandBody(Table):
 
 
 @router.post("/commands")
-async def run_command(visit: Visitor, body: CommandBody) -> CommandView:
+def run_command(ctx: RequestDep, body: CommandBody) -> CommandView:
     """Answers once every live host has applied it, or names those that have not."""
-    return await visit.do(commands.run_command, CommandRequest(**dict(body)))
+    return ctx.call(commands.run_command, CommandRequest(**dict(body)))

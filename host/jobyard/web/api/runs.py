@@ -4,7 +4,7 @@ from contextlib import aclosing
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import PlainTextResponse, StreamingResponse
+from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
 from jobyard.model.errors import NotFound, Refused, Unavailable, did_you_mean
@@ -12,14 +12,13 @@ from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.tables import Table
 from jobyard.model.timestamps import micros
 from jobyard.model.units import parse_duration
-from jobyard.operations.paging import DEFAULT_LIMIT, offset_page
+from jobyard.operations.paging import offset_page
 from jobyard.operations.runs import run_control, run_reading
 from jobyard.operations.runs.views import RunView
 from jobyard.operations.views import Page
-from jobyard.store import Topic
-from jobyard.web.api.common import Cursor, Limit
-from jobyard.web.request_context import RequestContext, Visitor
-from jobyard.web.streams import UNBUFFERED, followed_log
+from jobyard.web.api.paging import PagingDep
+from jobyard.web.request_context import RequestContext, RequestDep
+from jobyard.web.streams import follow_log
 
 router = APIRouter(tags=["runs"])
 
@@ -31,39 +30,37 @@ class RunBody(Table):
 
 
 @router.post("/jobs/{job_id}/runs", status_code=201)
-async def run_now(visit: Visitor, job_id: str, body: RunBody | None = None) -> RunView:
-    """Of several shards or hosts, the answer is the first; with `wait`, the first that failed."""
+async def run_now(ctx: RequestDep, job_id: str, body: RunBody | None = None) -> RunView:
+    """With several shards or hosts, returns the first run; with `wait`, the first that failed."""
     body = body or RunBody()
-    run = await visit.do(run_control.run_now, job_id, body.settings, body.scheduled_for)
-    return await _ended(visit, run) if body.wait else run
+    run = await ctx.call_async(run_control.run_now, job_id, body.settings, body.scheduled_for)
+    return await _wait_for_end(ctx, run) if body.wait else run
 
 
-async def _ended(visit: RequestContext, run: RunView) -> RunView:
-    async with aclosing(
-        visit.changes(Topic.RUNS, at_most_every=0.005 if run.shards == 1 else 0.1)
-    ) as changes:
+async def _wait_for_end(ctx: RequestContext, run: RunView) -> RunView:
+    async with aclosing(ctx.changes(min_interval=0.005 if run.shards == 1 else 0.1)) as changes:
         async for _ in changes:
-            parts = [part for part in await visit.do(run_reading.list_attempts, run.id) if part.attempt == 1]
+            attempts = await ctx.call_async(run_reading.list_attempts, run.id)
+            parts = [part for part in attempts if part.attempt == 1]
             if all(part.finished_at is not None for part in parts):
                 failed = next((part for part in parts if part.status in FAILURES), run)
-                return await visit.do(run_reading.get_run, failed.id)
+                return await ctx.call_async(run_reading.get_run, failed.id)
     raise Unavailable(f"the host stopped before run {run.id} ended; look at it later with: jobyard runs")
 
 
 @router.get("/runs")
-async def list_runs(
-    visit: Visitor,
+def list_runs(
+    ctx: RequestDep,
+    paging: PagingDep,
     job: str | None = None,
     status: Annotated[list[str] | None, Query(description='Statuses, or "failed" for every failure.')] = None,
     since: Annotated[str | None, Query(description='Not ended longer ago than this, like "12h".')] = None,
-    cursor: Cursor = None,
-    limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunView]:
     """The newest first."""
-    start = visit.services.store.now() - micros(parse_duration(since)) if since else None
+    start = ctx.services.store.now() - micros(parse_duration(since)) if since else None
     statuses = _statuses(",".join(status or []))
-    return await visit.do(
-        run_reading.list_runs, job=job or None, statuses=statuses, since=start, cursor=cursor, limit=limit
+    return ctx.call(
+        run_reading.list_runs, job=job or None, statuses=statuses, since=start, **paging._asdict()
     )
 
 
@@ -79,43 +76,39 @@ def _statuses(text: str) -> set[Status]:
 
 
 @router.get("/runs/{run_id}")
-async def get_run(visit: Visitor, run_id: str) -> RunView:
-    return await visit.do(run_reading.get_run, _number(run_id))
+def get_run(ctx: RequestDep, run_id: str) -> RunView:
+    return ctx.call(run_reading.get_run, _parse_id(run_id))
 
 
 @router.get("/runs/{run_id}/attempts")
-async def list_attempts(
-    visit: Visitor, run_id: str, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
-) -> Page[RunView]:
+def list_attempts(ctx: RequestDep, run_id: str, paging: PagingDep) -> Page[RunView]:
     """Every attempt, shard and host of the same execution, the oldest first."""
-    return offset_page(await visit.do(run_reading.list_attempts, _number(run_id)), cursor, limit)
+    return offset_page(ctx.call(run_reading.list_attempts, _parse_id(run_id)), *paging)
 
 
 @router.get("/runs/{run_id}/log", response_class=PlainTextResponse)
-async def get_log(
-    visit: Visitor,
+def get_log(
+    ctx: RequestDep,
     run_id: str,
     start: Annotated[
         int, Query(gt=-(2**48), lt=2**48, description="A byte; negative counts from the end.")
     ] = 0,
     follow: Annotated[bool, Query(description="Go on until the run ends.")] = False,
 ) -> Response:
-    number = _number(run_id)
+    number = _parse_id(run_id)
     if follow:
-        await visit.do(run_reading.get_run, number)
-        return StreamingResponse(
-            followed_log(visit, number, start), media_type="text/plain", headers=UNBUFFERED
-        )
-    return PlainTextResponse((await visit.do(run_reading.read_log, number, start)).data)
+        ctx.call(run_reading.get_run, number)
+        return follow_log(ctx, number, start)
+    return PlainTextResponse(ctx.call(run_reading.read_log, number, start).data)
 
 
 @router.post("/runs/{run_id}/cancel")
-async def cancel_run(visit: Visitor, run_id: str) -> RunView:
-    """A run that is under way has its job's `grace` in which to end."""
-    return await visit.do(run_control.cancel_run, _number(run_id))
+def cancel_run(ctx: RequestDep, run_id: str) -> RunView:
+    """A running run gets its job's `grace` to end."""
+    return ctx.call(run_control.cancel_run, _parse_id(run_id))
 
 
-def _number(run_id: str) -> int:
+def _parse_id(run_id: str) -> int:
     if not (run_id.isascii() and run_id.isdigit() and len(run_id) < 19):
         raise NotFound(f"there is no run {run_id[:100]!r}; a run's id is a number")
     return int(run_id)

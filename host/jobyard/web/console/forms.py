@@ -15,7 +15,7 @@ from jobyard.model.secret_refs import secret_name
 from jobyard.model.toml_values import read_table, read_value, write_table, write_value
 from jobyard.schedules import parse_schedule_text
 
-_MOST_FIELDS = 5000
+_MAX_FIELDS = 5000
 
 
 class FieldKind(StrEnum):
@@ -23,7 +23,7 @@ class FieldKind(StrEnum):
     PROSE = "prose"  # the same, on several lines
     PASSWORD = "password"
     SWITCH = "switch"
-    VALUE = "value"  # TOML or JSON; what is neither, and has no brackets, is text
+    VALUE = "value"  # TOML or JSON; anything else without brackets is text
     LIST = "list"  # the same, or words with commas between them
     TABLE = "table"  # lines of key = value
     SCHEDULE = "schedule"  # one on each line
@@ -31,7 +31,7 @@ class FieldKind(StrEnum):
 
 @dataclass(frozen=True)
 class Field:
-    """Its name is the path that an error about it has, with dots."""
+    """`name` is the dotted path that errors about the field have."""
 
     name: str
     label: str
@@ -42,7 +42,7 @@ class Field:
     placeholder: str = ""
     required: bool = False
     source: str = ""  # which layer a job's key comes from
-    inherited: Collection[str] = ()  # the entries of a table that can be replaced, but not taken away
+    inherited: Collection[str] = ()  # table entries that can be replaced but not removed
     autocomplete: str = "off"
 
     @property
@@ -55,7 +55,7 @@ class Field:
         if self.kind == FieldKind.TABLE:
             return write_table(value)
         if self.kind == FieldKind.SCHEDULE:
-            return "\n".join(map(_plainly, value if isinstance(value, list) else [value]))
+            return "\n".join(map(_one_line, value if isinstance(value, list) else [value]))
         plain = ", ".join(map(str, value)) if isinstance(value, list) else value
         with suppress(Refused):
             if isinstance(plain, str) and self.read(plain) in (value, [value]):
@@ -89,7 +89,7 @@ class Form:
     username: str = ""  # tells a password manager whose password this is
 
 
-def _plainly(value: Any) -> str:
+def _one_line(value: Any) -> str:
     return " ".join(value.split()) if isinstance(value, str) else write_value(value)
 
 
@@ -140,6 +140,9 @@ class Typed(ImmutableMultiDict[str, str]):
     def text(self, name: str) -> str:
         return self.get(name, "")
 
+    def optional(self, name: str) -> str | None:
+        return self.text(name).strip() or None
+
     def before(self, field: Field) -> str:
         """What the field held when the page was opened."""
         return self.text(f"was:{field.name}")
@@ -154,8 +157,8 @@ class Typed(ImmutableMultiDict[str, str]):
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """For an operation that does not say which field it refuses, since there is only one that it could."""
+def errors_on_field(name: str) -> Iterator[None]:
+    """Points refusals that have no path at this field."""
     try:
         yield
     except Refused as error:
@@ -163,15 +166,15 @@ def blaming(name: str) -> Iterator[None]:
         raise
 
 
-async def _typed(request: Request) -> Typed:
+async def _read_form(request: Request) -> Typed:
     body = (await request.body()).decode(errors="replace")
-    if visit := getattr(request.state, "visit", None):
-        await visit.confirm()
+    if ctx := getattr(request.state, "context", None):
+        await ctx.reauthenticate()
     try:
-        pairs = parse_qsl(body, keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+        pairs = parse_qsl(body, keep_blank_values=True, max_num_fields=_MAX_FIELDS)
     except ValueError:
-        raise Refused(f"the form has over {_MOST_FIELDS:,} fields; send fewer") from None
+        raise Refused(f"the form has over {_MAX_FIELDS:,} fields; send fewer") from None
     return Typed([(name, text.replace("\r\n", "\n")) for name, text in pairs])
 
 
-Sent = Annotated[Typed, Depends(_typed)]
+FormDep = Annotated[Typed, Depends(_read_form)]

@@ -1,13 +1,14 @@
-"""From templates to answers."""
+"""Renders templates as responses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
 import jinja2
 from fastapi import Depends, Request
+from jinja2.runtime import Macro
 from starlette.responses import HTMLResponse, Response
 
 from jobyard.access.caller import Caller
@@ -16,13 +17,10 @@ from jobyard.model.errors import KeyPath
 from jobyard.model.job_spec import JOB_KEYS
 from jobyard.model.timestamps import wall_clock
 from jobyard.operations.reports.overview import current_pause
-from jobyard.operations.services import Services
 from jobyard.operations.views import HostOutcome
+from jobyard.web.console.forms import Form
 from jobyard.web.console.template_filters import FILTERS
-from jobyard.web.request_context import RequestContext, Visitor
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from jobyard.web.request_context import RequestContext, get_context
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("jobyard.web.console"),
@@ -34,6 +32,9 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= FILTERS
 _templates.globals |= {"Role": Role, "job_keys": JOB_KEYS}
+# Every template can use the macros of parts.html without importing them.
+_exports = vars(_templates.get_template("parts.html").module)
+_templates.globals |= {name: value for name, value in _exports.items() if isinstance(value, Macro)}
 
 
 def render(template: str, status: int = 200, /, **context: Any) -> Response:
@@ -42,23 +43,23 @@ def render(template: str, status: int = 200, /, **context: Any) -> Response:
 
 
 def problem_page(request: Request, status: int, message: str, path: KeyPath = ()) -> Response:
-    """The script that sends forms takes the message and the field at fault from this page."""
-    visit: RequestContext | None = getattr(request.state, "visit", None)
+    """forms.js takes the message and the field at fault from this page."""
+    ctx: RequestContext | None = getattr(request.state, "context", None)
     return render(
         "problem.html",
         status,
         title=HTTPStatus(status).phrase,
         message=message,
         field=".".join(map(str, path)),
-        **_frame(request, visit.caller if visit else None, wall_clock(), pause=None),
+        **_base_context(request, ctx.caller if ctx else None, wall_clock(), pause=None),
     )
 
 
-def _frame(request: Request, caller: Caller | None, now: int, pause: object) -> dict[str, Any]:
+def _base_context(request: Request, caller: Caller | None, now: int, pause: object) -> dict[str, Any]:
     path = request.scope["path"]
 
     def link(**changes: object) -> str:
-        """This page, with other parameters."""
+        """This page's URL, with changed parameters."""
         query = {name: value for name, value in (dict(request.query_params) | changes).items() if value}
         return f"{path}?{urlencode(query)}".rstrip("?")
 
@@ -66,34 +67,21 @@ def _frame(request: Request, caller: Caller | None, now: int, pause: object) -> 
 
 
 @dataclass
-class PageContext:
-    """What a page works with. Routes are plain functions, so that they run, and render, off the event loop."""
+class PageContext(RequestContext):
+    request: Request  # for its URL and headers; it cannot read the body
 
-    request: Request
-    visit: RequestContext
+    def render(self, template: str, /, **context: Any) -> Response:
+        base = _base_context(self.request, self.caller, self.services.store.now(), self.call(current_pause))
+        return render(template, **base, **context)
 
-    @property
-    def caller(self) -> Caller:
-        return self.visit.caller
-
-    def do(
-        self, operation: Callable[Concatenate[Services, Caller, P], T], *args: P.args, **kw: P.kwargs
-    ) -> T:
-        return operation(self.visit.services, self.caller, *args, **kw)
-
-    def page(self, template: str, /, **context: Any) -> Response:
-        frame = _frame(self.request, self.caller, self.visit.services.store.now(), self.do(current_pause))
-        return render(template, **frame, **context)
+    def render_form(self, form: Form) -> Response:
+        return self.render("form.html", form=form)
 
     def done(
         self, message: str, then: str = "", *, hosts: Sequence[HostOutcome] = (), token: str = ""
     ) -> Response:
-        """The answer to a form. Its script shows the notice, on the page `then` if there is one."""
-        return self.page("done.html", message=message, then=then, hosts=hosts, token=token)
+        """The response to a form. forms.js shows the message, on the page `then` if that is given."""
+        return self.render("done.html", message=message, then=then, hosts=hosts, token=token)
 
 
-async def _desk(request: Request, visit: Visitor) -> PageContext:
-    return PageContext(request, visit)
-
-
-AtDesk = Annotated[PageContext, Depends(_desk)]
+PageDep = Annotated[PageContext, Depends(get_context)]

@@ -1,4 +1,4 @@
-"""JSON that parses, but that could not be stored or sent back, is refused before any route sees it."""
+"""Refuses JSON that parses but could not be stored or sent back."""
 
 import json
 import math
@@ -7,16 +7,16 @@ from typing import Any
 
 from jobyard.model.errors import KeyPath, Refused
 
-DEEPEST = 64
+MAX_DEPTH = 64
 NOT_AN_OBJECT = 'the body must be a JSON object, like {"key": "value"}'
 
-_TOO_DEEP = f"the body is nested more than {DEEPEST} deep; flatten it"
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_TOO_DEEP = f"the body is nested more than {MAX_DEPTH} deep; flatten it"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def check_json(data: bytes) -> None:
     try:
-        body = json.loads(data, object_pairs_hook=_without_repeats)
+        body = json.loads(data, object_pairs_hook=_unique_keys)
     except RecursionError:
         raise Refused(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
@@ -30,7 +30,7 @@ def check_json(data: bytes) -> None:
     _check(body, ())
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for key, value in pairs:
         if key in table:
@@ -40,7 +40,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _check(value: object, path: KeyPath) -> None:
-    if len(path) > DEEPEST:
+    if len(path) > MAX_DEPTH:
         raise Refused(_TOO_DEEP, path=path[:2])
     if isinstance(value, dict):
         for key, item in value.items():
@@ -49,7 +49,7 @@ def _check(value: object, path: KeyPath) -> None:
     elif isinstance(value, list):
         for index, item in enumerate(value):
             _check(item, (*path, index))
-    elif isinstance(value, str) and _HALF_A_CHARACTER.search(value):
+    elif isinstance(value, str) and _SURROGATE.search(value):
         raise Refused(r"a text holds half of a character (\ud800 to \udfff); send whole ones", path=path)
     elif isinstance(value, float) and not math.isfinite(value):
         raise Refused("a number is not finite; send a finite one, or text", path=path)

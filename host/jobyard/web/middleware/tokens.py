@@ -1,6 +1,7 @@
-"""Turns a request away before its body is read, if it has no valid token or the body is too large."""
+"""Refuses a request without a valid token, or with too large a body, before the body is read."""
 
 import threading
+from dataclasses import dataclass
 
 from anyio import to_thread
 from starlette.datastructures import Headers, MutableHeaders
@@ -14,67 +15,62 @@ from jobyard.model.units import format_size
 from jobyard.operations.accounts.tokens import identify
 from jobyard.operations.services import Services
 from jobyard.web.error_responses import problem_response, response_for, status_of
+from jobyard.web.middleware.headers import with_headers
 from jobyard.web.middleware.json_body import check_json
 from jobyard.web.request_context import RequestContext
 
 API = "/api/v1"
-# These read their own bodies, after they have checked who is uploading, up to [host] max_archive.
-_UPLOADS = (f"{API}/plugins", "/plugins")
+# These routes check the uploader and then read the body, up to [host] max_archive.
+_UPLOAD_PATHS = (f"{API}/plugins", "/plugins")
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 
 def needs_token(path: str) -> bool:
     return (path.startswith("/api/") and path != f"{API}/openapi.json") or path.rstrip("/") == "/metrics"
 
 
+@dataclass
 class TokenMiddleware:
-    def __init__(self, app: ASGIApp, services: Services, closing: threading.Event) -> None:
-        self._app = app
-        self._services = services
-        self._closing = closing
+    app: ASGIApp
+    services: Services
+    closing: threading.Event
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
+            await self.app(scope, receive, send)
             return
 
-        async def send_guarded(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.setdefault("X-Content-Type-Options", "nosniff")
-                headers.setdefault("Cache-Control", "no-store")
-            await send(message)
-
-        answer = self._app
+        app = self.app
         try:
             receive = await self._checked(scope, receive)
         except JobyardError as error:
-            answer = response_for(error)
+            app = response_for(error)
         except HTTPException as error:
-            answer = problem_response(error.status_code, error.detail)
+            app = problem_response(error.status_code, error.detail)
         except ClientDisconnect:
             return
-        await answer(scope, receive, send_guarded)
+        await app(scope, receive, with_headers(send, _HEADERS))
 
     async def _checked(self, scope: Scope, receive: Receive) -> Receive:
         state = scope.setdefault("state", {})
         if needs_token(scope["path"]):
-            state["visit"] = await self._admit(Headers(scope=scope))
-        if scope["method"] == "POST" and scope["path"] in _UPLOADS:
+            state["context"] = await self._authenticate(Headers(scope=scope))
+        if scope["method"] == "POST" and scope["path"] in _UPLOAD_PATHS:
             return receive
-        receive = _confirming(state, self._limited(scope, receive))
-        return await _with_sound_json(scope, receive) if "visit" in state else receive
+        receive = _reauthenticating(state, self._limited(scope, receive))
+        return await _with_checked_json(scope, receive) if "context" in state else receive
 
-    async def _admit(self, headers: Headers) -> RequestContext:
+    async def _authenticate(self, headers: Headers) -> RequestContext:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise Unauthenticated(
                 'send "Authorization: Bearer TOKEN"; the admin token is in state/admin.token'
             )
-        caller = await to_thread.run_sync(identify, self._services, token)
-        return RequestContext(self._services, caller, token, TokenKind.API, self._closing)
+        caller = await to_thread.run_sync(identify, self.services, token)
+        return RequestContext(self.services, caller, token, TokenKind.API, self.closing)
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
-        limit = self._services.config.host.max_body
+        limit = self.services.config.host.max_body
         refusal = f"the body is over {format_size(limit)}; make it smaller, or raise [host] max_body"
         if int(Headers(scope=scope).get("content-length", 0)) > limit:
             raise TooLarge(refusal)
@@ -91,33 +87,33 @@ class TokenMiddleware:
         return counting
 
 
-def _confirming(state: dict[str, RequestContext], receive: Receive) -> Receive:
-    """Or a request that is held open would keep its rights, however long ago they were revoked."""
+def _reauthenticating(state: dict[str, RequestContext], receive: Receive) -> Receive:
+    """Without this, a request that is held open would keep rights that were revoked."""
     has_body = False
 
-    async def confirming() -> Message:
+    async def wrapped() -> Message:
         nonlocal has_body
         message = await receive()
         has_body |= bool(message.get("body"))
         is_last = message["type"] == "http.request" and not message.get("more_body")
-        if is_last and has_body and "visit" in state:  # which the console sets later than the gate
+        if is_last and has_body and "context" in state:  # SessionMiddleware sets it later
             try:
-                await state["visit"].confirm()
+                await state["context"].reauthenticate()
             except JobyardError as error:
                 raise HTTPException(status_of(error), str(error)) from None
         return message
 
-    return confirming
+    return wrapped
 
 
-async def _with_sound_json(scope: Scope, receive: Receive) -> Receive:
-    """The API takes nothing but JSON, whatever curl calls it."""
+async def _with_checked_json(scope: Scope, receive: Receive) -> Receive:
+    """Treats every body as JSON, whatever its Content-Type."""
     MutableHeaders(scope=scope)["content-type"] = "application/json"
     if body := await Request(scope, receive).body():
         await to_thread.run_sync(check_json, body)
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
-    async def again() -> Message:
+    async def replay() -> Message:
         return unread.pop() if unread else await receive()
 
-    return again
+    return replay

@@ -11,14 +11,14 @@ from jobyard.operations.reports import stats
 from jobyard.operations.reports.job_summary import Condition
 from jobyard.operations.runs import run_reading
 from jobyard.web.console import charts
-from jobyard.web.console.forms import Sent
-from jobyard.web.console.rendering import AtDesk
+from jobyard.web.console.forms import FormDep
+from jobyard.web.console.rendering import PageDep
 from jobyard.web.console.template_filters import count
 
 router = APIRouter()
 
-_LATEST_RUNS = 12
-_DONE = {
+_MAX_RUNS = 12
+_PAST_TENSE = {
     Action.START: "Started",
     Action.STOP: "Stopped",
     Action.RESTART: "Restarted",
@@ -30,7 +30,7 @@ _DONE = {
 
 @router.get("/jobs")
 def list_jobs(
-    desk: AtDesk,
+    ctx: PageDep,
     q: str = "",
     group: str = "",
     plugin: str = "",
@@ -40,39 +40,41 @@ def list_jobs(
 ) -> Response:
     condition = next((condition for condition in Condition if condition == status), None)
     search = Search(q[:200], group, plugin, condition, sort == "next", page)
-    board = desk.do(job_search.search_jobs, search)
-    return desk.page("jobs.html", board=board, search=search, conditions=list(Condition), rows=ROWS)
+    result = ctx.call(job_search.search_jobs, search)
+    return ctx.render("jobs.html", result=result, search=search, conditions=list(Condition), rows=ROWS)
 
 
 @router.get("/jobs/{job_id}")
-def show_job(desk: AtDesk, job_id: str) -> Response:
-    job = desk.do(job_reading.get_job, job_id)
-    samples = desk.do(stats.job_samples, job.id, charts.RUNS)
-    return desk.page(
+def show_job(ctx: PageDep, job_id: str) -> Response:
+    job = ctx.call(job_reading.get_job, job_id)
+    samples = ctx.call(stats.job_samples, job.id, charts.MAX_RUNS)
+    return ctx.render(
         "job.html",
         job=job,
-        stats=desk.do(stats.job_stats, job.id),
+        stats=ctx.call(stats.job_stats, job.id),
         durations=charts.duration_chart(samples),
         metrics=charts.metric_charts(samples),
-        runs=desk.do(run_reading.list_runs, job=job.id, limit=_LATEST_RUNS, brief=True),
-        around=desk.do(job_search.job_relations, job.id),
+        runs=ctx.call(run_reading.list_runs, job=job.id, limit=_MAX_RUNS, brief=True),
+        around=ctx.call(job_search.job_relations, job.id),
     )
 
 
 @router.post("/jobs/{job_id}/delete")
-def delete_job(desk: AtDesk, job_id: str) -> Response:
-    desk.do(job_editing.delete_job, job_id)
-    return desk.done(f"Deleted {job_id}.", "/jobs")
+def delete_job(ctx: PageDep, job_id: str) -> Response:
+    ctx.call(job_editing.delete_job, job_id)
+    return ctx.done(f"Deleted {job_id}.", "/jobs")
 
 
 @router.post("/commands")
-def run_command(desk: AtDesk, typed: Sent) -> Response:
-    action = next((action for action in Action if action == typed.text("action")), None)
-    targets = typed.getlist("target")
+def run_command(ctx: PageDep, data: FormDep) -> Response:
+    action = next((action for action in Action if action == data.text("action")), None)
+    targets = data.getlist("target")
     if action is None or not targets:
         raise Refused("select at least one job, and say what to do with it")
-    view = desk.do(commands.run_command, CommandRequest(action, targets, "now" in typed, to=typed.get("to")))
+    view = ctx.call(commands.run_command, CommandRequest(action, targets, "now" in data, to=data.get("to")))
     what = (
         targets[0].removeprefix(commands.PLUGIN_PREFIX) if len(targets) == 1 else count(len(view.jobs), "job")
     )
-    return desk.done(f"{_DONE[action]} {what}.", "/plugins" * (action == Action.REMOVE), hosts=view.hosts)
+    return ctx.done(
+        f"{_PAST_TENSE[action]} {what}.", "/plugins" * (action == Action.REMOVE), hosts=view.hosts
+    )

@@ -12,13 +12,13 @@ from jobyard.model.names import normalise_name
 from jobyard.operations.lookup import canonical
 from jobyard.operations.notifiers import notifiers
 from jobyard.operations.paging import numeric_cursor, page_of
-from jobyard.web.console.forms import Field, FieldKind, Form, Section, Sent, blaming
-from jobyard.web.console.pages.people import group_field
-from jobyard.web.console.rendering import AtDesk
+from jobyard.web.console.forms import Field, FieldKind, Form, FormDep, Section, errors_on_field
+from jobyard.web.console.pages.users_and_groups import group_field
+from jobyard.web.console.rendering import PageDep
 
 router = APIRouter()
 
-_DELIVERIES = 25
+_PAGE_SIZE = 25
 _CHANNELS = {
     "email": [
         Field("smtp", "Mail server", "Like mail.example.com:587.", required=True),
@@ -35,16 +35,14 @@ _CHANNELS = {
         Field("facility", "Facility", placeholder="user"),
     ],
 }
-_ROUTE = [
+_ROUTING = [
     Field("jobs", "Jobs", "Ids or globs, like reports.*", FieldKind.LIST, placeholder="All of its group"),
     Field(
         "on",
         "Events",
         "Also success, late, or a status.",
         FieldKind.LIST,
-        None,
-        (),
-        "failure, warning, recovery",
+        placeholder="failure, warning, recovery",
     ),
     Field("remind", "Remind every", "While it stays bad.", placeholder="24h"),
     Field("limit", "Limit", 'Past it, one digest. Like { count = 10, per = "1h" }', FieldKind.VALUE),
@@ -53,7 +51,7 @@ _OTHER = Field("other", "Other keys", "Lines of key = value, as in jobyard.toml.
 
 
 def _fields(kind: str) -> list[Field]:
-    return [*_CHANNELS.get(kind, []), *_ROUTE]
+    return [*_CHANNELS.get(kind, []), *_ROUTING]
 
 
 def _sections(kind: str, keys: Keys) -> list[Section]:
@@ -66,68 +64,66 @@ def _sections(kind: str, keys: Keys) -> list[Section]:
     secrets = 'To use a secret, write { secret = "name" }.'
     return [
         *([Section("Where it sends", channel, secrets)] if channel else []),
-        Section("What it hears", filled(_ROUTE)),
+        Section("What it reports", filled(_ROUTING)),
         Section("More", [replace(_OTHER, value=other)], folded=not other),
     ]
 
 
 @router.get("/notifiers")
-def list_notifiers(desk: AtDesk, cursor: str = "") -> Response:
-    found = desk.do(notifiers.list_deliveries, before=numeric_cursor(cursor), limit=_DELIVERIES + 1)
-    return desk.page(
+def list_notifiers(ctx: PageDep, cursor: str = "") -> Response:
+    found = ctx.call(notifiers.list_deliveries, before=numeric_cursor(cursor), limit=_PAGE_SIZE + 1)
+    return ctx.render(
         "notifiers.html",
-        notifiers=desk.do(notifiers.list_notifiers),
-        deliveries=page_of(found, _DELIVERIES, lambda delivery: delivery.position),
+        notifiers=ctx.call(notifiers.list_notifiers),
+        deliveries=page_of(found, _PAGE_SIZE, lambda delivery: delivery.position),
         cursor=cursor,
         kinds=list(_CHANNELS),
     )
 
 
 @router.get("/notifiers/new")
-def new_form(desk: AtDesk, kind: str = "webhook") -> Response:
+def new_form(ctx: PageDep, kind: str = "webhook") -> Response:
     kind = kind if kind in _CHANNELS else "webhook"
-    sections = [Section("", [Field("name", "Name", required=True), group_field(desk)]), *_sections(kind, {})]
+    sections = [Section("", [Field("name", "Name", required=True), group_field(ctx)]), *_sections(kind, {})]
     hidden = {"kind": kind, "new": "yes"}
     form = Form(f"New {kind} notifier", "/notifiers", "Add notifier", sections, "/notifiers", hidden=hidden)
-    return desk.page("form.html", form=form)
+    return ctx.render_form(form)
 
 
 @router.get("/notifiers/{group}/{name}")
-def edit_form(desk: AtDesk, group: str, name: str) -> Response:
-    found = next((each for each in desk.do(notifiers.list_notifiers, group) if each.name == name), None)
+def edit_form(ctx: PageDep, group: str, name: str) -> Response:
+    found = next((each for each in ctx.call(notifiers.list_notifiers, group) if each.name == name), None)
     if found is None:
         raise NotFound(f'there is no notifier "{canonical(name)}" that you can see')
-    desk.caller.require(Role.MAINTAINER, found.group)
+    ctx.caller.require(Role.MAINTAINER, found.group)
     hidden = {"kind": found.kind, "group": found.group, "name": found.name}
     sections = _sections(found.kind, found.keys)
-    return desk.page(
-        "form.html", form=Form(f"Edit {name}", "/notifiers", "Save", sections, "/notifiers", hidden=hidden)
-    )
+    return ctx.render_form(Form(f"Edit {name}", "/notifiers", "Save", sections, "/notifiers", hidden=hidden))
 
 
 @router.post("/notifiers")
-def save(desk: AtDesk, typed: Sent) -> Response:
-    group, kind = typed.text("group"), typed.text("kind")
-    with blaming("name"):
-        name = normalise_name(typed.text("name"))
-    if "new" in typed and any(n.name == name for n in desk.do(notifiers.list_notifiers, group)):
+def save(ctx: PageDep, data: FormDep) -> Response:
+    group, kind = data.text("group"), data.text("kind")
+    with errors_on_field("name"):
+        name = normalise_name(data.text("name"))
+    if "new" in data and any(n.name == name for n in ctx.call(notifiers.list_notifiers, group)):
         raise Conflict("this group has a notifier of that name; choose another, or edit it", path=("name",))
     for field in (*_fields(kind), _OTHER):
-        if (text := typed.text(field.name)) == HIDDEN or f'"{HIDDEN}"' in text:
+        if (text := data.text(field.name)) == HIDDEN or f'"{HIDDEN}"' in text:
             raise Conflict(f"{HIDDEN} hides what an admin wrote; replace it, or ask them", path=(field.name,))
-    values = {field.name: value for field in _fields(kind) if (value := typed.value(field)) is not None}
-    saved = desk.do(
-        notifiers.put_notifier, group, name, {"kind": kind} | values | (typed.value(_OTHER) or {})
+    values = {field.name: value for field in _fields(kind) if (value := data.value(field)) is not None}
+    saved = ctx.call(
+        notifiers.put_notifier, group, name, {"kind": kind} | values | (data.value(_OTHER) or {})
     )
-    return desk.done(f"Saved {saved.name}.", "/notifiers")
+    return ctx.done(f"Saved {saved.name}.", "/notifiers")
 
 
 @router.post("/notifiers/{group}/{name}/test")
-def send_test(desk: AtDesk, group: str, name: str) -> Response:
-    return desk.done(f"Sent a test through {desk.do(notifiers.test_notifier, group, name).name}.")
+def send_test(ctx: PageDep, group: str, name: str) -> Response:
+    return ctx.done(f"Sent a test through {ctx.call(notifiers.test_notifier, group, name).name}.")
 
 
 @router.post("/notifiers/{group}/{name}/delete")
-def delete(desk: AtDesk, group: str, name: str) -> Response:
-    desk.do(notifiers.delete_notifier, group, name)
-    return desk.done(f"Deleted {name}.")
+def delete(ctx: PageDep, group: str, name: str) -> Response:
+    ctx.call(notifiers.delete_notifier, group, name)
+    return ctx.done(f"Deleted {name}.")

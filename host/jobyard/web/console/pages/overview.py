@@ -1,79 +1,71 @@
-"""The overview, what acts on the whole, and the stream that keeps pages live."""
+"""The overview, cluster-wide actions, the audit trail, and the stream that keeps pages live."""
 
-import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 
+from anyio import to_thread
 from fastapi import APIRouter, Response
-from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse
 
 from jobyard.model.errors import JobyardError
 from jobyard.operations.cluster import cluster_state
 from jobyard.operations.jobs.job_search import ROWS
-from jobyard.operations.reports import feed
-from jobyard.operations.reports.change_feed import ChangeFeed
+from jobyard.operations.reports import audit_trail
+from jobyard.operations.reports.feed import ChangeSummary, Feed
 from jobyard.operations.reports.overview import overview
 from jobyard.operations.reports.timeline import SPANS
-from jobyard.store import Topic
-from jobyard.web.console.forms import Field, Form, Section, Sent, blaming
-from jobyard.web.console.rendering import AtDesk
-from jobyard.web.request_context import Visitor
-from jobyard.web.streams import UNBUFFERED
+from jobyard.web.console.forms import Field, Form, FormDep, Section, errors_on_field
+from jobyard.web.console.rendering import PageDep
 
 router = APIRouter()
 
 
 @router.get("/")
-def home(desk: AtDesk, span: str = "24h") -> Response:
+def home(ctx: PageDep, span: str = "24h") -> Response:
     span = span if span in SPANS else "24h"
-    return desk.page("overview.html", view=desk.do(overview, SPANS[span]), spans=SPANS, chosen=span)
+    return ctx.render("overview.html", view=ctx.call(overview, SPANS[span]), spans=SPANS, chosen=span)
 
 
-@router.get("/pulse")
-async def pulse(visit: Visitor) -> Response:
-    """A beat at least every other second, so that silence means a lost connection."""
-
-    async def beats() -> AsyncIterator[str]:
-        taker = ChangeFeed()
-        with suppress(JobyardError):
-            async with aclosing(visit.changes(Topic.RUNS, at_most_every=0.5)) as changes:
-                async for _ in changes:
-                    yield f"data: {json.dumps((await visit.do(taker.take))._asdict())}\n\n"
-
-    return StreamingResponse(beats(), media_type="text/event-stream", headers=UNBUFFERED)
+@router.get("/changes", response_class=EventSourceResponse)
+async def stream_changes(ctx: PageDep) -> AsyncIterator[ChangeSummary]:
+    """Sends an event at least every two seconds, so that silence means a lost connection."""
+    with suppress(JobyardError):
+        feed = await to_thread.run_sync(Feed, ctx.services)
+        async with aclosing(ctx.changes(min_interval=0.5)) as changes:
+            async for _ in changes:
+                yield await to_thread.run_sync(feed.summary, ctx.caller)
 
 
 @router.get("/pause")
-def pause_form(desk: AtDesk) -> Response:
-    desk.caller.require_admin("pause scheduling")
+def pause_form(ctx: PageDep) -> Response:
+    ctx.caller.require_admin("pause scheduling")
     length = Field("for", "For how long", "Like 30m or 2h.", placeholder="Until it is resumed")
     intro = (
         "No job starts by its schedule, on any host. Runs under way finish, and Run now still works. "
         "Times that fall into the pause count as missed."
     )
-    form = Form("Pause scheduling", "/pause", "Pause", [Section("", [length])], "/", intro)
-    return desk.page("form.html", form=form)
+    return ctx.render_form(Form("Pause scheduling", "/pause", "Pause", [Section("", [length])], "/", intro))
 
 
 @router.post("/pause")
-def pause(desk: AtDesk, typed: Sent) -> Response:
-    with blaming("for"):
-        desk.do(cluster_state.pause, typed.text("for").strip() or None)
-    return desk.done("", "/")
+def pause(ctx: PageDep, data: FormDep) -> Response:
+    with errors_on_field("for"):
+        ctx.call(cluster_state.pause, data.optional("for"))
+    return ctx.done("", "/")
 
 
 @router.post("/resume")
-def resume(desk: AtDesk) -> Response:
-    desk.do(cluster_state.resume)
-    return desk.done("Scheduling has resumed.")
+def resume(ctx: PageDep) -> Response:
+    ctx.call(cluster_state.resume)
+    return ctx.done("Scheduling has resumed.")
 
 
 @router.post("/hosts/{name}/forget")
-def forget_host(desk: AtDesk, name: str) -> Response:
-    desk.do(cluster_state.forget_host, name)
-    return desk.done(f"Forgot {name}.")
+def forget_host(ctx: PageDep, name: str) -> Response:
+    ctx.call(cluster_state.forget_host, name)
+    return ctx.done(f"Forgot {name}.")
 
 
 @router.get("/audit")
-def audit(desk: AtDesk, cursor: str = "") -> Response:
-    return desk.page("audit.html", entries=desk.do(feed.list_audit, cursor, ROWS), cursor=cursor)
+def audit(ctx: PageDep, cursor: str = "") -> Response:
+    return ctx.render("audit.html", entries=ctx.call(audit_trail.list_audit, cursor, ROWS), cursor=cursor)

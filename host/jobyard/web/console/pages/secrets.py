@@ -6,9 +6,9 @@ from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict
 from jobyard.model.names import normalise_name
 from jobyard.operations.accounts import secrets
-from jobyard.web.console.forms import Field, FieldKind, Form, Section, Sent, blaming
-from jobyard.web.console.pages.people import group_field
-from jobyard.web.console.rendering import AtDesk
+from jobyard.web.console.forms import Field, FieldKind, Form, FormDep, Section, errors_on_field
+from jobyard.web.console.pages.users_and_groups import group_field
+from jobyard.web.console.rendering import PageDep
 
 router = APIRouter()
 
@@ -18,36 +18,36 @@ _VALUE = Field(
 
 
 @router.get("/secrets")
-def list_secrets(desk: AtDesk) -> Response:
-    return desk.page("secrets.html", secrets=desk.do(secrets.list_secrets))
+def list_secrets(ctx: PageDep) -> Response:
+    return ctx.render("secrets.html", secrets=ctx.call(secrets.list_secrets))
 
 
 @router.get("/secrets/new")
-def new_form(desk: AtDesk) -> Response:
-    fields = [Field("name", "Name", required=True), group_field(desk), _VALUE]
+def new_form(ctx: PageDep) -> Response:
+    fields = [Field("name", "Name", required=True), group_field(ctx), _VALUE]
     form = Form("New secret", "/secrets", "Save", [Section("", fields)], "/secrets", hidden={"new": "yes"})
-    return desk.page("form.html", form=form)
+    return ctx.render_form(form)
 
 
 @router.get("/secrets/{group}/{name}")
-def replace_form(desk: AtDesk, group: str, name: str) -> Response:
-    desk.caller.require(Role.MAINTAINER, group)
+def replace_form(ctx: PageDep, group: str, name: str) -> Response:
+    ctx.caller.require(Role.MAINTAINER, group)
     intro, hidden = f"In group {group}. Any value that it has is replaced.", {"group": group, "name": name}
     form = Form(f"Set {name}", "/secrets", "Save", [Section("", [_VALUE])], "/secrets", intro, hidden)
-    return desk.page("form.html", form=form)
+    return ctx.render_form(form)
 
 
 @router.post("/secrets")
-def set_secret(desk: AtDesk, typed: Sent) -> Response:
-    with blaming("name"):
-        group, name = typed.text("group"), normalise_name(typed.text("name"))
-    if "new" in typed and any(s.name == name and not s.missing for s in desk.do(secrets.list_secrets, group)):
+def set_secret(ctx: PageDep, data: FormDep) -> Response:
+    with errors_on_field("name"):
+        group, name = data.text("group"), normalise_name(data.text("name"))
+    if "new" in data and any(s.name == name and not s.missing for s in ctx.call(secrets.list_secrets, group)):
         raise Conflict("this group has a secret of that name; choose another, or replace it", path=("name",))
-    desk.do(secrets.set_secret, group, name, typed.text("value"))
-    return desk.done(f"Saved {name}.", "/secrets")
+    ctx.call(secrets.set_secret, group, name, data.text("value"))
+    return ctx.done(f"Saved {name}.", "/secrets")
 
 
 @router.post("/secrets/{group}/{name}/delete")
-def delete_secret(desk: AtDesk, group: str, name: str, typed: Sent) -> Response:
-    desk.do(secrets.delete_secret, group, name, force="force" in typed)
-    return desk.done(f"Deleted {name}.")
+def delete_secret(ctx: PageDep, group: str, name: str, data: FormDep) -> Response:
+    ctx.call(secrets.delete_secret, group, name, force="force" in data)
+    return ctx.done(f"Deleted {name}.")

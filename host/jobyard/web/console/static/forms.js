@@ -1,13 +1,14 @@
-// Sends forms without leaving the page, so that one which is refused keeps all that was typed.
+// Sends forms without leaving the page, so that a refused form keeps its input.
 
+import { parse } from "./dom.js";
 import { refresh } from "./live.js";
 import { banner, notify, notifyOnNextPage, paragraph } from "./notices.js";
 
 const dialog = document.getElementById("confirm");
 const NO_ANSWER = "The host did not answer, so this may or may not have been done. Look before you try again.";
 
-// Resolves to null if the answer is no, and else to whether the option was ticked.
-function ask(button) {
+// Resolves to null if declined, or else to whether the option is checked.
+function confirm(button) {
   const [question, consequence = ""] = button.dataset.confirm.split(/(?<=\?) (.*)/s);
   const option = document.getElementById("option");
   document.getElementById("question").textContent = question;
@@ -24,7 +25,7 @@ function ask(button) {
   });
 }
 
-function clearMarks(form) {
+function clearErrors(form) {
   form.querySelector("#refusal")?.remove();
   for (const control of form.querySelectorAll("[aria-invalid]")) {
     control.removeAttribute("aria-invalid");
@@ -33,8 +34,8 @@ function clearMarks(form) {
 }
 
 // `path` may lead deeper than the field, like retry.delay or schedule.1.
-function refuse(form, message, path = "") {
-  if (!form.matches(".sheet")) return notify("bad", paragraph(message));
+function showError(form, message, path = "") {
+  if (!form.matches(".form")) return notify("bad", paragraph(message));
   const note = Object.assign(banner("bad", message), { id: "refusal", role: "alert" });
   const controls = [...form.querySelectorAll(".field [name][id]")];
   const control = controls.find(({ name }) => `${path}.`.startsWith(`${name}.`));
@@ -50,7 +51,7 @@ function refuse(form, message, path = "") {
   note.scrollIntoView({ block: "center" });
 }
 
-function accept(form, done) {
+function showSuccess(form, done) {
   if (done.dataset.then) {
     notifyOnNextPage(done.querySelector("p")?.textContent ?? "");
     location.assign(done.dataset.then);
@@ -62,24 +63,24 @@ function accept(form, done) {
 }
 
 async function send(form, button) {
-  // Read before asking: the page goes on changing behind the question.
+  // Read before asking: the page keeps updating behind the dialog.
   const address = form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, button));
   if (button?.dataset.confirm) {
-    const now = await ask(button);
+    const now = await confirm(button);
     if (now === null) return;
     if (now) body.set("now", "yes");
   }
-  clearMarks(form);
+  clearErrors(form);
   form.setAttribute("aria-busy", "true");
   const reply = await fetch(address, { method: "POST", body }).catch(() => null);
   const text = (await reply?.text().catch(() => "")) ?? "";
   form.removeAttribute("aria-busy");
-  const page = new DOMParser().parseFromString(text, "text/html");
+  const page = parse(text);
   const [done, problem] = ["done", "problem"].map((id) => page.getElementById(id));
-  if (done) accept(form, done);
-  else if (reply?.status === 413) refuse(form, "This form is too large for the host; shorten what is in it.");
-  else refuse(form, problem?.textContent ?? NO_ANSWER, problem?.dataset.field);
+  if (done) showSuccess(form, done);
+  else if (reply?.status === 413) showError(form, "This form is too large for the host; shorten what is in it.");
+  else showError(form, problem?.textContent ?? NO_ANSWER, problem?.dataset.field);
 }
 
 document.addEventListener("submit", (event) => {
@@ -88,4 +89,4 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   if (!form.hasAttribute("aria-busy")) send(form, event.submitter);
 });
-document.body.classList.add("asks");
+document.body.classList.add("can-confirm");

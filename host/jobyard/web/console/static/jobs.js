@@ -1,10 +1,10 @@
 // Filtering as one types, selecting many jobs, and the bars of a chart as links.
 
+import { debounce } from "./dom.js";
 import { refresh } from "./live.js";
 
 const filters = document.querySelector(".filters");
 const selection = document.querySelector(".selection");
-let typing;
 
 function applyFilters() {
   const query = new URLSearchParams([...new FormData(filters)].filter(([, value]) => value));
@@ -12,20 +12,17 @@ function applyFilters() {
   refresh();
 }
 
-filters?.addEventListener("input", () => {
-  clearTimeout(typing);
-  typing = setTimeout(applyFilters, 200);
-});
+filters?.addEventListener("input", debounce(applyFilters, 200));
 
 function countSelected() {
   const all = selection.querySelector("[data-all]");
   if (!all) return;
   const boxes = [...selection.querySelectorAll('[name="target"]')];
-  const ticked = boxes.filter((box) => box.checked).length;
-  all.checked = ticked > 0 && ticked === boxes.length;
-  all.indeterminate = ticked > 0 && !all.checked;
+  const checked = boxes.filter((box) => box.checked).length;
+  all.checked = checked > 0 && checked === boxes.length;
+  all.indeterminate = checked > 0 && !all.checked;
   const label = document.getElementById("selected");
-  if (label.textContent !== `${ticked} selected`) label.textContent = `${ticked} selected`;
+  if (label.textContent !== `${checked} selected`) label.textContent = `${checked} selected`;
 }
 
 if (selection) {

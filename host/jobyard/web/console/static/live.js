@@ -1,43 +1,44 @@
 // Keeps each [data-live] region up to date, and says so when it cannot.
 
-import { morph } from "./morph.js";
+import { changes, startListening } from "./changes.js";
+import { create, parse } from "./dom.js";
+import { patch } from "./dom_patch.js";
 import { banner } from "./notices.js";
-import { pulse, startPulse } from "./pulse.js";
 import { localise, setClock, timeOfDay } from "./times.js";
 
-const SHORTEST_REST = 800;
-const LONGEST_REST = 10_000;
-const REST_PER_WORK = 10; // so that a tab takes at most a tenth of the host's time
-const OLDEST = 30_000;
-const SILENCE = 10_000;
-const PATIENCE = 2500; // a stream that comes straight back is not worth a banner
+const MIN_DELAY = 800;
+const MAX_DELAY = 10_000;
+const DELAY_FACTOR = 10; // so that a tab takes at most a tenth of the host's time
+const MAX_AGE = 30_000;
+const SILENCE_TIMEOUT = 10_000;
+const RECONNECT_TIMEOUT = 2500; // no banner for a stream that reconnects at once
 
 const { watch } = document.querySelector("main").dataset;
 const connection = document.getElementById("connection");
 
-let heardAt = Date.now();
+let lastEventAt = Date.now();
 let freshAt = Date.now();
-let restUntil = 0;
+let nextLoadAt = 0;
 let isDue = false;
 let isLost = false;
-let trouble = null; // why the page itself cannot be had
+let loadError = null;
 let fetching = null;
-let isPressed = false; // what moves between press and release would take the click
+let isPressed = false; // an update between press and release would misdirect the click
 
 async function load() {
   const began = Date.now();
   try {
     const reply = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(20_000) });
-    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    const page = parse(await reply.text());
     if (reply.ok) show(page);
-    else if (reply.type === "opaqueredirect") trouble = "You have been signed out.";
-    else trouble = page.getElementById("problem")?.textContent ?? "The host does not answer.";
+    else if (reply.type === "opaqueredirect") loadError = "You have been signed out.";
+    else loadError = page.getElementById("problem")?.textContent ?? "The host does not answer.";
   } catch {
-    trouble = "The host does not answer.";
+    loadError = "The host does not answer.";
   }
-  isDue ||= trouble !== null;
-  const rest = Math.max(trouble ? 2000 : SHORTEST_REST, (Date.now() - began) * REST_PER_WORK);
-  restUntil = Date.now() + Math.min(rest, LONGEST_REST);
+  isDue ||= loadError !== null;
+  const delay = Math.max(loadError ? 2000 : MIN_DELAY, (Date.now() - began) * DELAY_FACTOR);
+  nextLoadAt = Date.now() + Math.min(delay, MAX_DELAY);
 }
 
 function show(page) {
@@ -46,10 +47,10 @@ function show(page) {
   document.title = page.title;
   for (const region of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(region.id);
-    if (fresh) morph(region, fresh);
+    if (fresh) patch(region, fresh);
   }
   freshAt = Date.now();
-  trouble = null;
+  loadError = null;
   document.dispatchEvent(new Event("refreshed"));
 }
 
@@ -58,13 +59,13 @@ export async function refresh() {
   isDue = false;
   fetching = load().finally(() => (fetching = null));
   await fetching;
-  report();
+  showStaleness();
 }
 
-function report() {
+function showStaleness() {
   if (watch === undefined) return;
-  const silence = Date.now() - heardAt;
-  const reason = trouble ?? (silence > (isLost ? PATIENCE : SILENCE) ? "The connection is lost." : "");
+  const silence = Date.now() - lastEventAt;
+  const reason = loadError ?? (silence > (isLost ? RECONNECT_TIMEOUT : SILENCE_TIMEOUT) ? "The connection is lost." : "");
   if (reason === (connection.dataset.reason ?? "")) return;
   connection.dataset.reason = reason;
   document.body.classList.toggle("stale", reason !== "");
@@ -73,38 +74,38 @@ function report() {
   const since = timeOfDay(new Date(freshAt));
   const note = banner("warn", `This page is stale: it shows ${since}. ${reason}`);
   if (reason.includes("signed out")) {
-    note.append(Object.assign(document.createElement("a"), { className: "button small", href: "", text: "Sign in" }));
+    note.append(create("a", { className: "button small", href: "", text: "Sign in" }));
   }
   connection.append(note);
 }
 
 function step() {
   if (document.hidden) return;
-  report();
-  const isWanted = isDue || isLost || Date.now() - freshAt > OLDEST;
-  if (isWanted && !fetching && !isPressed && Date.now() >= restUntil) refresh();
+  showStaleness();
+  const isWanted = isDue || isLost || Date.now() - freshAt > MAX_AGE;
+  if (isWanted && !fetching && !isPressed && Date.now() >= nextLoadAt) refresh();
 }
 
 if (watch !== undefined) {
-  pulse.addEventListener("beat", ({ detail: { everything, jobs } }) => {
-    heardAt = Date.now();
+  changes.addEventListener("change", ({ detail: { everything, jobs } }) => {
+    lastEventAt = Date.now();
     isLost = false;
     isDue ||= everything || (watch === "*" ? jobs.length > 0 : jobs.includes(watch));
     step();
   });
-  pulse.addEventListener("lost", () => (isLost = true));
+  changes.addEventListener("lost", () => (isLost = true));
   document.addEventListener("visibilitychange", () => {
-    heardAt = Date.now();
+    lastEventAt = Date.now();
     isDue = true;
   });
   addEventListener("pointerdown", ({ button }) => (isPressed = button === 0));
   for (const end of ["pointerup", "pointercancel", "pointerout", "blur"]) addEventListener(end, () => (isPressed = false));
-  // What was selected has been left as it was, and must catch up.
+  // Selected text is not updated, so refresh when the selection ends.
   let hadSelection = false;
   document.addEventListener("selectionchange", () => {
     isDue ||= hadSelection && getSelection().isCollapsed;
     hadSelection = !getSelection().isCollapsed;
   });
   setInterval(step, 250);
-  startPulse();
+  startListening();
 }

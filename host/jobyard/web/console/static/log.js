@@ -1,15 +1,16 @@
-// Shows the end of a run's log, and follows it. Text goes in by blocks, a few at a time.
+// Shows the end of a run's log, and follows it. Text is added in blocks, a few at a time.
 
-import { pulse } from "./pulse.js";
+import { changes } from "./changes.js";
+import { sleep } from "./dom.js";
 
-const TAIL = 256 * 1024;
-const BLOCK = 16 * 1024;
+const TAIL_SIZE = 256 * 1024;
+const BLOCK_SIZE = 16 * 1024;
 const BLOCKS_AT_ONCE = 16;
 const COLOURS = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
 const log = document.getElementById("log");
-const whole = document.getElementById("whole-log");
-let position = -TAIL;
+const showAllButton = document.getElementById("whole-log");
+let position = -TAIL_SIZE;
 let decoder = new TextDecoder();
 let reading = null;
 let hasJumped = false;
@@ -19,22 +20,22 @@ const isAtEnd = () => log.scrollHeight - log.scrollTop - log.clientHeight < 40;
 // A block ends with a line, unless one line is longer than several blocks.
 function openBlock() {
   const last = log.lastElementChild?.firstChild;
-  if (last && (last.length < BLOCK || (!last.data.endsWith("\n") && last.length < 4 * BLOCK))) return last;
+  if (last && (last.length < BLOCK_SIZE || (!last.data.endsWith("\n") && last.length < 4 * BLOCK_SIZE))) return last;
   return log.appendChild(document.createElement("div")).appendChild(new Text());
 }
 
-async function append(text, follows) {
+async function append(text, scrollToEnd) {
   for (let start = 0, count = 1; start < text.length; count++) {
-    const lineEnd = text.slice(start, start + BLOCK).lastIndexOf("\n") + 1;
-    const end = start + (text.length - start > BLOCK && lineEnd ? lineEnd : BLOCK);
+    const lineEnd = text.slice(start, start + BLOCK_SIZE).lastIndexOf("\n") + 1;
+    const end = start + (text.length - start > BLOCK_SIZE && lineEnd ? lineEnd : BLOCK_SIZE);
     const block = openBlock();
     block.appendData(text.slice(start, end));
     const lines = Math.max(block.data.split("\n").length, block.length / 150);
     block.parentElement.style.containIntrinsicBlockSize = `auto ${Math.ceil(lines * 1.55)}em`;
     start = end;
-    if (count % BLOCKS_AT_ONCE === 0) await new Promise((resolve) => setTimeout(resolve));
+    if (count % BLOCKS_AT_ONCE === 0) await sleep(0);
   }
-  if (follows) log.scrollTop = log.scrollHeight;
+  if (scrollToEnd) log.scrollTop = log.scrollHeight;
 }
 
 async function readMore() {
@@ -45,8 +46,8 @@ async function readMore() {
   const finished = reply.headers.get("Log-Finished") === "true";
   let text = decoder.decode(bytes, { stream: !finished });
   if (position < 0 && end > bytes.byteLength) {
-    whole.hidden = false;
-    text = `…\n${text.slice(text.slice(0, BLOCK).indexOf("\n") + 1)}`;
+    showAllButton.hidden = false;
+    text = `…\n${text.slice(text.slice(0, BLOCK_SIZE).indexOf("\n") + 1)}`;
   }
   position = end;
   await append(text.replace(COLOURS, ""), !hasJumped && isAtEnd() && getSelection().isCollapsed);
@@ -56,13 +57,13 @@ async function readMore() {
 
 function read() {
   if (log.hasAttribute("data-finished")) return;
-  // A failure needs no word here: the page says that it is stale, and the next beat tries again.
+  // On failure, live.js marks the page as stale, and the next event retries.
   reading ??= readMore().catch(() => {}).finally(() => (reading = null));
 }
 
-async function showWhole() {
+async function showAll() {
   while (reading) await reading;
-  whole.hidden = hasJumped = true;
+  showAllButton.hidden = hasJumped = true;
   position = 0;
   decoder = new TextDecoder();
   log.replaceChildren();
@@ -72,7 +73,7 @@ async function showWhole() {
 }
 
 if (log) {
-  whole.addEventListener("click", showWhole);
-  pulse.addEventListener("beat", () => document.hidden || read());
+  showAllButton.addEventListener("click", showAll);
+  changes.addEventListener("change", () => document.hidden || read());
   read();
 }

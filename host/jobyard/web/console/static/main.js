@@ -6,5 +6,5 @@ import "./schedule.js";
 import "./upload.js";
 
 // On a phone, the navigation scrolls sideways.
-const current = document.querySelector(".side [aria-current]");
+const current = document.querySelector(".sidebar [aria-current]");
 if (current) current.parentElement.scrollLeft = current.offsetLeft - innerWidth / 2;

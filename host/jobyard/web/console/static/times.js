@@ -1,4 +1,6 @@
-// Puts each <time> in the viewer's zone, and keeps the relative ones moving.
+// Puts each <time> in the viewer's zone, and keeps the relative ones current.
+
+import { isSelected } from "./dom.js";
 
 const format = (options) => new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
 const CLOCK = { hour: "2-digit", minute: "2-digit" };
@@ -42,11 +44,6 @@ const STYLES = {
 };
 
 export const timeOfDay = (date) => moment.format(date);
-
-export function isSelected(node) {
-  const selection = getSelection();
-  return !selection.isCollapsed && selection.containsNode(node, true);
-}
 
 export function localise(root, selector = "time") {
   for (const time of root.querySelectorAll(selector)) {

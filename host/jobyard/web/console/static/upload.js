@@ -1,5 +1,6 @@
 // Uploads a package that is chosen, or dropped anywhere on the page, and shows each step.
 
+import { parse } from "./dom.js";
 import { refresh } from "./live.js";
 import { setTone } from "./notices.js";
 
@@ -7,7 +8,7 @@ const form = document.getElementById("upload");
 const state = document.getElementById("upload-state");
 const NO_ANSWER = "The connection broke. The upload may still have gone live; see the list below.";
 
-function say(tone, text, share) {
+function show(tone, text, share) {
   const bar = state.querySelector("progress");
   setTone(state, "banner", tone);
   state.hidden = false;
@@ -25,39 +26,39 @@ function summary(plugin) {
   return [...lines, ...plugin.hosts.map((host) => `${host.name}: ${host.ok ? "loaded" : host.error}`)].join("\n");
 }
 
-function latest(request) {
+function lastMessage(request) {
   const line = request.status === 200 && request.responseText.split("\n").at(-2);
   return line ? JSON.parse(line) : {};
 }
 
 function finish(request, name) {
-  const { plugin, problem } = latest(request);
+  const { plugin, problem } = lastMessage(request);
   form.removeAttribute("aria-busy");
   form.elements.file.value = "";
   if (plugin) {
-    say(plugin.hosts.every((host) => host.ok) ? "good" : "warn", summary(plugin));
+    show(plugin.hosts.every((host) => host.ok) ? "good" : "warn", summary(plugin));
     refresh();
     return;
   }
-  const page = new DOMParser().parseFromString(request.status === 200 ? "" : request.responseText, "text/html");
+  const page = parse(request.status === 200 ? "" : request.responseText);
   const reason = problem?.detail ?? page.getElementById("problem")?.textContent;
-  say("bad", reason ? `${name} was refused, and nothing has changed.\n${reason}` : NO_ANSWER);
+  show("bad", reason ? `${name} was refused, and nothing has changed.\n${reason}` : NO_ANSWER);
 }
 
 function upload(file) {
   if (form.hasAttribute("aria-busy")) return;
-  if (file.size > Number(form.dataset.largest)) return say("bad", form.dataset.tooLarge);
+  if (file.size > Number(form.dataset.maxSize)) return show("bad", form.dataset.tooLarge);
   const body = new FormData(form);
   body.set("file", file);
   // Unlike fetch, this reports how much has been sent.
   const request = new XMLHttpRequest();
-  request.upload.onprogress = ({ loaded, total }) => say("busy", `Sending ${file.name}`, loaded / total);
-  request.onprogress = () => say("busy", `${file.name}: ${latest(request).progress ?? "checking it"}`);
+  request.upload.onprogress = ({ loaded, total }) => show("busy", `Sending ${file.name}`, loaded / total);
+  request.onprogress = () => show("busy", `${file.name}: ${lastMessage(request).progress ?? "checking it"}`);
   request.onloadend = () => finish(request, file.name);
   request.open("POST", "/plugins");
   request.setRequestHeader("Accept", "application/x-ndjson");
   form.setAttribute("aria-busy", "true");
-  say("busy", `Sending ${file.name}`, 0);
+  show("busy", `Sending ${file.name}`, 0);
   request.send(body);
 }
 
@@ -75,7 +76,7 @@ if (form) {
     event.preventDefault();
     form.classList.remove("over");
     const { files } = event.dataTransfer;
-    if (files.length > 1) say("bad", "Drop one package at a time.");
+    if (files.length > 1) show("bad", "Drop one package at a time.");
     else if (files.length) upload(files[0]);
   });
 }

@@ -1,19 +1,19 @@
-// Makes an element match a fresh copy by changing only what differs. So focus, scroll positions, ticked
-// boxes and typed text stay, and selected text is left as it is until it is let go.
+// Makes an element match a fresh copy by changing only what differs, which keeps focus, scroll positions
+// and input. Selected text is not changed.
 
-import { isSelected } from "./times.js";
+import { isSelected } from "./dom.js";
 
-// A form's fields shadow its properties, so attributes are read the long way.
+// A form's fields shadow its properties, so `node.id` is not safe.
 const keyOf = (node) => (node.nodeType === Node.ELEMENT_NODE && node.getAttribute("id")) || "";
-const isLike = (old, fresh) => old.nodeName === fresh.nodeName && keyOf(old) === keyOf(fresh);
+const isSameKind = (old, fresh) => old.nodeName === fresh.nodeName && keyOf(old) === keyOf(fresh);
 
-export function morph(old, fresh) {
+export function patch(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (!isSelected(old)) old.nodeValue = fresh.nodeValue;
   } else if (!old.hasAttribute("aria-busy")) {
     copyAttributes(old, fresh);
-    morphChildren(old, fresh);
+    patchChildren(old, fresh);
   }
 }
 
@@ -26,29 +26,29 @@ function copyAttributes(old, fresh) {
   }
 }
 
-function morphChildren(old, fresh) {
+function patchChildren(old, fresh) {
   const wanted = [...fresh.childNodes];
   const keyed = new Map([...old.children].map((child) => [keyOf(child), child]));
   const unkeyed = [...old.childNodes].filter((child) => !keyOf(child));
   const matches = wanted.map((child) => {
     if (keyOf(child)) return keyed.get(keyOf(child));
-    const place = unkeyed.findIndex((other) => isLike(other, child));
-    return place < 0 ? undefined : unkeyed.splice(place, 1)[0];
+    const index = unkeyed.findIndex((other) => isSameKind(other, child));
+    return index < 0 ? undefined : unkeyed.splice(index, 1)[0];
   });
   const kept = new Set(matches);
   const dropped = [...old.childNodes].filter((child) => !kept.has(child));
-  // To move a node would take the selection out of it, so the order waits until that is let go.
-  const isHeld = (child) => child.nodeType === Node.ELEMENT_NODE && isSelected(child);
-  if ([...old.children].some((child) => keyOf(child) && isHeld(child)) || dropped.some(isHeld)) {
-    matches.forEach((match, place) => match && morph(match, wanted[place]));
+  // Moving a node would clear its selection, so reordering waits.
+  const hasSelection = (child) => child.nodeType === Node.ELEMENT_NODE && isSelected(child);
+  if ([...old.children].some((child) => keyOf(child) && hasSelection(child)) || dropped.some(hasSelection)) {
+    matches.forEach((match, index) => match && patch(match, wanted[index]));
     return;
   }
   dropped.forEach((child) => child.remove());
-  arrange(old, wanted.map((child, place) => matches[place] ?? child));
-  matches.forEach((match, place) => match && morph(match, wanted[place]));
+  arrange(old, wanted.map((child, index) => matches[index] ?? child));
+  matches.forEach((match, index) => match && patch(match, wanted[index]));
 }
 
-// Whatever has the focus stays put, and the others move around it.
+// The focused child is not moved, since it would lose the focus.
 function arrange(parent, children) {
   const focused = children.find((child) => child.contains(document.activeElement));
   let next = parent.firstChild;

@@ -1,0 +1,127 @@
+"""Users and groups."""
+
+from fastapi import APIRouter, Response
+
+from jobyard.model.accounts import Role
+from jobyard.model.errors import Forbidden, NotFound
+from jobyard.model.names import DEFAULT_GROUP
+from jobyard.operations.accounts import users_and_groups
+from jobyard.operations.accounts.views import UserView
+from jobyard.web.console.forms import Field, FieldKind, Form, FormDep, Section, Typed, errors_on_field
+from jobyard.web.console.rendering import PageContext, PageDep
+
+router = APIRouter()
+
+_ROLE_PREFIX = "roles."
+
+
+def maintained_groups(ctx: PageContext) -> list[str]:
+    groups = ctx.call(users_and_groups.list_groups)
+    return [group.name for group in groups if ctx.caller.may(Role.MAINTAINER, group.name)]
+
+
+def group_field(ctx: PageContext) -> Field:
+    """Chooses the group of a new job, secret or notifier."""
+    if not (groups := maintained_groups(ctx)):
+        raise Forbidden("this takes the maintainer role in a group; ask an admin")
+    return Field("group", "Group", value=DEFAULT_GROUP if ctx.caller.admin else groups[0], choices=groups)
+
+
+@router.get("/people")
+def list_people(ctx: PageDep) -> Response:
+    return ctx.render(
+        "people.html",
+        users=ctx.call(users_and_groups.list_users),
+        groups=ctx.call(users_and_groups.list_groups),
+    )
+
+
+def _user_sections(ctx: PageContext, user: UserView | None) -> list[Section]:
+    hint = "Leave it blank to keep it." if user else "Without one, they can only use tokens."
+    basics = [
+        *([] if user else [Field("name", "Name", required=True)]),
+        Field("password", "Password", hint, FieldKind.PASSWORD, autocomplete="new-password"),
+        Field("admin", "Admin", "May do everything, in every group.", FieldKind.SWITCH, user and user.admin),
+    ]
+    roles = [
+        Field(
+            _ROLE_PREFIX + group.name,
+            group.name,
+            value=user.roles.get(group.name) if user else None,
+            choices=[None, *(role for role in Role if not (group.trusted and role == Role.MAINTAINER))],
+            placeholder="no access",
+        )
+        for group in ctx.call(users_and_groups.list_groups)
+    ]
+    meaning = "A viewer reads. An operator also starts, stops and runs. A maintainer also uploads and edits."
+    return [Section("", basics), Section("Roles", roles, meaning)]
+
+
+def _roles(data: Typed) -> dict[str, Role | None]:
+    known = {role.value: role for role in Role}
+    return {
+        name.removeprefix(_ROLE_PREFIX): known.get(data[name])
+        for name in data
+        if name.startswith(_ROLE_PREFIX)
+    }
+
+
+@router.get("/people/new-user")
+def new_user_form(ctx: PageDep) -> Response:
+    ctx.caller.require_admin("add a user")
+    return ctx.render_form(Form("New user", "/users", "Add user", _user_sections(ctx, None), "/people"))
+
+
+@router.post("/users")
+def create_user(ctx: PageDep, data: FormDep) -> Response:
+    roles = {group: role for group, role in _roles(data).items() if role}
+    password = data.text("password") or None
+    user = ctx.call(
+        users_and_groups.create_user, data.text("name"), password, admin="admin" in data, roles=roles
+    )
+    return ctx.done(f"Added {user.name}.", "/people")
+
+
+@router.get("/users/{name}")
+def user_form(ctx: PageDep, name: str) -> Response:
+    user = next((user for user in ctx.call(users_and_groups.list_users) if user.name == name), None)
+    if user is None:
+        raise NotFound("there is no such user")
+    sections = _user_sections(ctx, user)
+    return ctx.render_form(Form(f"Edit {name}", f"/users/{name}", "Save", sections, "/people", username=name))
+
+
+@router.post("/users/{name}")
+def edit_user(ctx: PageDep, name: str, data: FormDep) -> Response:
+    password = data.text("password") or None
+    user = ctx.call(
+        users_and_groups.edit_user, name, password=password, admin="admin" in data, roles=_roles(data)
+    )
+    return ctx.done(f"Saved {user.name}.", "/people")
+
+
+@router.post("/users/{name}/delete")
+def delete_user(ctx: PageDep, name: str) -> Response:
+    ctx.call(users_and_groups.delete_user, name)
+    return ctx.done(f"Deleted {name}.")
+
+
+@router.get("/people/new-group")
+def new_group_form(ctx: PageDep) -> Response:
+    ctx.caller.require_admin("add a group")
+    trust = "Its code runs unconfined, with the host's own rights, so only admins maintain it."
+    fields = [Field("name", "Name", required=True), Field("trusted", "Trusted", trust, FieldKind.SWITCH)]
+    return ctx.render_form(Form("New group", "/groups", "Add group", [Section("", fields)], "/people"))
+
+
+@router.post("/groups")
+def create_group(ctx: PageDep, data: FormDep) -> Response:
+    with errors_on_field("name"):
+        group = ctx.call(users_and_groups.create_group, data.text("name"), trusted="trusted" in data)
+    return ctx.done(f"Added {group.name}.", "/people")
+
+
+@router.post("/groups/{name}/delete")
+def delete_group(ctx: PageDep, name: str) -> Response:
+    ctx.call(users_and_groups.delete_group, name)
+    return ctx.done(f"Deleted {name}.")
