@@ -54,7 +54,7 @@ class Hooks:
 
 @cache
 def manager(*built_in: object) -> pluggy.PluginManager:
-    """Installed extensions, which are asked first, and then the given built-in ones."""
+    """Installed extensions are asked first, and then the `built_in` ones."""
     plugins = pluggy.PluginManager("jobyard")
     plugins.add_hookspecs(Hooks)
     for plugin in built_in:

@@ -11,7 +11,7 @@ def pruned_to(engine, limits):
 def test_history_is_cut_by_count_and_by_age_but_the_last_runs_always_stay(engine):
     engine.upload("print('a line')", shards=300)
     engine.run()
-    engine.settle()
+    engine.wait_until_idle()
     everything = engine.runs()
     assert pruned_to(engine, "") == everything
     assert pruned_to(engine, "keep_runs = 50") == everything[-100:]

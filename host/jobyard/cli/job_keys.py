@@ -1,4 +1,4 @@
-"""A job's keys, from the command line and for the screen."""
+"""Reads a job's keys from the command line, and lists them for display."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from jobyard.cli.client.api import Json
 from jobyard.cli.options import WrongUsage
 from jobyard.cli.values import TEXT, TEXTS, put, read_settings, read_value
 from jobyard.model.job_spec import JOB_KEYS, MERGED_BY_ENTRY
+from jobyard.model.tables import fold_key
 
 _SCHEMAS = {"text": TEXT, "prose": TEXT, "list": TEXTS}
 
@@ -13,7 +14,7 @@ _SCHEMAS = {"text": TEXT, "prose": TEXT, "list": TEXTS}
 def split_key(key: str) -> tuple[str, str]:
     """The job key in its plain spelling, and what follows its dot."""
     first, _, rest = key.strip().partition(".")
-    return "_".join(first.lower().replace("-", " ").split()), rest
+    return fold_key(first), rest
 
 
 def read_keys(pairs: dict[str, str], schema: Json | None, current: Json) -> Json:
@@ -47,16 +48,12 @@ def undoing(names: list[str]) -> Json:
 
 
 def flat_names(keys: Json) -> list[str]:
-    """As the API names them in `sources`."""
-    return [
-        name
-        for key, value in keys.items()
-        for name in (
-            [f"{key}.{entry}" for entry in value]
-            if key in MERGED_BY_ENTRY and isinstance(value, dict)
-            else [key]
-        )
-    ]
+    """The keys' names, as in the API's `sources`."""
+    names = []
+    for key, value in keys.items():
+        by_entry = key in MERGED_BY_ENTRY and isinstance(value, dict)
+        names += [f"{key}.{entry}" for entry in value] if by_entry else [key]
+    return names
 
 
 def effective_keys(job: Json) -> dict[str, tuple[Any, str]]:

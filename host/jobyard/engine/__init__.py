@@ -1,4 +1,4 @@
-"""Makes this host's processes match what the database says is wanted, and records what happens."""
+"""Makes this host's processes match the desired state in the database, and records results."""
 
 from jobyard.engine.loader import Loader
 from jobyard.engine.loop import Engine

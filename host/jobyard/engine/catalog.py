@@ -1,4 +1,4 @@
-"""What is wanted, as the engine keeps it in memory. It is brought up to date at the start of each pass."""
+"""The engine's copy of the jobs, plugins and groups. It is refreshed at the start of each pass."""
 
 import logging
 
@@ -51,7 +51,7 @@ class Catalog:
 
     def pools(self) -> set[tuple[str, str]]:
         """Each loaded plugin, with each group that runs it."""
-        pairs = {(entry.plugin, entry.group) for entry in self.jobs.values()}
+        pairs = {(job.plugin, job.group) for job in self.jobs.values()}
         pairs |= {(plugin.name, plugin.group) for plugin in self.plugins.values() if not plugin.bundled}
         return {(plugin, group) for plugin, group in pairs if self.plugins[plugin].loaded}
 

@@ -1,6 +1,7 @@
-"""Shares out the runs that are ready: claims this host's, and offers the rest to hosts with more room."""
+"""Claims ready runs for this host, or offers them to hosts with more free slots."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from jobyard.engine.catalog import Catalog
 from jobyard.model.cluster import Cluster, Host
@@ -12,148 +13,136 @@ from jobyard.queue import placement
 from jobyard.queue.cancellation import cancel
 from jobyard.store import Topic, Tx
 
-# A host that leaves an offer this long may be dead, so any other takes the run.
-OFFER_HOLDS = SECOND // 4
-_SMALLEST_PAGE = 64
+# A host that ignores an offer this long may be dead, so any other may take the run.
+_OFFER_TIMEOUT = SECOND // 4
+_MIN_PAGE_SIZE = 64
 
 
+@dataclass
 class Claimer:
-    """One round, in one transaction."""
+    """Lives for one transaction."""
 
-    def __init__(
-        self,
-        tx: Tx,
-        cluster: Cluster,
-        catalog: Catalog,
-        me: Host,
-        peers: Sequence[Host],
-        code_for: Callable[[str, str], PoolSpec | None],
-    ) -> None:
-        self._tx = tx
-        self._cluster = cluster
-        self._catalog = catalog
-        self._me = me
-        self._peers = peers
-        self._code_for = code_for
-        self._codes: dict[tuple[str, str], PoolSpec | None] = {}
+    tx: Tx
+    cluster: Cluster
+    catalog: Catalog
+    me: Host
+    peers: Sequence[Host]
+    find_pool: Callable[[str, str], PoolSpec | None]  # by plugin and group
+
+    def __post_init__(self) -> None:
+        self._pools: dict[tuple[str, str], PoolSpec | None] = {}
         self._budget = 0
-        self._room: dict[str, int] = {}
-        self._impossible: set[str] = set()
+        self._free_slots: dict[str, int] = {}
+        self._unassignable_jobs: set[str] = set()
         self._offers: list[QueuedRun] = []
-        self._unwanted: list[QueuedRun] = []
+        self._obsolete: list[QueuedRun] = []
         self.claims: list[tuple[QueuedRun, ResolvedJob, PoolSpec]] = []
-        self.look_again_at: Micros | None = None
-        self.drained = False  # nothing that this host could take was left behind
+        self.offer_expires_at: Micros | None = None
+        self.drained = False  # it has seen every ready run
 
-    def run(self, room: int, budget: int) -> None:
-        """This host has `room` for so many more runs at once, and may claim up to `budget`."""
-        tx = self._tx
-        loads = tx.queue.loads() if self._peers else {}
-        self._room = {peer.id: peer.capacity - loads.get(peer.id, 0) for peer in self._peers}
-        self._room[self._me.id] = room
+    def assign_ready(self, free_slots: int, budget: int) -> None:
+        """This host can start `free_slots` runs now, and may claim up to `budget`."""
+        tx = self.tx
+        loads = tx.queue.loads() if self.peers else {}
+        self._free_slots = {peer.id: peer.capacity - loads.get(peer.id, 0) for peer in self.peers}
+        self._free_slots[self.me.id] = free_slots
         self._budget = budget
-        for ticket in self._ready(room):
-            self._place(ticket, can_claim=len(self.claims) < self._budget)
-        tx.queue.claim(ticket for ticket, _, _ in self.claims)
+        for run in self._ready(free_slots):
+            self._assign(run, can_claim=len(self.claims) < self._budget)
+        tx.queue.claim(run for run, _, _ in self.claims)
         tx.queue.offer(self._offers)
-        cancel(tx, self._unwanted, "its job was changed, unloaded or removed before it began")
+        cancel(tx, self._obsolete, "its job was changed, unloaded or removed before it began")
         if self._offers:
             tx.notify(Topic.WORK)
-        if (
-            self.claims
-            and not self.drained
-            and self.claims[-1][0].queue_position > self._cluster.queue_position
-        ):
-            tx.cluster.update(queue_position=self.claims[-1][0].queue_position)
+        if self.claims and not self.drained:
+            position = self.claims[-1][0].queue_position
+            if position > self.cluster.queue_position:
+                tx.cluster.update(queue_position=position)
 
-    def _ready(self, room: int) -> Iterator[QueuedRun]:
-        """Runs in the order of their turns, while any host has room."""
+    def _ready(self, free_slots: int) -> Iterator[QueuedRun]:
+        """Yields runs in queue order, while any host has capacity."""
         after = (-1, 0)
-        paused = self._cluster.paused_until > self._tx.now
-        while wanted := self._room_left():
-            limit = max(wanted, _SMALLEST_PAGE)
-            page = self._tx.queue.ready(
-                self._tx.now, after, limit, but_jobs=self._impossible, only_manual=paused
+        paused = self.cluster.paused_until > self.tx.now
+        while capacity := self._total_capacity():
+            limit = max(capacity, _MIN_PAGE_SIZE)
+            page = self.tx.queue.ready(
+                self.tx.now, after, limit, but_jobs=self._unassignable_jobs, only_manual=paused
             )
-            if len(page) < _SMALLEST_PAGE and not self.claims:
-                # Claiming ahead only pays for a backlog, and what is claimed is lost in a crash.
-                self._budget = min(self._budget, room)
-            for ticket in page:
-                if len(self.claims) >= self._budget and not self._room_left():
+            if len(page) < _MIN_PAGE_SIZE and not self.claims:
+                # Claiming ahead helps only with a backlog, and a crash loses the claimed runs.
+                self._budget = min(self._budget, free_slots)
+            for run in page:
+                if len(self.claims) >= self._budget and not self._total_capacity():
                     return
-                yield ticket
+                yield run
             if len(page) < limit:
                 self.drained = True
                 return
             after = page[-1].queue_position, page[-1].id
 
-    def _room_left(self) -> int:
-        return max(0, self._budget - len(self.claims)) + sum(
-            max(0, self._room[peer.id]) for peer in self._peers
-        )
+    def _total_capacity(self) -> int:
+        on_peers = sum(max(0, self._free_slots[peer.id]) for peer in self.peers)
+        return max(0, self._budget - len(self.claims)) + on_peers
 
-    def _place(self, ticket: QueuedRun, *, can_claim: bool) -> None:
-        entry = self._catalog.jobs.get(ticket.job)
-        if entry is None or not self._is_wanted(ticket, entry):
-            self._unwanted.append(ticket)
+    def _assign(self, run: QueuedRun, *, can_claim: bool) -> None:
+        job = self.catalog.jobs.get(run.job)
+        if job is None or not self._is_wanted(run, job):
+            self._obsolete.append(run)
             return
-        code = self._own_code(entry) if can_claim else None
-        able = self._able_peers(entry) if self._peers else []
-        if code is None and not able:
-            self._impossible.add(entry.id)
-        elif taker := self._choose(ticket, [self._me, *able] if code else able):
-            self._room[taker.id] -= 1
-            if code and taker is self._me:
-                ticket.host_id, ticket.host, ticket.release = taker.id, taker.name, code.release
-                self.claims.append((ticket, entry, code))
+        pool = self._local_pool(job) if can_claim else None
+        eligible = self._eligible_peers(job) if self.peers else []
+        if pool is None and not eligible:
+            self._unassignable_jobs.add(job.id)
+        elif host := self._choose(run, [self.me, *eligible] if pool else eligible):
+            self._free_slots[host.id] -= 1
+            if pool and host is self.me:
+                run.host_id, run.host, run.release = host.id, host.name, pool.release
+                self.claims.append((run, job, pool))
             else:
-                self._leave_to(taker, ticket)
+                self._offer(host, run)
 
-    def _choose(self, ticket: QueuedRun, hosts: list[Host]) -> Host | None:
-        if ticket.only_host:
-            hosts = [host for host in hosts if host.name == ticket.only_host]
-        elif ticket.offered_at is not None:
-            if abs(self._tx.now - ticket.offered_at) < OFFER_HOLDS:
-                hosts = [host for host in hosts if host.id == ticket.offered_to] or hosts
+    def _choose(self, run: QueuedRun, hosts: list[Host]) -> Host | None:
+        if run.only_host:
+            hosts = [host for host in hosts if host.name == run.only_host]
+        elif run.offered_at is not None:
+            if abs(self.tx.now - run.offered_at) < _OFFER_TIMEOUT:
+                hosts = [host for host in hosts if host.id == run.offered_to] or hosts
             else:
-                hosts = [host for host in hosts if host is self._me] or hosts
+                hosts = [host for host in hosts if host is self.me] or hosts
         if len(hosts) < 2:
             return hosts[0] if hosts else None
         hosts.sort(key=lambda host: host.name)
-        first = ticket.id % len(hosts)  # hosts with equal room take turns
-        return max(hosts[first:] + hosts[:first], key=lambda host: self._room[host.id])
+        first = run.id % len(hosts)  # round robin between equally free hosts
+        return max(hosts[first:] + hosts[:first], key=lambda host: self._free_slots[host.id])
 
-    def _leave_to(self, peer: Host, ticket: QueuedRun) -> None:
-        if ticket.offered_to != peer.id or ticket.offered_at is None:
-            ticket.offered_to, ticket.offered_at = peer.id, self._tx.now
-            self._offers.append(ticket)
-        if (
-            not ticket.only_host
-            and self.look_again_at is None
-            and ticket.offered_at + OFFER_HOLDS > self._tx.now
-        ):
-            self.look_again_at = ticket.offered_at + OFFER_HOLDS
+    def _offer(self, peer: Host, run: QueuedRun) -> None:
+        if run.offered_to != peer.id or run.offered_at is None:
+            run.offered_to, run.offered_at = peer.id, self.tx.now
+            self._offers.append(run)
+        expires_at = run.offered_at + _OFFER_TIMEOUT
+        if not run.only_host and self.offer_expires_at is None and expires_at > self.tx.now:
+            self.offer_expires_at = expires_at
 
-    def _is_wanted(self, ticket: QueuedRun, entry: ResolvedJob) -> bool:
-        if ticket.only_host == self._me.name and not entry.spec.labels.issubset(self._me.labels):
+    def _is_wanted(self, run: QueuedRun, job: ResolvedJob) -> bool:
+        if run.only_host == self.me.name and not job.spec.labels.issubset(self.me.labels):
             return False
-        return entry.group == ticket.group and self._catalog.plugins[entry.plugin].loaded
+        return job.group == run.group and self.catalog.plugins[job.plugin].loaded
 
-    def _own_code(self, entry: ResolvedJob) -> PoolSpec | None:
-        if entry.spec.labels and not entry.spec.labels.issubset(self._me.labels):
+    def _local_pool(self, job: ResolvedJob) -> PoolSpec | None:
+        if job.spec.labels and not job.spec.labels.issubset(self.me.labels):
             return None
-        if entry.spec.secrets and placement.lacks_key(self._me, entry.spec, self._cluster, self._peers):
+        if job.spec.secrets and placement.lacks_key(self.me, job.spec, self.cluster, self.peers):
             return None
-        pool = entry.plugin, entry.group
-        if pool not in self._codes:
-            self._codes[pool] = self._code_for(*pool)
-        return self._codes[pool]
+        key = job.plugin, job.group
+        if key not in self._pools:
+            self._pools[key] = self.find_pool(*key)
+        return self._pools[key]
 
-    def _able_peers(self, entry: ResolvedJob) -> list[Host]:
-        plugin, hosts = self._catalog.plugins[entry.plugin], [self._me, *self._peers]
+    def _eligible_peers(self, job: ResolvedJob) -> list[Host]:
+        plugin, hosts = self.catalog.plugins[job.plugin], [self.me, *self.peers]
         return [
             peer
-            for peer in self._peers
-            if self._room[peer.id] > 0
-            and not placement.obstacle(peer, entry.spec, plugin, entry.group, self._cluster, hosts)
+            for peer in self.peers
+            if self._free_slots[peer.id] > 0
+            and not placement.obstacle(peer, job.spec, plugin, job.group, self.cluster, hosts)
         ]

@@ -1,4 +1,4 @@
-"""The runs that this host has claimed, and the news of them that is not stored yet."""
+"""The runs that this host has claimed, and their events that are not stored yet."""
 
 from collections.abc import Iterable
 
@@ -9,22 +9,22 @@ from jobyard.store import Topic, Tx
 
 
 class InFlightRuns:
-    """News stays here until a commit is known to hold it, so none is lost while the database is away."""
+    """Events stay here until they are committed, so a database outage loses none."""
 
     def __init__(self) -> None:
         self.claimed: dict[int, QueuedRun] = {}
-        self.running: set[int] = set()  # those that have lasted long enough to be reported as started
+        self.running: set[int] = set()  # those reported as started; quick runs never are
         self.started: list[RunStarted] = []
-        self.ended: list[RunResult] = []
+        self.results: list[RunResult] = []
         self._progress: dict[int, RunProgress] = {}
         self._chunks: list[tuple[int, int, bytes]] = []
         self._log_sizes: dict[int, int] = {}
 
     @property
     def unfinished(self) -> int:
-        return len(self.claimed) - len(self.ended)
+        return len(self.claimed) - len(self.results)
 
-    def note(self, events: Iterable[WorkerEvent], skew: Micros) -> None:
+    def add_events(self, events: Iterable[WorkerEvent], skew: Micros) -> None:
         """`skew` turns this machine's times into the cluster's."""
         for event in events:
             if event.run_id not in self.claimed:
@@ -33,7 +33,7 @@ class InFlightRuns:
                 if skew:
                     event.finished_at += skew
                     event.started_at = event.started_at and event.started_at + skew
-                self.ended.append(event)
+                self.results.append(event)
                 self.running.discard(event.run_id)
                 self._log_sizes.pop(event.run_id, None)
             elif isinstance(event, RunStarted):
@@ -54,24 +54,24 @@ class InFlightRuns:
             tx.queue.progress(self._progress.values())
             tx.queue.append_logs(self._chunks)
             tx.notify(Topic.RUNS)
-        return [(self.claimed[ended.run_id], ended) for ended in self.ended]
+        return [(self.claimed[result.run_id], result) for result in self.results]
 
     def committed(self) -> None:
-        for ended in self.ended:
-            del self.claimed[ended.run_id]
-        self.started, self.ended, self._progress, self._chunks = [], [], {}, []
+        for result in self.results:
+            del self.claimed[result.run_id]
+        self.started, self.results, self._progress, self._chunks = [], [], {}, []
 
-    def give_back(self, tx: Tx, run_ids: list[int]) -> None:
-        """For runs that no worker was sent. Should this commit fail, `settle` gives them back."""
+    def unclaim(self, tx: Tx, run_ids: list[int]) -> None:
+        """For runs that no worker was sent. If this commit fails, `reconcile` unclaims them."""
         for run_id in run_ids:
             self.claimed.pop(run_id, None)
         tx.queue.unclaim(run_ids)
 
-    def settle(self, tx: Tx, host_id: str) -> None:
-        """After a commit that may or may not have happened, agrees with what the database holds."""
-        stored = {ticket.id for ticket in tx.queue.claimed_by(host_id)}
+    def reconcile(self, tx: Tx, host_id: str) -> None:
+        """Matches the database again, after a commit that may have failed."""
+        stored = {run.id for run in tx.queue.claimed_by(host_id)}
         tx.queue.unclaim(stored - self.claimed.keys())
-        self.claimed = {run_id: ticket for run_id, ticket in self.claimed.items() if run_id in stored}
-        self.ended = [ended for ended in self.ended if ended.run_id in stored]
+        self.claimed = {run_id: run for run_id, run in self.claimed.items() if run_id in stored}
+        self.results = [result for result in self.results if result.run_id in stored]
         self.started = [event for event in self.started if event.run_id in stored]
         self._progress = {run_id: event for run_id, event in self._progress.items() if run_id in stored}

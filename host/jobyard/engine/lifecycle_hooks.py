@@ -1,10 +1,10 @@
-"""Tells extensions what happens, each on a thread of its own, so that one that raises or stalls harms nothing."""
+"""Calls extensions' hooks. Each extension has its own thread, so it may raise or block safely."""
 
 import logging
 import queue
-import threading
 import time
 from collections.abc import Iterable
+from threading import Lock, Thread
 from typing import Any
 
 import pluggy
@@ -17,64 +17,64 @@ from jobyard.model.worker_events import RunResult
 
 log = logging.getLogger("jobyard.host")
 
-_BACKLOG = 10_000
+_MAX_BACKLOG = 10_000
 _Call = tuple[pluggy.HookImpl, dict[str, Any]]
 
 
 class LifecycleHooks:
     def __init__(self, manager: pluggy.PluginManager) -> None:
         self._manager = manager
-        self._lock = threading.Lock()
-        self._listeners: dict[str, queue.Queue[_Call]] = {}
-        self._behind: set[str] = set()
-        self._told_started: set[int] = set()
-        self.follows_runs = bool(self._impls("run_started") or self._impls("run_finished"))
+        self._lock = Lock()
+        self._queues: dict[str, queue.Queue[_Call]] = {}
+        self._overflowed: set[str] = set()
+        self._started: set[int] = set()
+        self.has_run_hooks = bool(self._impls("run_started") or self._impls("run_finished"))
 
     def emit(self, hook: str, **arguments: Any) -> None:
         for impl in self._impls(hook):
             try:
-                self._inbox(impl.plugin_name).put_nowait((impl, arguments))
+                self._queue_for(impl.plugin_name).put_nowait((impl, arguments))
             except queue.Full:
-                if impl.plugin_name not in self._behind:
+                if impl.plugin_name not in self._overflowed:
                     log.error(
-                        "extension %s is %d events behind, and misses new ones", impl.plugin_name, _BACKLOG
+                        "extension %s is %d events behind, and misses new ones",
+                        impl.plugin_name,
+                        _MAX_BACKLOG,
                     )
-                self._behind.add(impl.plugin_name)
+                self._overflowed.add(impl.plugin_name)
 
     def tell_of_runs(
         self, started: Iterable[QueuedRun], finished: Iterable[tuple[QueuedRun, RunResult]]
     ) -> None:
         for run in started:
-            self._told_started.add(run.id)
+            self._started.add(run.id)
             self.emit("run_started", event=_run_event(run, Status.RUNNING))
-        for run, ended in finished:
-            # The start of a quick run is only heard of with its end.
-            if ended.started_at and ended.status is not Status.LOST and run.id not in self._told_started:
+        for run, result in finished:
+            # A quick run reports only its result, not its start.
+            if result.started_at and result.status is not Status.LOST and run.id not in self._started:
                 self.emit("run_started", event=_run_event(run, Status.RUNNING))
-            self._told_started.discard(run.id)
-            self.emit("run_finished", event=_run_event(run, ended.status, ended.message))
+            self._started.discard(run.id)
+            self.emit("run_finished", event=_run_event(run, result.status, result.message))
 
     def finish(self, seconds: float) -> None:
-        """Gives the extensions a moment to hear the last events."""
+        """Waits for the extensions to handle the queued events."""
         deadline = time.monotonic() + seconds
-        for inbox in list(self._listeners.values()):
-            with inbox.all_tasks_done:
-                while inbox.unfinished_tasks and inbox.all_tasks_done.wait(deadline - time.monotonic()):
+        for calls in list(self._queues.values()):
+            with calls.all_tasks_done:
+                while calls.unfinished_tasks and calls.all_tasks_done.wait(deadline - time.monotonic()):
                     pass
 
     def _impls(self, hook: str) -> list[pluggy.HookImpl]:
         caller: pluggy.HookCaller = getattr(self._manager.hook, f"jobyard_{hook}")
         return caller.get_hookimpls()
 
-    def _inbox(self, extension: str) -> queue.Queue[_Call]:
+    def _queue_for(self, extension: str) -> queue.Queue[_Call]:
         with self._lock:
-            if extension not in self._listeners:
-                inbox: queue.Queue[_Call] = queue.Queue(_BACKLOG)
-                threading.Thread(
-                    target=_listen, args=(inbox,), name=f"hooks-{extension}", daemon=True
-                ).start()
-                self._listeners[extension] = inbox
-            return self._listeners[extension]
+            if extension not in self._queues:
+                calls: queue.Queue[_Call] = queue.Queue(_MAX_BACKLOG)
+                Thread(target=_call_hooks, args=(calls,), name=f"hooks-{extension}", daemon=True).start()
+                self._queues[extension] = calls
+            return self._queues[extension]
 
 
 def _run_event(run: QueuedRun, status: Status, message: str = "") -> RunEvent:
@@ -82,11 +82,11 @@ def _run_event(run: QueuedRun, status: Status, message: str = "") -> RunEvent:
     return RunEvent(run.id, run.job, run.group, run.host or "", run.attempt, due, status, message)
 
 
-def _listen(inbox: queue.Queue[_Call]) -> None:
+def _call_hooks(calls: queue.Queue[_Call]) -> None:
     while True:
-        impl, arguments = inbox.get()
+        impl, arguments = calls.get()
         try:
             impl.function(*(arguments[name] for name in impl.argnames))
         except BaseException:
             log.exception("extension %s failed in %s", impl.plugin_name, impl.function.__name__)
-        inbox.task_done()
+        calls.task_done()

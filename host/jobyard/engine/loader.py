@@ -1,14 +1,14 @@
-"""Makes this host's pools match what is wanted. All that is slow happens on threads other than the engine's."""
+"""Starts and retires this host's worker pools. Slow work stays off the engine's thread."""
 
 import logging
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Condition, Semaphore, Thread
 from typing import NamedTuple
 
 from jobyard.engine.lifecycle_hooks import LifecycleHooks
@@ -24,9 +24,9 @@ from jobyard.workers import Fleet
 
 log = logging.getLogger("jobyard.engine")
 
-_LOADS_AT_ONCE = 8
-_TRIAL_ENDS_IN = 10.0
-_FIRST_RETRY, _LAST_RETRY = 2.0, 300.0
+_MAX_CONCURRENT_LOADS = 8
+_RETIRE_TIMEOUT = 10.0
+_MIN_RETRY_DELAY, _MAX_RETRY_DELAY = 2.0, 300.0
 
 
 class PoolKey(NamedTuple):
@@ -68,10 +68,10 @@ class Loader:
         self.on_change: Callable[[], None] = lambda: None
         self._config = config
         self._lifecycle = lifecycle
-        self._data = data
+        self.data_root = data
         self._host = host
-        self._lock = threading.Condition()
-        self._slots = threading.Semaphore(_LOADS_AT_ONCE)
+        self._lock = Condition()
+        self._slots = Semaphore(_MAX_CONCURRENT_LOADS)
         self._wanted: frozenset[PoolKey] = frozenset()
         self._held: Counter[PoolKey] = Counter()
         self._loading: set[PoolKey] = set()
@@ -89,7 +89,7 @@ class Loader:
         epoch = plugin.epochs.get(group.name, 0)
         return PoolKey(plugin.name, plugin.release, group.name, epoch, not group.trusted, *paths)
 
-    def want(self, keys: Collection[PoolKey]) -> None:
+    def set_wanted(self, keys: Collection[PoolKey]) -> None:
         with self._lock:
             self._wanted = frozenset(keys)
             self._failures = {key: failure for key, failure in self._failures.items() if key in self._wanted}
@@ -97,11 +97,11 @@ class Loader:
 
     def usable(self, key: PoolKey) -> PoolSpec | None:
         """The pool, if it can take a run now."""
-        code = self._pools.get(key)
-        if code is None or key in self._damaged:
+        pool = self._pools.get(key)
+        if pool is None or key in self._damaged:
             return None
-        if code.root.exists() and (code.site_packages is None or code.site_packages.exists()):
-            return code
+        if pool.root.exists() and (pool.site_packages is None or pool.site_packages.exists()):
+            return pool
         with self._lock:
             self._damaged.add(key)
             self._reconcile()
@@ -121,7 +121,7 @@ class Loader:
 
     @contextmanager
     def holding(self, key: PoolKey) -> Iterator[None]:
-        """Keeps a pool and its files, wanted or not."""
+        """Keeps a pool and its files, even if the engine does not want it."""
         with self._lock:
             self._held[key] += 1
         try:
@@ -139,48 +139,31 @@ class Loader:
         if key.confined:
             self._releases.require_database_login()
         paths = tuple(root / path for path in manifest.import_paths)
-        data_dir = self._data / key.group / key.plugin
-        code = PoolSpec(*key[:4], root, paths, site_packages, data_dir, key.confined, key.read, key.write)
-        classes = self._fleet.load(code, manifest.classes, manifest.search)
+        data_dir = self.data_dir(key)
+        pool = PoolSpec(*key[:4], root, paths, site_packages, data_dir, key.confined, key.read, key.write)
+        classes = self._fleet.load(pool, manifest.classes, manifest.search)
         with self._lock:
-            self._pools[key] = code
+            self._pools[key] = pool
             self._damaged.discard(key)
             self._failures.pop(key, None)
-        return code, classes
+        return pool, classes
 
-    def load_stored(self, key: PoolKey, turn: AbstractContextManager[object] | None = None) -> PoolSpec:
+    def load_stored(self, key: PoolKey, slot: AbstractContextManager[object] | None = None) -> PoolSpec:
         """Starts a pool from a release in the database. Call it while `holding` the key."""
-        if code := self.usable(key):
-            return code
+        if pool := self.usable(key):
+            return pool
         root, site_packages, manifest = self._releases.fetch(key.plugin, key.release, confined=key.confined)
-        with turn or nullcontext():
+        with slot or nullcontext():
             return self.start_pool(key, root, site_packages, manifest)[0]
 
-    def follow_move(self, plugin: Plugin) -> None:
-        """A plugin's data goes with it to another group."""
-        if plugin.moved_from and (source := self._data / plugin.moved_from / plugin.name).is_dir():
-            target = self._data / plugin.group / plugin.name
-            try:
-                target.parent.mkdir(mode=0o700, exist_ok=True)
-                target.mkdir(mode=0o700, exist_ok=True)
-                for entry in source.iterdir():
-                    entry.rename(target / entry.name)
-                source.rmdir()
-            except OSError as error:
-                log.error("the data of %s cannot be moved to %s: %s", plugin.name, target, error)
+    def data_dir(self, key: PoolKey) -> Path:
+        return self.data_root / key.group / key.plugin
 
-    def discard_if_empty(self, key: PoolKey) -> None:
-        """Takes away the data folder that the trial of a refused upload made."""
-        with suppress(OSError):
-            (self._data / key.group / key.plugin).rmdir()
-
-    def clear_away(self, release: str) -> None:
-        """After a refused upload: waits for its trial's worker to end, and deletes its files."""
+    def wait_until_retired(self, release: str) -> None:
         with self._lock:
             self._lock.wait_for(
-                lambda: all(key.release != release for key in self._ending.values()), _TRIAL_ENDS_IN
+                lambda: all(key.release != release for key in self._ending.values()), _RETIRE_TIMEOUT
             )
-        self._releases.prune()
 
     def close(self) -> None:
         with self._lock:
@@ -191,13 +174,11 @@ class Loader:
         if self._closed:
             return
         while unwanted := self._pools.keys() - self._wanted - self._held.keys():
-            self._retire(unwanted.pop())  # which may come back in here, if the pool ends at once
+            self._retire(unwanted.pop())  # calls this again, if the pool ends at once
         for key in (self._wanted - (self._pools.keys() - self._damaged)) - self._loading:
             if key not in self._failures or self._failures[key].retry_at <= time.monotonic():
                 self._loading.add(key)
-                threading.Thread(
-                    target=self._load, args=(key,), name=f"load-{key.plugin}", daemon=True
-                ).start()
+                Thread(target=self._load, args=(key,), name=f"load-{key.plugin}", daemon=True).start()
         for key in (self._wanted & self._pools.keys()) - self._announced:
             self._announced.add(key)
             self._lifecycle.emit("plugin_loaded", event=self._event(key))
@@ -209,18 +190,19 @@ class Loader:
             try:
                 self.load_stored(key, self._slots)
             except Exception as error:
-                self._note_failure(key, error)
+                self._record_failure(key, error)
             with self._lock:
                 self._loading.discard(key)
         self.on_change()
 
-    def _note_failure(self, key: PoolKey, error: Exception) -> None:
+    def _record_failure(self, key: PoolKey, error: Exception) -> None:
         with self._lock:
             if key not in self._wanted or self._closed:
                 return
             earlier = self._failures.get(key)
-            backs_off = earlier and not isinstance(error, Unavailable)
-            delay = min(earlier.delay * 2, _LAST_RETRY) if earlier and backs_off else _FIRST_RETRY
+            delay = _MIN_RETRY_DELAY
+            if earlier and not isinstance(error, Unavailable):
+                delay = min(earlier.delay * 2, _MAX_RETRY_DELAY)
             self._failures[key] = _Failure(str(error) or repr(error), delay, time.monotonic() + delay)
         if earlier is None:
             log.error(
@@ -230,17 +212,17 @@ class Loader:
     def _retire(self, key: PoolKey) -> None:
         self._damaged.discard(key)
         self._teardowns.pop(f"{key.plugin}/{key.group}", None)
-        ended = self._fleet.retire(self._pools.pop(key))
-        self._ending[ended] = key
-        ended.add_done_callback(self._retired)
+        future = self._fleet.retire(self._pools.pop(key))
+        self._ending[future] = key
+        future.add_done_callback(self._retired)
 
-    def _retired(self, ended: Future[None]) -> None:
+    def _retired(self, future: Future[None]) -> None:
         with self._lock:
-            key = self._ending.pop(ended)
+            key = self._ending.pop(future)
             if key in self._announced and key not in self._pools:
                 self._announced.remove(key)
                 self._lifecycle.emit("plugin_unloaded", event=self._event(key))
-            if isinstance(error := ended.exception(), Refused):
+            if isinstance(error := future.exception(), Refused):
                 self._teardowns[f"{key.plugin}/{key.group}"] = str(error)
             self._reconcile()
             self._lock.notify_all()

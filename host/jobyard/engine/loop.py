@@ -1,4 +1,4 @@
-"""The engine's loop. Each pass is one transaction: store what ended, plan what is due, claim what is ready."""
+"""The engine's loop. Each pass is one transaction: store results, queue due runs, claim ready runs."""
 
 import logging
 import threading
@@ -12,6 +12,7 @@ from jobyard.engine.catalog import Catalog
 from jobyard.engine.claimer import Claimer
 from jobyard.engine.cluster.host_status import StatusReporter
 from jobyard.engine.cluster.membership import RENEWALS_PER_LEASE, Identity, Membership, lost_runs
+from jobyard.engine.data_folders import move_data_folder
 from jobyard.engine.in_flight_runs import InFlightRuns
 from jobyard.engine.lifecycle_hooks import LifecycleHooks
 from jobyard.engine.loader import Loader, PoolKey
@@ -31,18 +32,18 @@ from jobyard.workers import Fleet
 log = logging.getLogger("jobyard.engine")
 
 # Not a poll for work. It bounds how long a jump of the clock or a locked database goes unnoticed.
-_LONGEST_SLEEP = 2.0
-_RETRY_AFTER_ERROR = 0.5
-_STALLED_AFTER = 10.0
-_STUCK_AFTER = 60.0
-# Quick runs would outpace one commit for each freed worker, so this many are claimed for each place.
-_CLAIMS_PER_PLACE = 16
-# A claim that has waited this long for a place is given back, as a crash would make it `lost`.
-_CLAIM_WAITS = 0.25
+_MAX_SLEEP = 2.0
+_RETRY_INTERVAL = 0.5
+_STALL_TIMEOUT = 10.0
+_HANG_TIMEOUT = 60.0
+# Quick runs would outpace one commit for each freed worker, so this many are claimed for each slot.
+_CLAIMS_PER_SLOT = 16
+# A run that waits this long for a slot is unclaimed, because a crash would make it `lost`.
+_CLAIM_TIMEOUT = 0.25
 # While claimed runs wait for a core, their results are stored in fewer passes.
-_GATHER_RESULTS = 0.03
-# The part of a lease after which this host's no-overlap runs are killed, unless it has been renewed.
-_SAFE_PART_OF_LEASE = 0.85
+_BATCH_INTERVAL = 0.03
+# If the lease is not renewed within this part of it, the host kills its no-overlap runs.
+_SAFE_LEASE_FRACTION = 0.85
 
 
 class Engine:
@@ -72,24 +73,24 @@ class Engine:
         self._membership = Membership(identity, config, shared=store.shared)
         self._reporter = StatusReporter(loader, fleet, config, shared=store.shared)
         self._catalog = Catalog()
-        self._ledger = InFlightRuns()
+        self._runs = InFlightRuns()
         self._keys: dict[tuple[str, str], PoolKey] = {}
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._state = HostState.LIVE
         self._joined = False
         self._scheduling = False
         self._in_doubt = False  # the last commit may or may not have happened
-        self._full = False  # runs had to be given back for want of room
+        self._full = False  # runs were unclaimed because no slot was free
         self._all_claimed = True
         self._config_changed = False
         self._cancelling: set[int] = set()
-        self._cancel_all: str | None = None
+        self._cancel_reason: str | None = None
         self._idle = threading.Event()
         self._last_now: Micros | None = None
         self._last_sweep = 0.0
         self._last_pass = self._last_try = time.monotonic()
-        self._trouble: str | None = None
-        config.listeners.append(self._note_config)
+        self._problem: str | None = None
+        config.listeners.append(self._on_config_change)
         loader.on_change = wake.set
 
     def start(self) -> None:
@@ -102,22 +103,22 @@ class Engine:
         self._wake.set()
 
     def health(self) -> str | None:
-        """None while all is well, else what is not."""
-        if time.monotonic() - self._last_pass > _STALLED_AFTER:
-            return self._trouble or f"the database ({self._store.label}) does not answer"
-        return self._trouble
+        """What is wrong, or None."""
+        if time.monotonic() - self._last_pass > _STALL_TIMEOUT:
+            return self._problem or f"the database ({self._store.label}) does not answer"
+        return self._problem
 
     def is_responsive(self) -> bool:
-        """Whether the loop still comes round, with or without a database."""
-        return time.monotonic() - self._last_try < _STUCK_AFTER
+        """Whether the loop still runs, even if the database is down."""
+        return time.monotonic() - self._last_try < _HANG_TIMEOUT
 
     def drain(self) -> None:
-        """From now on, nothing new starts here."""
+        """Stops this host from starting new runs."""
         self._state = HostState.DRAINING
         self._wake.set()
 
     def cancel_all(self, reason: str) -> None:
-        self._cancel_all = reason
+        self._cancel_reason = reason
         self._wake.set()
 
     def wait_until_idle(self, seconds: float) -> bool:
@@ -129,93 +130,95 @@ class Engine:
         self._state = HostState.STOPPED
         self._wake.set()
         if self._thread.is_alive():
-            self._thread.join(_STALLED_AFTER)
-        if self._ledger.claimed:
-            log.error("%d results could not be stored; those runs will be lost", len(self._ledger.claimed))
+            self._thread.join(_STALL_TIMEOUT)
+        if self._runs.claimed:
+            log.error("%d results could not be stored; those runs will be lost", len(self._runs.claimed))
         self._lifecycle.emit("host_stopped", host=self.name)
 
     def step(self) -> float:
         """One pass. Returns how many seconds there are until the next is needed."""
-        self._ledger.note(self._fleet.take_events(), self._store.skew)
-        self._cancel_everything_if_asked()
+        self._runs.add_events(self._fleet.take_events(), self._store.skew)
+        if self._cancel_reason:  # before the transaction, so that a host can stop without its database
+            for run_id in self._runs.claimed:
+                self._cancel(run_id, self._cancel_reason)
         began, state = time.monotonic(), self._state
         in_doubt, self._in_doubt = self._in_doubt, True
         with self._store.write() as tx:
             cluster = tx.cluster.get()
             self._refresh(tx, cluster)
-            hosts, me, dead = self._take_place(tx)
+            hosts, me, dead = self._sync_membership(tx)
             renewed = self._membership.renew(tx, me) or not self._joined
             if in_doubt:
-                self._ledger.settle(tx, me.id)
-            results = ResultRecorder(tx, cluster, hosts, self._catalog)
-            finished = self._ledger.write(tx) + lost_runs(tx, dead)
-            results.record(finished)
-            if self._last_now is None or tx.now < self._last_now - planner.NOTABLE_STEP:
-                planner.follow_clock_back(tx, cluster, hosts, self._catalog, self._last_now)
+                self._runs.reconcile(tx, me.id)
+            recorder = ResultRecorder(tx, cluster, hosts, self._catalog)
+            finished = self._runs.write(tx) + lost_runs(tx, dead)
+            recorder.record(finished)
+            if self._last_now is None or tx.now < self._last_now - planner.CLOCK_TOLERANCE:
+                planner.replan_after_clock_jump(tx, cluster, hosts, self._catalog, self._last_now)
             working = self._scheduling and state == HostState.LIVE
             if working and cluster.paused_until <= tx.now:
                 planner.plan_due(tx, cluster, me, hosts, self._catalog)
-            self._pass_on_cancels(tx, me)
-            self._give_back_waiting(tx, everything=not working)
-            dispatch = self._dispatch(tx, cluster, me, hosts, working=working)
-            orders, unstartable = build_requests(tx, self._vault, dispatch.claims, self._store.skew)
-            finishing = {self._ledger.claimed[run].release for run in self._ledger.running - self._cancelling}
+            self._forward_cancels(tx, me)
+            self._unclaim_waiting(tx, everything=not working)
+            claimer = self._claim(tx, cluster, me, hosts, working=working)
+            requests, unstartable = build_requests(tx, self._vault, claimer.claims, self._store.skew)
+            finishing = {self._runs.claimed[run].release for run in self._runs.running - self._cancelling}
             self._reporter.report(tx, me, state, self.url, self._catalog.generation, finishing)
-            upcoming = [tx.jobs.next_due(tx.now), tx.queue.next_ready(tx.now), dispatch.look_again_at]
+            upcoming = [tx.jobs.next_due(tx.now), tx.queue.next_ready(tx.now), claimer.offer_expires_at]
         self._in_doubt, self._joined, self._last_now = False, True, tx.now
         if renewed and self._store.shared:
-            self._fleet.renew(self._config.host.lease * _SAFE_PART_OF_LEASE - (time.monotonic() - began))
-        if orders:
-            self._fleet.submit(orders)
-        self._tell_of(finished, results)
-        self._ledger.committed()
-        self._ledger.claimed.update((ticket.id, ticket) for ticket, _, _ in dispatch.claims)
-        self._ledger.note(unstartable, self._store.skew)
+            self._fleet.renew(self._config.host.lease * _SAFE_LEASE_FRACTION - (time.monotonic() - began))
+        if requests:
+            self._fleet.submit(requests)
+        self._publish(finished, recorder)
+        self._runs.committed()
+        self._runs.claimed.update((run.id, run) for run, _, _ in claimer.claims)
+        self._runs.add_events(unstartable, self._store.skew)
         if cluster.paused_until > tx.now:
             upcoming.append(cluster.paused_until)
-        return 0 if unstartable else self._sleep_until(min(filter(None, upcoming), default=None))
+        return 0 if unstartable else self._sleep_time(min(filter(None, upcoming), default=None))
 
     def _run(self) -> None:
         with self._store.pubsub.subscribe(self._wake.set, Topic.WORK):
             while True:
                 self._wake.clear()
                 state = self._state
-                pause = self._step_or_note_trouble()
-                if state != HostState.LIVE and not self._ledger.unfinished:
+                pause = self._try_step()
+                if state != HostState.LIVE and not self._runs.unfinished:
                     self._idle.set()
-                if state == HostState.STOPPED and not (self._trouble and self._ledger.claimed):
+                if state == HostState.STOPPED and not (self._problem and self._runs.claimed):
                     return
-                if self._trouble:
-                    time.sleep(_RETRY_AFTER_ERROR)
-                elif self._all_claimed and self._ledger.unfinished > self._config.host.max_runs:
-                    time.sleep(gathering := min(pause, _GATHER_RESULTS))
-                    self._wake.wait(pause - gathering)
+                if self._problem:
+                    time.sleep(_RETRY_INTERVAL)
+                elif self._all_claimed and self._runs.unfinished > self._config.host.max_runs:
+                    time.sleep(batching := min(pause, _BATCH_INTERVAL))
+                    self._wake.wait(pause - batching)
                 else:
                     self._wake.wait(pause)
 
-    def _step_or_note_trouble(self) -> float:
-        trouble, pause = None, 0.0
+    def _try_step(self) -> float:
+        problem, pause = None, 0.0
         try:
             pause = self.step()
         except _Evicted:
             self._start_over()
         except Conflict as error:
-            trouble = str(error)
+            problem = str(error)
             self.on_displaced(error)
         except Unavailable as error:
-            trouble = str(error)
+            problem = str(error)
         except Exception as error:
-            trouble = f"the engine failed: {error!r}"
-            if trouble != self._trouble:
+            problem = f"the engine failed: {error!r}"
+            if problem != self._problem:
                 log.exception("the engine failed")
         else:
             self._last_pass = time.monotonic()
-        if trouble != self._trouble:
-            log.log(logging.ERROR if trouble else logging.INFO, "%s", trouble or "scheduling works again")
-        self._trouble, self._last_try = trouble, time.monotonic()
+        if problem != self._problem:
+            log.log(logging.ERROR if problem else logging.INFO, "%s", problem or "scheduling works again")
+        self._problem, self._last_try = problem, time.monotonic()
         return pause
 
-    def _note_config(self) -> None:
+    def _on_config_change(self) -> None:
         self._fleet.configure(self._config.host, self._config.host.pass_env)
         self._config_changed = True
         self._wake.set()
@@ -226,10 +229,10 @@ class Engine:
             plugins, groups = self._catalog.plugins, self._catalog.groups
             self._keys = {(p, g): self._loader.key(plugins[p], groups[g]) for p, g in self._catalog.pools()}
             for plugin in plugins.values():
-                self._loader.follow_move(plugin)
-            self._loader.want(self._keys.values())
+                move_data_folder(self._loader.data_root, plugin)
+            self._loader.set_wanted(self._keys.values())
 
-    def _take_place(self, tx: Tx) -> tuple[list[Host], Host, list[Host]]:
+    def _sync_membership(self, tx: Tx) -> tuple[list[Host], Host, list[Host]]:
         """All hosts, this one, and those whose runs are to be declared lost."""
         dead = [] if self._joined else self._membership.join(tx)
         hosts = tx.hosts.all()
@@ -237,7 +240,7 @@ class Engine:
         if me is None:
             raise _Evicted
         dead += self._membership.expired_peers(tx, hosts)
-        if time.monotonic() - self._last_sweep > _LONGEST_SLEEP * 5 or dead:
+        if time.monotonic() - self._last_sweep > _MAX_SLEEP * 5 or dead:
             self._last_sweep = time.monotonic()
             self._membership.skip_runs_of_absent_hosts(tx, hosts)
         return hosts, me, dead
@@ -245,68 +248,62 @@ class Engine:
     def _start_over(self) -> None:
         log.warning("the other hosts gave this one up; it ends its runs and joins again")
         self._fleet.withdraw()
-        for run_id in self._ledger.claimed:
+        for run_id in self._runs.claimed:
             self._fleet.cancel(run_id, "its host was given up")
-        self._ledger, self._joined = InFlightRuns(), False
+        self._runs, self._joined = InFlightRuns(), False
         self._membership.start_over()
 
-    def _cancel_everything_if_asked(self) -> None:
-        """Needs no database, so a host can be stopped without one."""
-        if self._cancel_all:
-            for run_id in self._ledger.claimed.keys() - self._cancelling:
-                self._fleet.cancel(run_id, self._cancel_all)
-                self._cancelling.add(run_id)
+    def _cancel(self, run_id: int, reason: str) -> None:
+        if run_id not in self._cancelling:
+            self._fleet.cancel(run_id, reason)
+            self._cancelling.add(run_id)
 
-    def _pass_on_cancels(self, tx: Tx, me: Host) -> None:
-        self._cancelling &= self._ledger.claimed.keys()
-        if self._ledger.unfinished:
+    def _forward_cancels(self, tx: Tx, me: Host) -> None:
+        self._cancelling &= self._runs.claimed.keys()
+        if self._runs.unfinished:
             for run_id, reason in tx.queue.cancel_requests(me.id).items():
-                if run_id not in self._cancelling:
-                    self._fleet.cancel(run_id, reason)
-                    self._cancelling.add(run_id)
+                self._cancel(run_id, reason)
 
-    def _give_back_waiting(self, tx: Tx, *, everything: bool) -> None:
-        places = self._config.host.max_runs
-        if self._ledger.unfinished > (0 if everything else places):
-            at_once = everything or len(self._ledger.running) >= places
-            if waiting := self._fleet.withdraw(0 if at_once else _CLAIM_WAITS):
-                self._ledger.give_back(tx, waiting)
+    def _unclaim_waiting(self, tx: Tx, *, everything: bool) -> None:
+        slots = self._config.host.max_runs
+        if self._runs.unfinished > (0 if everything else slots):
+            at_once = everything or len(self._runs.running) >= slots
+            if waiting := self._fleet.withdraw(0 if at_once else _CLAIM_TIMEOUT):
+                self._runs.unclaim(tx, waiting)
                 self._full = True
 
-    def _dispatch(
-        self, tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], *, working: bool
-    ) -> Claimer:
+    def _claim(self, tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], *, working: bool) -> Claimer:
         peers = self._membership.responsive_peers(hosts, tx.now)
-        dispatch = Claimer(tx, cluster, self._catalog, me, peers, self._code_for)
-        places, ledger = self._config.host.max_runs, self._ledger
-        room = places - ledger.unfinished
-        ahead = 0 if self._full else (places - len(ledger.running)) * (_CLAIMS_PER_PLACE - 1)
-        dispatch.run(room, max(0, room + max(0, ahead)) if working else 0)
-        self._all_claimed = dispatch.drained
-        if dispatch.drained or not ledger.running:
+        claimer = Claimer(tx, cluster, self._catalog, me, peers, self._find_pool)
+        slots = self._config.host.max_runs
+        free_slots = slots - self._runs.unfinished
+        ahead = 0 if self._full else (slots - len(self._runs.running)) * (_CLAIMS_PER_SLOT - 1)
+        claimer.assign_ready(free_slots, max(0, free_slots + max(0, ahead)) if working else 0)
+        self._all_claimed = claimer.drained
+        if claimer.drained or not self._runs.running:
             self._full = False
-        return dispatch
+        return claimer
 
-    def _code_for(self, plugin: str, group: str) -> PoolSpec | None:
+    def _find_pool(self, plugin: str, group: str) -> PoolSpec | None:
         return self._loader.usable(self._keys[plugin, group])
 
-    def _tell_of(self, finished: Sequence[tuple[QueuedRun, RunResult]], results: ResultRecorder) -> None:
-        for bad_release in results.bad_releases:
+    def _publish(self, finished: Sequence[tuple[QueuedRun, RunResult]], recorder: ResultRecorder) -> None:
+        for bad_release in recorder.bad_releases:
             self.on_bad_release(bad_release)
-        for run, ended in finished:
-            self.totals[run.job, run.group, ended.status] += 1
-            if ended.status in FAILURES:
-                log.warning("%s (run %d) ended %s: %.300s", run.job, run.id, ended.status, ended.message)
-        if self._lifecycle.follows_runs:
-            started = [self._ledger.claimed[event.run_id] for event in self._ledger.started]
+        for run, result in finished:
+            self.totals[run.job, run.group, result.status] += 1
+            if result.status in FAILURES:
+                log.warning("%s (run %d) ended %s: %.300s", run.job, run.id, result.status, result.message)
+        if self._lifecycle.has_run_hooks:
+            started = [self._runs.claimed[event.run_id] for event in self._runs.started]
             self._lifecycle.tell_of_runs(started, finished)
 
-    def _sleep_until(self, instant: Micros | None) -> float:
-        longest = min(_LONGEST_SLEEP, self._config.host.lease / RENEWALS_PER_LEASE)
-        if self._ledger.unfinished > self._config.host.max_runs:
-            longest = min(longest, _CLAIM_WAITS)
+    def _sleep_time(self, instant: Micros | None) -> float:
+        longest = min(_MAX_SLEEP, self._config.host.lease / RENEWALS_PER_LEASE)
+        if self._runs.unfinished > self._config.host.max_runs:
+            longest = min(longest, _CLAIM_TIMEOUT)
         return longest if instant is None else max(0, min(longest, (instant - self._store.now()) / SECOND))
 
 
 class _Evicted(Exception):
-    """The other hosts have taken over from this one."""
+    """The other hosts have declared this one dead."""

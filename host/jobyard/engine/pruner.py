@@ -1,4 +1,4 @@
-"""Deletes old history and archives, in steps too small to delay a tick."""
+"""Deletes old history and archives, in steps too small to delay scheduling."""
 
 import logging
 import threading
@@ -10,14 +10,14 @@ from jobyard.store import Store
 
 log = logging.getLogger("jobyard.store")
 
-_RUNS_A_STEP = 200
-_LOG_BYTES_A_STEP = 4 * 2**20
-_BETWEEN_STEPS = 0.02
-_BETWEEN_JOBS = 0.01
-_BETWEEN_ROUNDS = 60.0
-_CHECKS_A_ROUND = 500
+_RUNS_PER_STEP = 200
+_LOG_BYTES_PER_STEP = 4 * 2**20
+_STEP_INTERVAL = 0.02
+_JOB_INTERVAL = 0.01
+_ROUND_INTERVAL = 60.0
+_JOBS_PER_ROUND = 500
 # An upload stores its archive before it stores the release that needs it.
-_UPLOAD_TAKES_AT_MOST = 600 * SECOND
+_MAX_UPLOAD_TIME = 600 * SECOND
 
 
 class Pruner:
@@ -28,7 +28,7 @@ class Pruner:
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pruner", daemon=True)
         self._cursor = ""
-        self._seen_run: int | None = None
+        self._last_run_id: int | None = None
         config.listeners.append(self._wake.set)
 
     def start(self) -> None:
@@ -40,9 +40,9 @@ class Pruner:
         self._thread.join(5)
 
     def prune(self) -> None:
-        """One round: the jobs that have run since the last, and the next few of the others."""
+        """Prunes the jobs that ran since the last round, and the next few others."""
         for job in self._jobs_to_check():
-            if self._closed.wait(_BETWEEN_JOBS):
+            if self._closed.wait(_JOB_INTERVAL):
                 return
             self._prune_job(job)
         self._prune_archives()
@@ -54,15 +54,15 @@ class Pruner:
                 self.prune()
             except Unavailable as error:
                 log.debug("history was not pruned: %s", error)
-            self._wake.wait(_BETWEEN_ROUNDS)
+            self._wake.wait(_ROUND_INTERVAL)
 
     def _jobs_to_check(self) -> set[str]:
         limits = self._config.host
         with self._store.read() as tx:
             last = tx.queue.last_id()
-            jobs = tx.history.jobs_run_since(last if self._seen_run is None else self._seen_run)
-            self._seen_run = last
-            for _ in range(_CHECKS_A_ROUND):
+            jobs = tx.history.jobs_run_since(last if self._last_run_id is None else self._last_run_id)
+            self._last_run_id = last
+            for _ in range(_JOBS_PER_ROUND):
                 self._cursor = tx.history.job_after(self._cursor) or ""
                 if not self._cursor:
                     break
@@ -79,24 +79,24 @@ class Pruner:
             too_old_before = tx.now - micros(limits.keep_history)
         while not self._closed.is_set():
             with self._store.read() as tx:
-                oldest = tx.history.oldest(job, always_kept, _RUNS_A_STEP)
-            doomed, size = [], 0
+                oldest = tx.history.oldest(job, always_kept, _RUNS_PER_STEP)
+            ids, size = [], 0
             for run_id, finished_at, log_size in oldest:
-                if (run_id < too_many_before or finished_at < too_old_before) and size < _LOG_BYTES_A_STEP:
-                    doomed.append(run_id)
+                if (run_id < too_many_before or finished_at < too_old_before) and size < _LOG_BYTES_PER_STEP:
+                    ids.append(run_id)
                     size += log_size
-            if not doomed:
+            if not ids:
                 return
             with self._store.write() as tx:
-                tx.history.delete(doomed)
-            self._closed.wait(_BETWEEN_STEPS)
+                tx.history.delete(ids)
+            self._closed.wait(_STEP_INTERVAL)
 
     def _prune_archives(self) -> None:
         with self._store.read() as tx:
-            stored_before = tx.now - _UPLOAD_TAKES_AT_MOST
+            stored_before = tx.now - _MAX_UPLOAD_TIME
             unused = tx.plugins.unused_chunks(stored_before)
         for chunk in unused:
-            if self._closed.wait(_BETWEEN_STEPS):
+            if self._closed.wait(_STEP_INTERVAL):
                 return
             with self._store.write() as tx:
                 tx.plugins.delete_unused_chunk(*chunk, stored_before)

@@ -21,7 +21,7 @@ def build_requests(
     if not claims:
         return [], []
     states = tx.jobs.states({job.id for _, job, _ in claims})
-    tx.jobs.clear_marks({job.id for run, job, _ in claims if _resets_join(run, job)})
+    tx.jobs.clear_marks({job.id for run, job, _ in claims if _resets_upstream_marks(run, job)})
     requests, failed = [], []
     for run, job, pool_spec in claims:
         spec = job.spec
@@ -57,7 +57,7 @@ def build_requests(
     return requests, failed
 
 
-def _resets_join(run: QueuedRun, job: ResolvedJob) -> bool:
+def _resets_upstream_marks(run: QueuedRun, job: ResolvedJob) -> bool:
     """`after` counts from a job's last run, even one that its schedule or a person started."""
     is_new = run.trigger != Trigger.AFTER and run.attempt == 1 and run.overrides is None
     return bool(job.spec.upstreams) and is_new

@@ -1,4 +1,4 @@
-"""jobyard.toml."""
+"""The keys of jobyard.toml."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,19 +32,19 @@ def _levels(value: object) -> object:
     return levels
 
 
-def _web_address(url: str) -> str:
+def _check_url(url: str) -> str:
     if not url.strip().lower().startswith(("http://", "https://")):
         raise ValueError("must start with http:// or https://")
     return url.strip()
 
 
-def _absolute(path: Path) -> Path:
+def _check_absolute(path: Path) -> Path:
     if not path.is_absolute():
         raise ValueError(f"{path} must be an absolute path")
     return path
 
 
-def _long_enough(lease: float) -> float:
+def _check_lease(lease: float) -> float:
     if lease < 1:
         raise ValueError('must be at least "1s"')
     return lease
@@ -80,8 +80,8 @@ def _job_tables(tables: object) -> object:
             entries = {f"{name}.{job}": keys for job, keys in table.items()}
         else:
             entries = {name: table}
-        for twice in entries.keys() & flat.keys():
-            raise Refused(f'"{twice}" is there twice; keep one', path=(twice,))
+        for duplicate in entries.keys() & flat.keys():
+            raise Refused(f'"{duplicate}" is there twice; keep one', path=(duplicate,))
         flat |= entries
     return flat
 
@@ -99,8 +99,8 @@ def _ignore_rule(table: object) -> object:
     return table
 
 
-WebAddress = Annotated[str, AfterValidator(_web_address)]
-Paths = Annotated[tuple[Annotated[Path, AfterValidator(_absolute)], ...], OneOrMany]
+WebAddress = Annotated[str, AfterValidator(_check_url)]
+Paths = Annotated[tuple[Annotated[Path, AfterValidator(_check_absolute)], ...], OneOrMany]
 
 
 class HostSettings(Limits):
@@ -109,7 +109,7 @@ class HostSettings(Limits):
     log: Annotated[dict[str, Level], BeforeValidator(checked(_levels))] = {}
     heartbeat: WebAddress | None = None
     url: WebAddress | None = None  # how people reach this host, for the links in alerts
-    lease: Annotated[Seconds, AfterValidator(_long_enough)] = 15.0
+    lease: Annotated[Seconds, AfterValidator(_check_lease)] = 15.0
     shutdown_grace: Seconds = 30.0
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -137,7 +137,7 @@ class Config(Table):
 
 @dataclass
 class LocalConfig:
-    """The file that is in force on this host. `current` is replaced whole at each good edit."""
+    """The config that this host uses. `current` is replaced after each valid edit."""
 
     current: Config = field(default_factory=Config)
     listeners: list[Callable[[], None]] = field(default_factory=list)

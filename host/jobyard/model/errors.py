@@ -43,7 +43,7 @@ class Throttled(JobyardError):
 
 
 class Unavailable(JobyardError):
-    """The database or the disk is not working just now."""
+    """The database or the disk is not working now."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

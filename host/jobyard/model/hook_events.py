@@ -1,4 +1,4 @@
-"""What lifecycle hooks are told."""
+"""The events that lifecycle hooks receive."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -32,7 +32,7 @@ class DesiredState(StrEnum):
 class Job:
     """A row of `jobs`: the three layers of a job's keys, and the result of merging them.
 
-    A job that is not `live` is a template, or only keys that wait for a release which has the job.
+    A job that is not `live` is a template, or holds keys for a job that no release has yet.
     """
 
     id: str

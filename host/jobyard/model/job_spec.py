@@ -18,13 +18,13 @@ from jobyard_sdk._nesting import DEEPEST, is_too_deep
 Keys = dict[str, Any]
 
 
-def _failure(status: Status) -> Status:
+def _check_retriable(status: Status) -> Status:
     if status not in FAILURES | {Status.WARNING}:
         raise ValueError(f'"{status}" is not retried; choose from warning, {", ".join(sorted(FAILURES))}')
     return status
 
 
-def _environment(variables: dict[str, Any]) -> dict[str, Any]:
+def _check_env(variables: dict[str, Any]) -> dict[str, Any]:
     for name, value in variables.items():
         if not name or "=" in name or "\0" in name:
             raise ValueError(f"{name!r} cannot name a variable; leave out = and control characters")
@@ -33,13 +33,14 @@ def _environment(variables: dict[str, Any]) -> dict[str, Any]:
     return variables
 
 
+_Retriable = Annotated[Status, AnyCase, AfterValidator(_check_retriable)]
+
+
 class Retry(Table):
     times: int = Field(default=3, ge=0, le=1000)
     delay: Seconds = 30.0
     backoff: float = Field(default=1, ge=1, le=100)
-    on: Annotated[frozenset[Annotated[Status, AnyCase, AfterValidator(_failure)]], OneOrMany] = FAILURES - {
-        Status.LOST
-    }
+    on: Annotated[frozenset[_Retriable], OneOrMany] = FAILURES - {Status.LOST}
 
 
 class Ignore(Table):
@@ -49,7 +50,7 @@ class Ignore(Table):
     retry_after: Seconds = 30.0
 
     @model_validator(mode="after")
-    def _names_something(self) -> Self:
+    def _require_filter(self) -> Self:
         if not (self.exception or self.message):
             raise ValueError("say what to ignore: set exception, message or both")
         return self
@@ -63,7 +64,7 @@ class Expect(Table):
     duration: Annotated[Seconds, Positive] | None = None
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
+    def _require_expectation(self) -> Self:
         if not self.success_by and (self.days or self.within):
             raise ValueError('days and within qualify a deadline; add one, like success_by = "07:00"')
         if not (self.success_by or self.success_every or self.duration):
@@ -145,7 +146,7 @@ class JobSpec(Table):
     shards: Annotated[int, Field(ge=1, le=10_000)] = key(
         1, "Shards", "Split each run into this many.", notation="value", section=_OTHER
     )
-    env: Annotated[dict[str, Any], AfterValidator(_environment)] = key(
+    env: Annotated[dict[str, Any], AfterValidator(_check_env)] = key(
         {},
         "Environment",
         'Lines like NAME = "value", or NAME = { secret = "name" }.',
@@ -184,7 +185,7 @@ def read_spec(stored: str) -> JobSpec:
 
 
 def merge_keys(*layers: Mapping[str, Any] | None) -> Keys:
-    """Later layers win, key by key and setting by setting. `None` takes a key away."""
+    """Later layers win, key by key and setting by setting. `None` removes a key."""
     merged: Keys = {}
     for layer in layers:
         for name, value in (layer or {}).items():
@@ -199,13 +200,13 @@ def merge_keys(*layers: Mapping[str, Any] | None) -> Keys:
 
 
 def clean_keys(table: object) -> Keys:
-    """One layer of job keys, checked as far as it can be alone, with each key in its plain spelling."""
+    """Validates one layer of job keys on its own, and normalises their spelling."""
     if not isinstance(table, Mapping):
         raise Refused('a job must be a table of keys, like { schedule = "@daily" }')
     keys = fold_keys(table)
     try:
         text = json.dumps(keys, allow_nan=False, ensure_ascii=False)
-        text.encode()  # which half a character cannot be
+        text.encode()  # raises for a lone surrogate
         if is_too_deep(text):
             raise ValueError(f"it is nested more than {DEEPEST} deep")
     except (ValueError, TypeError, RecursionError) as error:
@@ -213,7 +214,7 @@ def clean_keys(table: object) -> Keys:
             f"a value cannot be stored ({error}); use text, finite numbers, lists and tables"
         ) from None
     spec = JobSpec.parse({name: None for name in keys if name not in JOB_KEYS} | merge_keys(keys))
-    list(find_references(spec.settings))
+    list(find_references(spec.settings))  # raises for a bad secret name
     return keys | {
         name: getattr(spec, name) for name in ("uses", "group", "enabled", "template") if keys.get(name)
     }

@@ -1,4 +1,4 @@
-"""What the declaration of a job key says besides its type. The API, console and CLI are built from it."""
+"""A job key's label, help and notation. The API, console and CLI are built from it."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""Limits. Each is a key of [host] in jobyard.toml."""
+"""The limits under [host] in jobyard.toml."""
 
 from typing import Annotated
 

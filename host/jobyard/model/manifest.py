@@ -10,7 +10,7 @@ from jobyard.model.job_spec import Keys
 
 @dataclass(frozen=True)
 class UploadFields:
-    """What the uploader said beside the file. These win over the manifest, or stand in for one."""
+    """The fields sent with the archive. They override the manifest, or replace a missing one."""
 
     name: str | None = None
     version: str | None = None

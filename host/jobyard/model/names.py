@@ -1,4 +1,4 @@
-"""One spelling for each name."""
+"""Normalises names and job ids."""
 
 import re
 import unicodedata

@@ -32,7 +32,7 @@ class Plugin:
     loaded: bool
     bundled: bool
     revision: int  # the generation in which it last changed
-    epochs: dict[str, int] = field(default_factory=dict)  # for each group; a new one means fresh workers
+    epochs: dict[str, int] = field(default_factory=dict)  # by group; raised to restart its workers
     moved_from: str | None = None  # the group in whose folder a host may still have its data
-    rollback_after: int | None = None  # set while the live release may still be rolled back by itself
+    rollback_after: int | None = None  # set while an automatic rollback is possible
     live_after_run: int = 0  # the id of the last run before this release went live

@@ -24,7 +24,7 @@ class QueuedRun:
     group: str
     scheduled_for: Micros
     trigger: str = Trigger.SCHEDULE.value
-    execution: int = 0  # 0 for a due time, so that it starts once; else the id of its first run
+    execution: int = 0  # 0 for a due time, so that the key is unique; else the id of its first run
     only_host: str = ""  # with hosts = "all"
     shard: int = 0
     shards: int = 1
@@ -74,4 +74,4 @@ class FinalResult(NamedTuple):
     """A last attempt: one that was not skipped or cancelled, and will not be retried or ignored."""
 
     run: QueuedRun
-    ended: RunResult
+    result: RunResult

@@ -31,4 +31,4 @@ class RunRequest(Task):
     timeout: float | None = None
     grace: float = 5.0
     memory: int | None = None
-    secrets: tuple[str, ...] = ()  # values to mask in all that comes back
+    secrets: tuple[str, ...] = ()  # values to mask in its log and result

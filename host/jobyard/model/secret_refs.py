@@ -1,4 +1,4 @@
-"""`{ secret = "name" }`, which may stand for any value in settings, an environment or a notifier."""
+"""`{ secret = "name" }`, which may replace any value in settings, an environment or a notifier."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ def secret_name(value: object) -> str | None:
 
 
 def find_references(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
-    """Where each reference stands, and the secret that it names."""
+    """Yields the path of each reference, and the secret's name."""
     if name := secret_name(value):
         yield path, name
     elif isinstance(value, dict):

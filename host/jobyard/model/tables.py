@@ -1,4 +1,4 @@
-"""Tables of keys that people write, in TOML or JSON: how they are checked, and how a mistake is worded."""
+"""Validates tables of keys that people write in TOML or JSON, and words the errors."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self, TypeVar
@@ -48,19 +48,22 @@ Name = Annotated[str, AfterValidator(checked(normalise_name))]
 JobId = Annotated[str, AfterValidator(checked(normalise_job_id))]
 
 
+def fold_key(key: str) -> str:
+    """`Missed-Within` becomes `missed_within`."""
+    return "_".join(key.lower().replace("-", " ").split())
+
+
 def fold_keys(table: Mapping[str, T]) -> dict[str, T]:
-    """`Missed-Within` is `missed_within`."""
     folded: dict[str, T] = {}
     for key, value in table.items():
-        plain = "_".join(str(key).lower().replace("-", " ").split())
-        if plain in folded:
+        if (plain := fold_key(str(key))) in folded:
             raise Refused(f'"{plain}" is set twice, in different spellings; keep one', path=(key,))
         folded[plain] = value
     return folded
 
 
 class Table(BaseModel):
-    """Takes keys in any letter case, and answers an unknown one with the nearest that it knows."""
+    """Takes keys in any letter case, and suggests the closest one for an unknown key."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -13,7 +13,7 @@ _KEY = rf"{_KEY_PART}(?:\s*\.\s*{_KEY_PART})*"
 _HEADER = re.compile(rf"\s*(\[\[?)\s*({_KEY})\s*\]\]?\s*(?:#.*)?")
 _ASSIGNMENT = re.compile(rf"\s*({_KEY})\s*=")
 # The memory that tomllib needs grows with the square of a dotted key's length.
-DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 def decode_text(data: bytes) -> str:
@@ -24,12 +24,11 @@ def decode_text(data: bytes) -> str:
     return re.sub(r"\r\n?", "\n", text or "")
 
 
-def as_json(value: Any) -> Any:
-    """Turns dates and times into ISO 8601 text."""
+def _dates_to_text(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: as_json(item) for key, item in value.items()}
+        return {key: _dates_to_text(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [as_json(item) for item in value]
+        return [_dates_to_text(item) for item in value]
     return value.isoformat() if isinstance(value, date | time) else value
 
 
@@ -47,14 +46,14 @@ class TomlFile:
     text: str
 
     def load(self) -> dict[str, Any]:
-        if deep := DEEP_KEY.search(self.text):
+        if deep := _DEEP_KEY.search(self.text):
             number = self.text.count("\n", 0, deep.start()) + 1
             raise Refused(f"{self.name}, line {number}: a key is nested too deeply; simplify it")
         try:
-            table: dict[str, Any] = as_json(tomllib.loads(self.text))
+            table: dict[str, Any] = _dates_to_text(tomllib.loads(self.text))
         except tomllib.TOMLDecodeError as error:
-            cause, _, place = str(error).rpartition(" (at ")
-            found = re.match(r"line (\d+)", place)
+            cause, _, location = str(error).rpartition(" (at ")
+            found = re.match(r"line (\d+)", location)
             line = found[1] if found else self.text.rstrip().count("\n") + 1
             raise Refused(f"{self.name}, line {line}: this is not valid TOML: {cause}") from None
         except (RecursionError, ValueError):
@@ -69,21 +68,21 @@ class TomlFile:
         arrays: dict[tuple[str, ...], int] = {}
         for number, line in enumerate(self.text.split("\n"), start=1):
             if header := _HEADER.fullmatch(line):
-                here = table = _parts(header[2])
+                keys = table = _parts(header[2])
                 if header[1] == "[[":
                     index = arrays[tuple(table)] = arrays.get(tuple(table), -1) + 1
-                    here = table = [*table, str(index)]
+                    keys = table = [*table, str(index)]
             elif assignment := _ASSIGNMENT.match(line):
-                here = table + _parts(assignment[1])
+                keys = table + _parts(assignment[1])
             else:
                 continue
-            depth = min(len(here), len(wanted))
-            if depth > best_depth and here[:depth] == wanted[:depth]:
+            depth = min(len(keys), len(wanted))
+            if depth > best_depth and keys[:depth] == wanted[:depth]:
                 best_line, best_depth = number, depth
         return best_line
 
     def locate(self, error: JobyardError, within: KeyPath = ()) -> Refused:
         """The same error, prefixed with the file's name and the line."""
         line = self.line_of(within + error.path)
-        place = f"{self.name}, line {line}" if line else self.name
-        return Refused(f"{place}: {error}", path=within + error.path)
+        location = f"{self.name}, line {line}" if line else self.name
+        return Refused(f"{location}: {error}", path=within + error.path)

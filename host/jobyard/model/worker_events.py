@@ -1,4 +1,4 @@
-"""What the engine asks of workers, and what it hears back."""
+"""What workers report to the engine."""
 
 from dataclasses import dataclass
 

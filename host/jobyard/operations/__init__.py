@@ -1,1 +1,1 @@
-"""All that can be asked of a host. Every door calls these, and access is checked here and nowhere else."""
+"""What a host can be asked to do, by any interface. Access is checked only here."""

@@ -1,4 +1,4 @@
-"""Who did what to which thing, when, and with what outcome."""
+"""Writes the audit log."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +9,7 @@ from jobyard.model.accounts import AuditEntry
 from jobyard.model.errors import Forbidden, JobyardError, NotFound, Unauthenticated, Unavailable
 from jobyard.store import Store, Topic, Tx
 
-_LONGEST = 500
+_MAX_TEXT = 500
 
 
 @dataclass
@@ -20,7 +20,7 @@ class AuditScope:
     group: str | None = None  # whose members may read the entry; None: only admins
 
     def record(self, tx: Tx, detail: str = "", *, outcome: str = "ok") -> None:
-        """Call it in the transaction that does the audit. `detail` names keys, never their values."""
+        """Call it in the transaction that makes the change. `detail` names keys, never their values."""
         name, target = _printable(self.caller.name), _printable(self.target)
         tx.accounts.add_audit(
             AuditEntry(tx.now, name, self.action, target, self.group, outcome, _printable(detail))
@@ -40,7 +40,7 @@ class AuditScope:
 def audited(
     store: Store, caller: Caller, action: str, target: str, group: str | None = None
 ) -> Iterator[AuditScope]:
-    """Records a refusal by itself."""
+    """Records a refused action. The caller records a successful one."""
     audit = AuditScope(caller, action, target, group)
     try:
         yield audit
@@ -50,7 +50,7 @@ def audited(
         if not caller.sees(audit.group):
             audit.group = None
         denied = isinstance(error, Forbidden | NotFound | Unauthenticated)
-        # The message may quote what was typed, so only the place of the mistake is kept.
+        # The message may quote what was typed, so only the key's path is kept.
         detail = "at " + ".".join(map(str, error.path)) if error.path else ""
         with suppress(Unavailable), store.write() as tx:
             audit.record(tx, detail, outcome="denied" if denied else "refused")
@@ -58,5 +58,5 @@ def audited(
 
 
 def _printable(text: str) -> str:
-    shown = "".join(c if c.isprintable() else " " for c in text[:_LONGEST])
-    return shown + "…" if len(text) > _LONGEST else shown
+    shown = "".join(c if c.isprintable() else " " for c in text[:_MAX_TEXT])
+    return shown + "…" if len(text) > _MAX_TEXT else shown

@@ -10,8 +10,8 @@ from jobyard.operations.services import Services
 from jobyard.operations.views import HostOutcome
 from jobyard.store import Topic
 
-_ANSWER_WITHIN = 5.0
-_FINISH_WITHIN = 30.0
+_ANSWER_TIMEOUT = 5.0
+_FINISH_TIMEOUT = 30.0
 
 
 def outcomes(
@@ -46,9 +46,9 @@ def outcomes(
 def _lag(host: Host, generation: int, plugins: set[str], *, endings: bool) -> tuple[str, float] | None:
     """What the host has yet to do, and how long that is worth waiting for."""
     if host.applied < generation:
-        return "it does not answer; it will catch up when it returns", _ANSWER_WITHIN
+        return "it does not answer; it will catch up when it returns", _ANSWER_TIMEOUT
     if busy := plugins.intersection(host.loading):
-        return f"it is still loading {', '.join(sorted(busy))}", _FINISH_WITHIN
+        return f"it is still loading {', '.join(sorted(busy))}", _FINISH_TIMEOUT
     if endings and (busy := plugins.intersection(host.ending)):
-        return f"the old workers of {', '.join(sorted(busy))} have not ended yet", _FINISH_WITHIN
+        return f"the old workers of {', '.join(sorted(busy))} have not ended yet", _FINISH_TIMEOUT
     return None

@@ -1,4 +1,4 @@
-"""Finding a thing for a caller. What they may not see gets the very answer of what does not exist."""
+"""Finds jobs, plugins, runs and groups. What the caller may not see is reported as not found."""
 
 from jobyard.access.caller import Caller, no_such_group
 from jobyard.model.accounts import Group, Role
@@ -12,7 +12,7 @@ from jobyard.store import Tx
 
 
 def canonical(name: str) -> str:
-    """The plain spelling of a name or job id; text that cannot be one then matches nothing."""
+    """Normalises a name or job id. Invalid text is quoted, so it matches nothing."""
     try:
         return normalise_job_id(name)
     except Refused:

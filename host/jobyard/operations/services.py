@@ -1,8 +1,7 @@
 """The parts of a running host that operations use."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
@@ -34,10 +33,7 @@ class Services:
     _plugin_locks: WeakValueDictionary[str, threading.Lock] = field(default_factory=WeakValueDictionary)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    @contextmanager
-    def plugin_lock(self, plugin: str) -> Iterator[None]:
-        """Uploads and rollbacks of one plugin take turns."""
+    def plugin_lock(self, plugin: str) -> threading.Lock:
+        """Serialises the uploads and rollbacks of one plugin."""
         with self._lock:
-            lock = self._plugin_locks.setdefault(plugin, threading.Lock())
-        with lock:
-            yield
+            return self._plugin_locks.setdefault(plugin, threading.Lock())

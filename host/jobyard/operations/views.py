@@ -1,4 +1,4 @@
-"""What operations answer with. The API sends these as JSON, and the console renders them."""
+"""What operations return. The API sends these as JSON, and the console renders them."""
 
 from typing import Annotated, Generic, TypeVar
 

@@ -1,4 +1,4 @@
-"""Taking runs out of the queue before their time."""
+"""Cancels queued and running runs."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,28 +9,28 @@ from jobyard.model.worker_events import RunResult
 from jobyard.store import Topic, Tx
 
 
-def cancel(tx: Tx, tickets: Iterable[QueuedRun], reason: str, status: Status = Status.CANCELLED) -> None:
-    """Those that wait end here and now. The others are ended by their hosts."""
-    tickets = list(tickets)
-    if not tickets:
+def cancel(tx: Tx, runs: Iterable[QueuedRun], reason: str, status: Status = Status.CANCELLED) -> None:
+    """Ends unclaimed runs at once. Claimed runs are ended by their hosts."""
+    runs = list(runs)
+    if not runs:
         return
-    waiting = [ticket for ticket in tickets if ticket.host_id is None]
-    tx.queue.finish(RunResult(ticket.id, status, tx.now, message=reason) for ticket in waiting)
-    tx.queue.request_cancel((ticket.id for ticket in tickets if ticket.host_id is not None), reason)
-    alerts.record_results(tx, list(failures_left_standing(tx, waiting)))
-    tx.queue.release_held({ticket.job for ticket in waiting}, tx.now)
+    waiting = [run for run in runs if run.host_id is None]
+    tx.queue.finish(RunResult(run.id, status, tx.now, message=reason) for run in waiting)
+    tx.queue.request_cancel((run.id for run in runs if run.host_id is not None), reason)
+    alerts.record_results(tx, list(unretried_failures(tx, waiting)))
+    tx.queue.release_held({run.job for run in waiting}, tx.now)
     tx.notify(Topic.WORK, Topic.RUNS)
 
 
-def failures_left_standing(tx: Tx, cancelled: Iterable[QueuedRun]) -> Iterator[FinalResult]:
-    """A failure is kept quiet while a retry may mend it. If that retry is cancelled, it is the last word."""
-    for retry in (ticket for ticket in cancelled if ticket.attempt > 1):
+def unretried_failures(tx: Tx, cancelled: Iterable[QueuedRun]) -> Iterator[FinalResult]:
+    """The failures whose retries were cancelled. They are final now, so they must raise alerts."""
+    for retry in (run for run in cancelled if run.attempt > 1):
         job, failed = tx.jobs.get(retry.job), tx.queue.attempt_before(retry)
         was_ignored = failed is not None and failed.retries == retry.retries
         if job and job.live and job.group == retry.group and failed and not was_ignored:
             run = tx.history.get(failed.id)
             assert run and run.finished_at
-            told = run.message or "", run.detail or "", run.code, run.value, run.metrics
+            fields = run.message or "", run.detail or "", run.code, run.value, run.metrics
             yield FinalResult(
-                failed, RunResult(run.id, Status(run.status), run.finished_at, run.started_at, *told)
+                failed, RunResult(run.id, Status(run.status), run.finished_at, run.started_at, *fields)
             )

@@ -10,7 +10,7 @@ from jobyard.model.plugin import Plugin
 def obstacle(
     host: Host, spec: JobSpec, plugin: Plugin, group: str, cluster: Cluster, hosts: Sequence[Host]
 ) -> str | None:
-    """Why this host, by its own last word, cannot take the job's runs. `hosts` are those that are up."""
+    """Why this host, by its last report, cannot take the job's runs. `hosts` are those that are up."""
     if lacking := spec.labels.difference(host.labels):
         return f"{host.name} lacks the label {', '.join(sorted(lacking))}"
     if failure := host.failure(plugin.name, group):
@@ -23,7 +23,7 @@ def obstacle(
 
 
 def lacks_key(host: Host, spec: JobSpec, cluster: Cluster, hosts: Sequence[Host]) -> bool:
-    """If no other host could do better, this one takes the run, so that it fails and somebody hears."""
+    """False if no other host has the key either, so that the run fails here and raises an alert."""
     if cluster.key_id in (None, host.key_id) or spec.hosts == "all" or not spec.secrets:
         return False
     return any(other.key_id == cluster.key_id and spec.labels.issubset(other.labels) for other in hosts)

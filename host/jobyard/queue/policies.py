@@ -5,18 +5,19 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from jobyard.model.job_spec import Ignore, JobSpec, Retry
+from jobyard.model.run import QueuedRun
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import SECOND, Micros, micros
 from jobyard.model.worker_events import RunResult
 from jobyard.schedules import Timetable
 
-MOST_CAUGHT_UP = 1000
-_MOST_CAUGHT_UP_SHARDS = 100_000  # all of a catch-up is queued in one transaction
+MAX_CATCH_UP = 1000
+_MAX_CATCH_UP_SHARDS = 100_000  # all of a catch-up is queued in one transaction
 # After a stall this short, every due time still runs. A longer one counts as downtime.
-_SHORT_STALL = 10 * SECOND
-# Even so, the latest due time was not missed if it is this fresh and a host was up for it.
-_STILL_FRESH = 60 * SECOND
-_LONGEST_RETRY_DELAY = 30 * 86_400
+_MAX_STALL = 10 * SECOND
+# Even then, the latest due time is not missed if it is this recent and a host was up.
+_MAX_LATENESS = 60 * SECOND
+_MAX_RETRY_DELAY = 30 * 86_400
 
 
 class Plan(NamedTuple):
@@ -34,21 +35,21 @@ def plan(
     up_since: Micros,
 ) -> Plan:
     """Accounts for every due time from `due` to `now`. Scheduling has been on since `up_since`."""
-    following = timetable.next_after(now, anchors)
-    most = min(MOST_CAUGHT_UP, _MOST_CAUGHT_UP_SHARDS // spec.shards)
-    if due >= up_since and now - due <= _SHORT_STALL:
-        if timetable.next_after(due, anchors) == following:
-            return Plan((due,), None, following)
-        wanted, oldest = most, due
+    next_due = timetable.next_after(now, anchors)
+    limit = min(MAX_CATCH_UP, _MAX_CATCH_UP_SHARDS // spec.shards)
+    if due >= up_since and now - due <= _MAX_STALL:
+        if timetable.next_after(due, anchors) == next_due:
+            return Plan((due,), None, next_due)
+        wanted, oldest = limit, due
     else:
-        wanted = most if spec.missed == "all" else 1
+        wanted = limit if spec.missed == "all" else 1
         oldest = now - micros(spec.missed_within) if spec.missed_within else due
-        fresh = max(up_since, now - _STILL_FRESH)
+        fresh = max(up_since, now - _MAX_LATENESS)
         oldest = fresh if spec.missed == "skip" else min(oldest, fresh)
     times = timetable.last_times(due - 1, now, anchors, wanted + 1)
     run = [time for time in times[-wanted:] if time >= oldest]
     dropped = times[: len(times) - len(run)]
-    return Plan(run, (due, dropped[-1]) if dropped else None, following)
+    return Plan(run, (due, dropped[-1]) if dropped else None, next_due)
 
 
 def rewind(
@@ -56,7 +57,7 @@ def rewind(
 ) -> dict[str, Micros]:
     """The anchors after the clock has gone back from `planned_at` to `now`.
 
-    Intervals move with the clock, so that their next tick is neither far off nor one that has run already.
+    Intervals move with the clock, so that their next time is neither far off nor a repeat.
     """
     return {key: min(anchors[key] - (planned_at - now), now) for key in timetable.keys}
 
@@ -68,11 +69,11 @@ class OverlapAction(Enum):
     REPLACE = auto()
 
 
-def overlap_action(spec: JobSpec, *, busy: bool, waiting: bool, catching_up: bool = False) -> OverlapAction:
-    """What becomes of a new run while an earlier one is `busy`, and perhaps another `waiting` behind it."""
-    if not busy or spec.overlap == "allow":
+def overlap_action(spec: JobSpec, earlier: Sequence[QueuedRun], catching_up: bool = False) -> OverlapAction:
+    """What happens to a new run, given the job's `earlier` runs that have not ended."""
+    if not earlier or spec.overlap == "allow":
         return OverlapAction.START
-    if catching_up or (spec.overlap == "queue" and not waiting):
+    if catching_up or (spec.overlap == "queue" and all(r.not_before is not None for r in reversed(earlier))):
         return OverlapAction.HOLD
     return OverlapAction.REPLACE if spec.overlap == "replace" else OverlapAction.SKIP
 
@@ -81,15 +82,15 @@ def retry_delay(retry: Retry | None, status: Status, used: int) -> Micros | None
     """How long until the next attempt, or None if there is to be none."""
     if retry is None or status not in retry.on or used >= retry.times:
         return None
-    return micros(min(retry.delay * retry.backoff ** min(used, 100), max(retry.delay, _LONGEST_RETRY_DELAY)))
+    return micros(min(retry.delay * retry.backoff ** min(used, 100), max(retry.delay, _MAX_RETRY_DELAY)))
 
 
-def ignoring_rule(rules: Iterable[Ignore], ended: RunResult) -> Ignore | None:
-    if ended.status != Status.EXCEPTION:
+def ignoring_rule(rules: Iterable[Ignore], result: RunResult) -> Ignore | None:
+    if result.status != Status.EXCEPTION:
         return None
-    types = [f".{name}".lower() for name in ended.exception_types]
+    types = [f".{name}".lower() for name in result.exception_types]
     for rule in rules:
         type_fits = not rule.exception or any(t.endswith("." + rule.exception.strip().lower()) for t in types)
-        if type_fits and (rule.message or "").lower() in ended.message.lower():
+        if type_fits and (rule.message or "").lower() in result.message.lower():
             return rule
     return None

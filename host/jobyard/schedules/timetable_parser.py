@@ -1,7 +1,6 @@
 """Parses the `schedule` key into a timetable."""
 
 import json
-import tomllib
 from datetime import date, time
 from functools import lru_cache
 from typing import Any
@@ -9,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from jobyard.model.errors import Refused
 from jobyard.model.tables import fold_keys
-from jobyard.model.toml_files import DEEP_KEY, as_json
+from jobyard.model.toml_values import read_value
 from jobyard.schedules import value_parsers
 from jobyard.schedules.calendar_days import to_date
 from jobyard.schedules.descriptions import describe_except, format_day
@@ -43,7 +42,7 @@ def parse_timetable(schedule: object, timezone: str) -> Timetable:
                     f"a job takes at most {_MAX_SCHEDULES} schedules, of {_MAX_TOTAL_TEXT:,} characters "
                     "in all; join them with lists and ranges, or split the job"
                 )
-            entries.append(_entry(written, zone))
+            entries.append(_parse_entry(written, zone))
         except Refused as error:
             which = f"schedule {index + 1}" if len(specs) > 1 else "schedule"
             raise Refused(f"{which}: {error}", path=("schedule", index)) from None
@@ -55,21 +54,15 @@ def parse_schedule_text(text: str) -> object:
     text = text.strip()
     if not text.startswith(("{", "[", '"', "'")):
         return text or []
-    if len(text) > _MAX_TOTAL_TEXT or DEEP_KEY.search(text):
+    if len(text) > _MAX_TOTAL_TEXT:
         raise Refused(f"the schedule is too long; use at most {_MAX_TOTAL_TEXT:,} characters")
     try:
-        try:
-            return json.loads(text)
-        except ValueError:
-            document = as_json(tomllib.loads(f"schedule = {text}"))
-    except (ValueError, RecursionError) as error:
-        cause = str(error).partition(" (at ")[0]
+        return read_value(text)
+    except Refused as error:
+        cause = str(error).rpartition(": ")[2]
         raise Refused(
-            f"{value_parsers.quoted(text)} is neither TOML nor JSON ({cause}); write it like {_EXAMPLES}"
+            f"{value_parsers.quoted(text)} cannot be read ({cause}); write it like {_EXAMPLES}"
         ) from None
-    if len(document) > 1:
-        raise Refused(f"{value_parsers.quoted(text)} goes on after the schedule; put several in one [list]")
-    return document["schedule"]
 
 
 def _iso(value: object) -> str:
@@ -86,23 +79,23 @@ def _as_json_text(spec: object) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _entry(written: str, zone: ZoneInfo) -> TimetableEntry:
+def _parse_entry(written: str, zone: ZoneInfo) -> TimetableEntry:
     try:
         spec = json.loads(written)
         if isinstance(spec, str):
-            return _build_entry(_text(spec), {}, zone)
+            return _build_entry(_clean_text(spec), {}, zone)
         if not isinstance(spec, dict):
             raise Refused(f"{value_parsers.quoted(spec)} is not a schedule; write it like {_EXAMPLES}")
         table = {key: value for key, value in fold_keys(spec).items() if value is not None}
         common = {key: table.pop(key) for key in COMMON_KEYS if key in table}
         if isinstance(table.get("cron"), str):
-            table["cron"] = _text(table["cron"])
+            table["cron"] = _clean_text(table["cron"])
         return _build_entry(table, common, zone)
     except RecursionError:
         raise Refused(f"it is nested too deeply; write it like {_EXAMPLES}") from None
 
 
-def _text(text: str) -> str:
+def _clean_text(text: str) -> str:
     if len(text := " ".join(text.split())) > _MAX_TEXT:
         raise Refused(f"{value_parsers.quoted(text)} is too long; use at most {_MAX_TEXT:,} characters")
     return text

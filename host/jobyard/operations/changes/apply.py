@@ -28,7 +28,7 @@ def apply_change(
 ) -> T:
     """Calls `steps`, which fills in a change and stores it. Returns its result, once that is committed.
 
-    If another change gets in first, `steps` is called again, this time under the write lock.
+    If another change is stored first, `steps` is called again, this time under the write lock.
     """
     passed: set[SettingsCheck] = set()
     locked = False
@@ -92,10 +92,10 @@ class Change(Draft):
                 )
             except Refused as error:
                 raise JobRefused(next(iter(checks.values())), f"{name} cannot be loaded: {error}") from None
-            for job_id, invalid in zip(checks.values(), errors, strict=True):
-                if invalid:
+            for job_id, rejection in zip(checks.values(), errors, strict=True):
+                if rejection:
                     hint = _upgrade_hint(job_id, self.before[job_id]) if name in self.releases else ""
-                    raise JobRefused(job_id, f"{invalid}{hint}", settings_path(invalid))
+                    raise JobRefused(job_id, f"{rejection}{hint}", settings_path(rejection))
             self._passed.update(checks)
 
 

@@ -1,4 +1,4 @@
-"""A change to plugins and jobs, worked out in full before any of it is stored."""
+"""A change to plugins and jobs, resolved and validated before any of it is stored."""
 
 import json
 from collections.abc import Iterable
@@ -69,13 +69,13 @@ class Draft:
         return self.before[job_id]
 
     def include(self, stored: Iterable[Job]) -> None:
-        """Has these worked out again."""
+        """Adds these jobs to the draft, so that they are resolved again."""
         for job in stored:
             self.before[job.id] = job
             self.jobs.setdefault(job.id, job)
 
     def include_ids(self, ids: Iterable[str]) -> None:
-        """Fetches many at once, whether or not they exist yet."""
+        """Includes many jobs with one query. They need not exist yet."""
         unknown = [job_id for job_id in ids if job_id not in self.before]
         self.before |= dict.fromkeys(unknown)
         self.include(self.tx.jobs.many(unknown))
@@ -88,26 +88,22 @@ class Draft:
         self.jobs[job_id] = None
 
     def plugin(self, name: str) -> Plugin | None:
-        return self.plugins.get(name, self.stored_plugin(name))
+        if name not in self._stored_plugins:
+            self._stored_plugins[name] = self.tx.plugins.get(name)
+        return self.plugins.get(name, self._stored_plugins[name])
 
     def require_plugin(self, name: str) -> Plugin:
         plugin = self.plugin(name)
         assert plugin
         return plugin
 
-    def stored_plugin(self, name: str) -> Plugin | None:
-        """As it was before this change."""
-        if name not in self._stored_plugins:
-            self._stored_plugins[name] = self.tx.plugins.get(name)
-        return self._stored_plugins[name]
-
     def resolve(self) -> None:
-        """Works out the effective keys of all that the change touches. Raises `Refused` if any job would break."""
-        fresh = list(self.jobs)
-        while fresh:
-            users = [job for job in self.tx.jobs.using(fresh) if job.id not in self.jobs]
-            self.include(users)
-            fresh = [job.id for job in users]
+        """Merges the keys of every affected job. Raises `Refused` if one would break."""
+        pending = list(self.jobs)
+        while pending:
+            derived = [job for job in self.tx.jobs.using(pending) if job.id not in self.jobs]
+            self.include(derived)
+            pending = [job.id for job in derived]
         for job in list(self.jobs.values()):
             if job is not None:
                 self.jobs[job.id] = self._resolved(job)
@@ -166,13 +162,13 @@ class Draft:
         if uses in (*chain, job.id):
             circle = " uses ".join([*chain, job.id, uses])
             raise JobRefused(job.id, f"{circle}: that is a circle; use a plugin's job", ("uses",))
-        base = self._base(job, uses)
+        base = self._base_job(job, uses)
         plugin, keys = self._inherited(base, (*chain, job.id))
         if base.kind is JobKind.DERIVED:
             keys = merge_keys(keys, base.overrides)
         return plugin, {key: value for key, value in keys.items() if key not in _NOT_INHERITED}
 
-    def _base(self, job: Job, uses: str) -> Job:
+    def _base_job(self, job: Job, uses: str) -> Job:
         base, name = self.job(uses), declaring_plugin(uses)
         plugin = self.plugin(name) if name else None
         if name and plugin is None and name not in self.plugins and name in bundled_plugins():
@@ -182,7 +178,7 @@ class Draft:
             if is_known or self.caller.sees(plugin.group if plugin else base.group):
                 return base
         if job.uses == uses:
-            raise self._broken(job, f"uses {uses}", "uses")
+            raise self._dependency_error(job, f"uses {uses}", "uses")
         known = [other.id for other in self.tx.jobs.usable(self.caller.groups)]
         hint = did_you_mean(uses, known) or "; upload its plugin first, or see: jobyard job templates"
         raise JobRefused(job.id, f'uses "{uses}", but there is no such job{hint}', ("uses",))
@@ -228,9 +224,9 @@ class Draft:
             for upstream in upstreams if job_id in self.jobs else upstreams & self.jobs.keys():
                 self._check_link(job_id, upstream, is_new=upstream not in stored.get(job_id, ()))
         if cycle := find_cycle(graph):
-            culprit = next((job_id for job_id in cycle if job_id in self.jobs), cycle[0])
+            at_fault = next((job_id for job_id in cycle if job_id in self.jobs), cycle[0])
             path = " after ".join(name if self._sees(name) else "(another group's job)" for name in cycle)
-            raise JobRefused(culprit, f"{path}: that is a cycle; take one link out", ("after",))
+            raise JobRefused(at_fault, f"{path}: that is a cycle; take one link out", ("after",))
 
     def _check_link(self, job_id: str, upstream: str, *, is_new: bool) -> None:
         job, other = if_live(self.job(job_id)), self.job(upstream)
@@ -238,7 +234,7 @@ class Draft:
             return
         key = job.spec.upstreams[upstream]
         if not is_new:
-            raise self._broken(job.stored, f"runs after {upstream}", key)
+            raise self._dependency_error(job.stored, f"runs after {upstream}", key)
         known = [known_id for known_id, *_ in self.tx.jobs.directory(self.caller.groups)]
         hint = did_you_mean(upstream, known + [name for name in self.jobs if self._sees(name)])
         raise NoSuchUpstream(job_id, key, upstream, hint)
@@ -247,7 +243,7 @@ class Draft:
         job = self.job(job_id)
         return job is not None and self.caller.sees(job.group)
 
-    def _broken(self, job: Job, how: str, key: str) -> Refused:
+    def _dependency_error(self, job: Job, how: str, key: str) -> Refused:
         if not self.caller.sees(job.group):
             return Refused(f"a job of another group {how}, which would be gone; ask an admin")
         return JobRefused(job.id, f"it {how}, which would be gone; change or delete {job.id} first", (key,))

@@ -1,4 +1,4 @@
-"""Storing a draft, with what follows from it for each job: its state, its clock and its queue."""
+"""Stores a draft, and updates each job's state, schedule cursor and queued runs."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,9 +27,8 @@ def store_draft(draft: Draft) -> None:
     for job_id, job in draft.jobs.items():
         old = draft.before[job_id]
         if job is not None:
-            draft.jobs[job_id] = job = _with_anchors(
-                old, replace(job, desired_state=_desired_state(draft, old, job)), tx.now
-            )
+            job = replace(job, desired_state=_desired_state(draft, old, job))
+            draft.jobs[job_id] = job = _with_anchors(old, job, tx.now)
         if job != old:
             changed.append((job_id, old, job))
     if changed:
@@ -68,87 +67,87 @@ def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -
     tx.jobs.delete(job_id for job_id, _, job in changed if job is None)
     gone = [job_id for job_id, old, job in changed if old and old.live and not (job and job.live)]
     tx.jobs.retire(gone)
-    for job_id, old, job in changed:
-        if old and old.plugin and job and not job.plugin:  # only what jobyard.toml says of it is left
-            tx.jobs.clear_states(job_id)
     moved = {}
     for job_id, old, job in changed:
+        if old and old.plugin and job and not job.plugin:  # only its keys in jobyard.toml are left
+            tx.jobs.clear_states(job_id)
         if upstreams_of(job) != upstreams_of(old):
             tx.jobs.link(job_id, upstreams_of(job))
         if old and old.group and job and job.group and old.group != job.group:
             moved[job_id] = old.group, job.group
     unwanted = {*gone, *moved}
-    _cancel_waiting(
-        tx, unwanted, [key for key, old, job in changed if is_scheduled(old) and not is_scheduled(job)]
-    )
+    stopped = [job_id for job_id, old, job in changed if is_scheduled(old) and not is_scheduled(job)]
+    _cancel_waiting(tx, unwanted, stopped)
     for job_id, (source, target) in moved.items():
         tx.history.move(job_id, source, target)
     alerts.forget_jobs(tx, unwanted)
     live = [(old, job) for _, old, job in changed if job and job.live]
-    _close_lanes(tx, [job for old, job in live if old and old.spec and _placing(old) != _placing(job)])
-    _set_clocks(tx, live)
+    _resolve_stale_failures(
+        tx, [job for old, job in live if old and old.spec and _placement(old) != _placement(job)]
+    )
+    _update_cursors(tx, live)
 
 
 def _cancel_waiting(tx: Tx, unwanted: set[str], stopped: Sequence[str]) -> None:
-    """A stop spares what a person asked for, and the other shards of a run that is under way."""
+    """Stopping a job keeps its manual runs, and the other shards of a run that has begun."""
     active = tx.queue.of_jobs({*unwanted, *stopped})
     begun = {(run.job, run.scheduled_for, run.execution) for run in active if run.host_id}
 
-    def is_spared(run: QueuedRun) -> bool:
+    def is_kept(run: QueuedRun) -> bool:
         has_begun = run.attempt == 1 and (run.job, run.scheduled_for, run.execution) in begun
         return run.job not in unwanted and (has_begun or run.trigger == Trigger.MANUAL)
 
-    cancel(tx, [run for run in active if run.host_id is None and not is_spared(run)], "its job was stopped")
+    cancel(tx, [run for run in active if run.host_id is None and not is_kept(run)], "its job was stopped")
 
 
-def _placing(job: Job) -> tuple[str, frozenset[str]]:
+def _placement(job: Job) -> tuple[str, frozenset[str]]:
     spec = ResolvedJob.of(job).spec
     return spec.hosts, spec.labels
 
 
-def _close_lanes(tx: Tx, jobs: Sequence[Job]) -> None:
-    """Trouble on a host where the job no longer runs would never end."""
+def _resolve_stale_failures(tx: Tx, jobs: Sequence[Job]) -> None:
+    """A failure on a host where the job no longer runs would never recover."""
     if not jobs:
         return
     labels = {host.name: host.labels for host in tx.hosts.all()}
-    placings = {job.id: _placing(job) for job in jobs}
+    placements = {job.id: _placement(job) for job in jobs}
 
-    def is_over(job: str, host: str) -> bool:
-        hosts, needed = placings[job]
+    def is_stale(job: str, host: str) -> bool:
+        hosts, needed = placements[job]
         return bool(host) != (hosts == "all") or bool(host and not needed.issubset(labels.get(host, ())))
 
     groups = {job.id: job.group or "" for job in jobs}
-    alerts.resolve_failures(tx, groups, is_over, "it no longer runs where it failed")
+    alerts.resolve_failures(tx, groups, is_stale, "it no longer runs where it failed")
 
 
-def _set_clocks(tx: Tx, changed: Sequence[tuple[Job | None, Job]]) -> None:
-    clocks = tx.jobs.cursors(job.id for _, job in changed)
-    new_clocks, dropped = [], []
+def _update_cursors(tx: Tx, changed: Sequence[tuple[Job | None, Job]]) -> None:
+    cursors = tx.jobs.cursors(job.id for _, job in changed)
+    new_cursors, dropped = [], []
     for old, job in changed:
-        clock = clocks.get(job.id)
-        if clock and old and old.anchors == job.anchors:
+        cursor = cursors.get(job.id)
+        if cursor and old and old.anchors == job.anchors:
             continue
         next_due = None
         if job.anchors:
-            # A time that is overdue under a schedule that stays is still owed.
-            after = min(tx.now, clock.next_due - 1) if clock and clock.next_due else tx.now
+            # An overdue time of an unchanged schedule must still run.
+            after = min(tx.now, cursor.next_due - 1) if cursor and cursor.next_due else tx.now
             next_due = _timetable(job).next_after(after, job.anchors)
-        new_clocks.append(ScheduleCursor(job.id, next_due, tx.now))
-        if old and clock and clock.next_due and clock.next_due <= tx.now < (next_due or FOREVER):
-            dropped.append((old, clock.next_due))
-    tx.jobs.put_cursors(new_clocks)
+        new_cursors.append(ScheduleCursor(job.id, next_due, tx.now))
+        if old and cursor and cursor.next_due and cursor.next_due <= tx.now < (next_due or FOREVER):
+            dropped.append((old, cursor.next_due))
+    tx.jobs.put_cursors(new_cursors)
     if dropped:
         _record_dropped(tx, dropped)
 
 
 def _record_dropped(tx: Tx, dropped: Sequence[tuple[Job, int]]) -> None:
-    """Times that were due but not yet planned, as in a pause, get their row too."""
-    admissions = Enqueuer(tx, tx.cluster.get(), [], {})
+    """Records due times that were not planned yet, as in a pause, as missed."""
+    enqueuer = Enqueuer(tx, tx.cluster.get(), [], {})
     for job, first in dropped:
         last = first
         with suppress(Refused):  # this host lacks the extension that reads the schedule
             last = max([first, *_timetable(job).last_times(first - 1, tx.now, job.anchors, 1)])
-        admissions.add_missed(
+        enqueuer.add_missed(
             job.id, ResolvedJob.of(job).group, first, last, "it was stopped or rescheduled first"
         )
-    admissions.store()
+    enqueuer.store()

@@ -35,7 +35,7 @@ def _create(change: Change, audit: AuditScope, job_id: str, keys: Keys) -> int:
         raise Conflict(f'the name "{job_id}" is taken; choose another, or edit that job', path=("id",))
     change.edit(job_id, operator=keys | group_key)
     tx = change.store()
-    find_job_to_change(tx, audit, job_id, Role.MAINTAINER)  # in the group that it ended up in
+    find_job_to_change(tx, audit, job_id, Role.MAINTAINER)  # checks the role in its final group
     audit.record(tx, ", ".join(sorted(keys)))
     return tx.new_generation()
 
@@ -55,9 +55,8 @@ def _edit(change: Change, audit: AuditScope, job_id: str, table: Mapping[str, An
     if keys.get("group", job.group) != job.group:
         change.caller.require_admin("move a job to another group")
     if job.kind is JobKind.DERIVED and "group" not in (job.file or {}) and keys.keys() & {"uses", "group"}:
-        keys["group"] = (
-            keys.get("group") or job.group
-        )  # or it would move to the group of the job that it uses
+        # Otherwise it would move to the group of the job that it uses.
+        keys["group"] = keys.get("group") or job.group
     change.include([job])
     change.edit(job.id, operator=merge_keys(job.operator, keys) or None)
     if keys.get("enabled") is not None:
@@ -106,7 +105,7 @@ def _new_id(text: str) -> str:
 
 
 def _group_for(tx: Tx, caller: Caller, keys: Keys) -> tuple[str, Keys]:
-    """Its group, and the key to store for that. A job that names none stays with the code that it uses."""
+    """A new job's group, and the key to store for it. The default is the used job's group."""
     base = tx.jobs.get(keys["uses"]) if "uses" in keys else None
     plugin = tx.plugins.get(base.plugin) if base and base.plugin else None
     is_shared = base is not None and plugin is not None and plugin.bundled and base.manifest is not None

@@ -1,4 +1,4 @@
-"""Reading about jobs."""
+"""Lists and shows jobs and templates."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from jobyard.operations.changes.draft import Draft
 from jobyard.operations.jobs.views import JobDetail, JobView, TemplateView
 from jobyard.operations.lookup import canonical, find_job
 from jobyard.operations.paging import DEFAULT_LIMIT, page_of
-from jobyard.operations.plugins.bundled import bundled_templates, load_for_template
+from jobyard.operations.plugins.bundled import bundled_templates, load_for_template, view_template
 from jobyard.operations.runs.run_reading import view_run
 from jobyard.operations.services import Services
 from jobyard.operations.views import Page
@@ -51,24 +51,24 @@ def get_job(services: Services, caller: Caller, job_id: str) -> JobDetail:
 
 def view_jobs(tx: Tx, jobs: Sequence[ResolvedJob]) -> list[JobView]:
     ids = [job.id for job in jobs]
-    clocks, last_runs = tx.jobs.cursors(ids), tx.history.last_ended(ids)
+    cursors, last_runs = tx.jobs.cursors(ids), tx.history.last_ended(ids)
     counts, late = tx.history.active_counts(), alerts.late_jobs(tx)
     unloaded = {plugin.name for plugin in tx.plugins.all() if not plugin.loaded}
     views = []
     for job in jobs:
         state = "started" if job.started else "stopped"
-        facts = {
+        status = {
             "id": job.id,
             "plugin": job.plugin,
             "state": "unloaded" if job.plugin in unloaded else state,
-            "next_run_at": clocks[job.id].next_due,
+            "next_run_at": cursors[job.id].next_due,
             "last_run": view_run(last_runs[job.id]) if job.id in last_runs else None,
             "running": counts.get((job.id, Status.RUNNING), 0),
             "queued": counts.get((job.id, Status.QUEUED), 0),
             "late": late.get(job.id),
             "schedule_description": _describe(job),
         }
-        views.append(JobView.model_validate(json.loads(job.spec_json) | facts))
+        views.append(JobView.model_validate(json.loads(job.spec_json) | status))
     return views
 
 
@@ -92,23 +92,17 @@ def list_templates(services: Services, caller: Caller) -> list[TemplateView]:
         releases = {p.name: tx.plugins.live_release(p) for p in tx.plugins.all() if not p.bundled}
         for job in tx.jobs.usable(caller.groups):
             if job.manifest and job.plugin in releases:
-                templates.append(
-                    TemplateView(
-                        id=job.id,
-                        group=job.group,
-                        description=job.manifest.get("description", ""),
-                        settings=job.manifest.get("settings", {}),
-                        settings_schema=releases[job.plugin].schemas.get(job.manifest["class"]),
-                    )
-                )
+                schemas = releases[job.plugin].schemas
+                templates.append(view_template(job.id, job.group, job.manifest, schemas))
     return templates
 
 
 def get_template(services: Services, caller: Caller, template_id: str) -> TemplateView:
-    """With its settings' schema. For that, a bundled plugin is loaded if the caller could use it."""
+    """Loads a bundled plugin to get its settings' schema, if the caller could use it."""
+    template_id = canonical(template_id)
     if caller.maintains_anything:
-        load_for_template(services, canonical(template_id))
+        load_for_template(services, template_id)
     for template in list_templates(services, caller):
-        if template.id == canonical(template_id):
+        if template.id == template_id:
             return template
-    raise NotFound(f'there is no template "{canonical(template_id)}"; list them with: jobyard job templates')
+    raise NotFound(f'there is no template "{template_id}"; list them with: jobyard job templates')

@@ -21,7 +21,7 @@ from jobyard.store import Tx
 from jobyard.store.queries.job_summaries import JobListing, JobSummaryQueries
 
 ROWS = 50
-_STRIP = 16
+_RECENT_RUNS = 16
 
 
 @dataclass(frozen=True)
@@ -60,26 +60,26 @@ class JobRelations:
 def search_jobs(services: Services, caller: Caller, search: Search) -> SearchResult:
     """A page past the end is the last page."""
     with services.store.read() as tx:
-        census = JobSummary(tx, caller)
-        found = _matching(tx, caller, census, search)
+        summary = JobSummary(tx, caller)
+        found = _matching(tx, caller, summary, search)
         page = max(1, min(search.page, -(-len(found) // ROWS)))
         return SearchResult(
-            rows=job_rows(tx, census, [job.id for job in found[(page - 1) * ROWS : page * ROWS]]),
+            rows=job_rows(tx, summary, [job.id for job in found[(page - 1) * ROWS : page * ROWS]]),
             page=page,
             matching=len(found),
-            total=len(census.jobs),
-            groups=sorted({job.group for job in census.jobs.values()}),
-            plugins=sorted({job.plugin for job in census.jobs.values()}),
+            total=len(summary.jobs),
+            groups=sorted({job.group for job in summary.jobs.values()}),
+            plugins=sorted({job.plugin for job in summary.jobs.values()}),
         )
 
 
-def _matching(tx: Tx, caller: Caller, census: JobSummary, search: Search) -> list[JobListing]:
+def _matching(tx: Tx, caller: Caller, summary: JobSummary, search: Search) -> list[JobListing]:
     found = [
         job
-        for job in census.jobs.values()
+        for job in summary.jobs.values()
         if search.group in ("", job.group)
         and search.plugin in ("", job.plugin)
-        and (search.condition is None or job.id in census.members[search.condition])
+        and (search.condition is None or job.id in summary.members[search.condition])
     ]
     if words := set(search.words.casefold().split()):
         specs = JobSummaryQueries(tx.db).specs(caller.groups)
@@ -90,14 +90,14 @@ def _matching(tx: Tx, caller: Caller, census: JobSummary, search: Search) -> lis
     return found
 
 
-def job_rows(tx: Tx, census: JobSummary, ids: Sequence[str]) -> list[JobRow]:
+def job_rows(tx: Tx, summary: JobSummary, ids: Sequence[str]) -> list[JobRow]:
     queries = JobSummaryQueries(tx.db)
     views = {view.id: view for view in view_jobs(tx, tx.jobs.resolved(ids))}
     return [
         JobRow(
             views[job],
-            census.conditions_of(job),
-            [status for _, status in reversed(queries.recent(job, views[job].group, _STRIP))],
+            summary.conditions_of(job),
+            [status for _, status in reversed(queries.recent(job, views[job].group, _RECENT_RUNS))],
         )
         for job in ids
     ]

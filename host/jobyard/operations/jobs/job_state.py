@@ -31,22 +31,22 @@ def set_state(
     shard: int = 0,
     host: str = "",
 ) -> None:
-    """`None` clears that of every shard and host."""
+    """`None` clears the state of every shard and host."""
     with audited(services.store, caller, "job.state", job_id) as audit, services.store.write() as tx:
         job = find_job_to_change(tx, audit, job_id, Role.MAINTAINER)
-        if any(ticket.host_id for ticket in tx.queue.of_jobs([job.id])):
+        if any(run.host_id for run in tx.queue.of_jobs([job.id])):
             raise Conflict(
                 f"{job.id} is running, and would overwrite this; try again when that run has ended"
             )
         if state is None:
             tx.jobs.clear_states(job.id)
         else:
-            _require_lane(job.spec, shard, host)
+            _require_shard(job.spec, shard, host)
             tx.jobs.put_states({(job.id, host, shard): _state_text(state, services.config.host.max_value)})
         audit.record(tx, "cleared" if state is None else "set")
 
 
-def _require_lane(spec: JobSpec, shard: int, host: str) -> None:
+def _require_shard(spec: JobSpec, shard: int, host: str) -> None:
     if not 0 <= shard < spec.shards:
         raise Refused(f"there is no shard {shard}; choose from 0 to {spec.shards - 1}", path=("shard",))
     if bool(host) != (spec.hosts == "all"):

@@ -1,4 +1,4 @@
-"""The answers about jobs."""
+"""Views of jobs."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -31,7 +31,7 @@ class _JobStatus(BaseModel):
 
 
 def _as_written(key: str) -> tuple[Any, Any]:
-    """The type and default of a job key in an answer, which shows it as it was written."""
+    """The type and default of a job key in a view, which shows it as it was written."""
     field = KEY_FIELDS[key]
     types = {"text": str, "prose": str, "list": str | list[str], "table": dict[str, Any]}
     kind: Any = (

@@ -3,10 +3,12 @@
 import logging
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from jobyard.access.caller import Caller, system_caller
 from jobyard.model.errors import JobyardError
 from jobyard.model.job import declaring_plugin
+from jobyard.model.job_spec import Keys
 from jobyard.operations.jobs.views import TemplateView
 from jobyard.operations.plugins.uploads import UploadRequest, upload
 from jobyard.operations.plugins.views import UploadView
@@ -25,7 +27,7 @@ def upload_folder(services: Services, caller: Caller, folder: Path, *, bundled: 
 
 
 def upgrade_bundled(services: Services) -> None:
-    """Brings those in use to the versions that came with this jobyard."""
+    """Upgrades the loaded ones to the versions that came with this jobyard."""
     with services.store.read() as tx:
         names = [plugin.name for plugin in tx.plugins.all() if plugin.bundled]
     for name in bundled_plugins().keys() & names:
@@ -36,7 +38,7 @@ def upgrade_bundled(services: Services) -> None:
 
 
 def load_examples(services: Services) -> None:
-    """Only where none of them is yet, so that what was done to them since, a removal included, stays done."""
+    """Does nothing if any example is loaded, so that later edits and removals are kept."""
     examples = example_plugins()
     with services.store.read() as tx:
         if any(tx.plugins.get(name) for name in examples):
@@ -49,31 +51,30 @@ def load_examples(services: Services) -> None:
 
 
 def bundled_templates(tx: Tx) -> list[TemplateView]:
-    """The settings' schema is only known of those that have been loaded."""
+    """Only loaded plugins have a settings schema."""
     templates = []
     for name, folder in bundled_plugins().items():
         plugin = tx.plugins.get(name)
         if plugin is None:
-            declared, schemas = (
-                tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))["tool"]["jobyard"],
-                {},
-            )
+            pyproject = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))
+            jobs, schemas = pyproject["tool"]["jobyard"]["jobs"], {}
         elif plugin.bundled:
             release = tx.plugins.live_release(plugin)
-            declared, schemas = release.manifest, release.schemas
+            jobs, schemas = release.manifest["jobs"], release.schemas
         else:
             continue
-        templates += [
-            TemplateView(
-                id=f"{name}.{job}",
-                group=None,
-                description=keys.get("description", ""),
-                settings=keys.get("settings", {}),
-                settings_schema=schemas.get(keys["class"]),
-            )
-            for job, keys in declared["jobs"].items()
-        ]
+        templates += [view_template(f"{name}.{job}", None, keys, schemas) for job, keys in jobs.items()]
     return templates
+
+
+def view_template(job_id: str, group: str | None, keys: Keys, schemas: dict[str, Any]) -> TemplateView:
+    return TemplateView(
+        id=job_id,
+        group=group,
+        description=keys.get("description", ""),
+        settings=keys.get("settings", {}),
+        settings_schema=schemas.get(keys["class"]),
+    )
 
 
 def load_for_template(services: Services, template: str) -> None:

@@ -1,4 +1,4 @@
-"""start, stop, restart, unload, rollback and remove."""
+"""The commands start, stop, restart, unload, rollback and remove."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,7 +35,7 @@ class Action(StrEnum):
 
 
 PLUGIN_PREFIX = "plugin:"
-_ON_PLUGINS = (Action.UNLOAD, Action.ROLLBACK, Action.REMOVE)
+_PLUGIN_ACTIONS = (Action.UNLOAD, Action.ROLLBACK, Action.REMOVE)
 _Directory = Sequence[tuple[str, str, str, str]]
 
 
@@ -54,16 +54,17 @@ class _Selection:
     jobs: dict[str, ResolvedJob] = field(default_factory=dict)
     named_jobs: set[str] = field(default_factory=set)  # matched by their own id, not through their plugin
 
+    def pools(self) -> set[tuple[str, str]]:
+        of_jobs = {(job.plugin, job.group) for job in self.jobs.values()}
+        return of_jobs | {(plugin.name, plugin.group) for plugin in self.plugins.values()}
+
 
 def run_command(services: Services, caller: Caller, command: CommandRequest) -> CommandView:
     if command.action == Action.ROLLBACK:
         return _roll_back_each(services, caller, command)
     with audited(services.store, caller, command.action.value, ", ".join(command.targets)) as audit:
         selection, generation = apply_change(services, caller, _apply_command, audit, command)
-    pools = {(job.plugin, job.group) for job in selection.jobs.values()}
-    pools |= {(plugin.name, plugin.group) for plugin in selection.plugins.values()}
-    if command.action == Action.STOP:
-        pools.clear()
+    pools = set() if command.action == Action.STOP else selection.pools()
     hosts = broadcast.outcomes(services, generation, pools, endings=command.action != Action.START)
     return CommandView(jobs=sorted(selection.jobs), plugins=sorted(selection.plugins), hosts=hosts)
 
@@ -79,7 +80,7 @@ def _apply_command(change: Change, audit: AuditScope, command: CommandRequest) -
 
 
 def _select(tx: Tx, audit: AuditScope, command: CommandRequest) -> _Selection:
-    """A glob passes over what the caller may see but not touch. A name does not."""
+    """A glob skips what the caller may see but not change. An exact name is refused instead."""
     caller = audit.caller
     role = Role.MAINTAINER if command.action in (Action.ROLLBACK, Action.REMOVE) else Role.OPERATOR
     groups = [find_group(tx, caller, command.group).name] if command.group else caller.groups
@@ -108,7 +109,7 @@ def _select(tx: Tx, audit: AuditScope, command: CommandRequest) -> _Selection:
         selection.named_jobs |= set(filter(is_job, allowed))
         ids |= allowed
     selection.jobs = {job.id: job for job in tx.jobs.resolved(ids)}
-    if command.action in _ON_PLUGINS:
+    if command.action in _PLUGIN_ACTIONS:
         _widen_to_plugins(selection, plugins, directory, command.action)
     return selection
 
@@ -116,24 +117,21 @@ def _select(tx: Tx, audit: AuditScope, command: CommandRequest) -> _Selection:
 def _matchers(
     target: str, is_glob: bool, action: Action, plugins: Collection[str], directory: _Directory
 ) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
-    """Tests of a job's id and of a plugin's name. A name that both have is the job's, where that makes sense."""
+    """Matchers for job ids and plugin names. A shared name means the job, if the action suits jobs."""
     if is_glob:
         matches = partial(fnmatchcase, pat="_".join(target.lower().split()))
         return matches, matches
     name = canonical(target.removeprefix(PLUGIN_PREFIX))
-    is_plugin = target.startswith(PLUGIN_PREFIX) or (action in _ON_PLUGINS and name in plugins)
+    is_plugin = target.startswith(PLUGIN_PREFIX) or (action in _PLUGIN_ACTIONS and name in plugins)
     if not is_plugin and any(job == name for job, *_ in directory):
         return name.__eq__, lambda _: False
     return lambda _: False, name.__eq__
 
 
 def _widen_to_plugins(
-    selection: _Selection,
-    plugins: dict[str, Plugin],
-    directory: _Directory,
-    action: Action,
+    selection: _Selection, plugins: dict[str, Plugin], directory: _Directory, action: Action
 ) -> None:
-    """Naming all of a plugin's own jobs is naming the plugin. Naming only some is refused, to spare the rest."""
+    """Selects each plugin whose jobs are all selected. Selecting only some is refused."""
     for job in selection.jobs.values():
         if job.stored.kind is JobKind.DECLARED and job.plugin not in selection.plugins:
             others = [other for other, *_ in directory if declaring_plugin(other) == job.plugin]
@@ -146,14 +144,10 @@ def _widen_to_plugins(
             selection.plugins[job.plugin] = plugins[job.plugin]
 
 
-def _load(draft: Draft, selection: _Selection) -> None:
-    for name in {job.plugin for job in selection.jobs.values()} | selection.plugins.keys():
+def _start(draft: Draft, selection: _Selection) -> None:
+    for name, _ in selection.pools():
         if (plugin := draft.plugin(name)) and not plugin.loaded:
             draft.plugins[name] = replace(plugin, loaded=True)
-
-
-def _start(draft: Draft, selection: _Selection) -> None:
-    _load(draft, selection)
     draft.forced |= dict.fromkeys(selection.jobs, DesiredState.STARTED)
 
 
@@ -162,11 +156,8 @@ def _stop(draft: Draft, selection: _Selection) -> None:
 
 
 def _restart(draft: Draft, selection: _Selection) -> None:
-    _load(draft, selection)
-    pools = {(job.plugin, job.group) for job in selection.jobs.values()}
-    for name, group in pools | {(plugin.name, plugin.group) for plugin in selection.plugins.values()}:
-        if plugin := draft.plugin(name):
-            draft.plugins[name] = with_fresh_workers(plugin, group)
+    for name, group in selection.pools():
+        draft.plugins[name] = with_fresh_workers(replace(draft.require_plugin(name), loaded=True), group)
     draft.forced |= {
         job.id: DesiredState.STARTED
         for job in selection.jobs.values()
@@ -208,8 +199,8 @@ _DRAFTS: dict[Action, Callable[[Draft, _Selection], None]] = {
 
 def _cancel_runs(tx: Tx, caller: Caller, command: CommandRequest, selection: _Selection) -> None:
     if command.action != Action.START and (command.now or command.action == Action.UNLOAD):
-        tickets = [t for t in tx.queue.of_jobs(selection.jobs) if command.now or t.host_id is None]
-        cancel(tx, tickets, f"cancelled by {caller.name} ({command.action}{' --now' * command.now})")
+        runs = [run for run in tx.queue.of_jobs(selection.jobs) if command.now or run.host_id is None]
+        cancel(tx, runs, f"cancelled by {caller.name} ({command.action}{' --now' * command.now})")
 
 
 def _audit_targets(selection: _Selection) -> list[tuple[str, str]]:
@@ -227,9 +218,9 @@ def _roll_back_each(services: Services, caller: Caller, command: CommandRequest)
         raise Refused("a rollback acts on a plugin; name one", path=("targets",))
     views = [roll_back(services, caller, name, command.to) for name in names]
     hosts: dict[str, HostOutcome] = {}
-    for outcome in (outcome for view in views for outcome in view.hosts):
-        if outcome.name not in hosts or not outcome.ok:
-            hosts[outcome.name] = outcome
+    for host in (host for view in views for host in view.hosts):
+        if host.name not in hosts or not host.ok:
+            hosts[host.name] = host
     return CommandView(
         jobs=[job for view in views for job in view.jobs], plugins=names, hosts=list(hosts.values())
     )

@@ -1,9 +1,10 @@
-"""Reading about plugins."""
+"""Lists and shows plugins."""
 
 from collections.abc import Sequence
 from typing import Literal
 
 from jobyard.access.caller import Caller
+from jobyard.model.cluster import Host
 from jobyard.model.plugin import Plugin
 from jobyard.operations.lookup import find_plugin
 from jobyard.operations.paging import DEFAULT_LIMIT, page_of
@@ -31,9 +32,7 @@ def get_plugin(services: Services, caller: Caller, name: str) -> PluginView:
 
 def view_plugins(services: Services, tx: Tx, caller: Caller, plugins: Sequence[Plugin]) -> list[PluginView]:
     hosts = [host for host in tx.hosts.all() if host.is_up(tx.now)]
-    workers = _workers(
-        services, tx, caller, [host.name for host in hosts], {plugin.name for plugin in plugins}
-    )
+    workers = _workers(services, tx, caller, hosts, {plugin.name for plugin in plugins})
     views = []
     for plugin in plugins:
         release = tx.plugins.live_release(plugin)
@@ -63,14 +62,14 @@ def view_plugins(services: Services, tx: Tx, caller: Caller, plugins: Sequence[P
 
 
 def _workers(
-    services: Services, tx: Tx, caller: Caller, hosts: Sequence[str], plugins: set[str]
+    services: Services, tx: Tx, caller: Caller, hosts: Sequence[Host], plugins: set[str]
 ) -> dict[str, list[WorkerView]]:
-    """This host's as they are now; the others' as they last reported them."""
+    """This host's current workers, and those that the other hosts last reported."""
     reported = tx.hosts.workers() | {services.host_name: [vars(w) for w in services.fleet.workers(plugins)]}
     by_plugin: dict[str, list[WorkerView]] = {}
     for host in hosts:
-        for worker in reported[host]:
+        for worker in reported[host.name]:
             if caller.sees(worker["group"]):
-                view = WorkerView.model_validate(worker | {"host": host, "run": worker["run_id"]})
+                view = WorkerView.model_validate(worker | {"host": host.name, "run": worker["run_id"]})
                 by_plugin.setdefault(worker["plugin"], []).append(view)
     return by_plugin

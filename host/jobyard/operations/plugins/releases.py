@@ -21,11 +21,11 @@ from jobyard.store import Tx
 
 log = logging.getLogger("jobyard.packages")
 
-_SHORTEST_DIGEST = 7
+_MIN_DIGEST_LENGTH = 7
 
 
 @dataclass
-class Switch:
+class ReleaseDiff:
     """What making a release live did to its jobs."""
 
     generation: int = 0
@@ -41,7 +41,6 @@ def with_fresh_workers(plugin: Plugin, group: str) -> Plugin:
 
 
 def draft_release(draft: Draft, plugin: Plugin, release: Release) -> None:
-    draft.plugin(plugin.name)
     draft.plugins[plugin.name] = replace(plugin, live_after_run=draft.tx.queue.last_id())
     draft.releases[plugin.name] = release
     declared = {f"{plugin.name}.{name}": keys for name, keys in release.manifest["jobs"].items()}
@@ -52,18 +51,18 @@ def draft_release(draft: Draft, plugin: Plugin, release: Release) -> None:
             draft.edit(job_id, manifest=declared.get(job_id))
 
 
-def summarise(draft: Draft, plugin: Plugin) -> Switch:
-    switch = Switch(draft.tx.new_generation(), pools={(plugin.name, plugin.group)})
+def diff_release(draft: Draft, plugin: Plugin) -> ReleaseDiff:
+    diff = ReleaseDiff(draft.tx.new_generation(), pools={(plugin.name, plugin.group)})
     for job_id in sorted(draft.jobs):
         old, new = if_live(draft.before[job_id]), if_live(draft.jobs[job_id])
         if new:
-            switch.jobs.append(job_id)
-            switch.pools.add((plugin.name, new.group))
+            diff.jobs.append(job_id)
+            diff.pools.add((plugin.name, new.group))
         if old and new and old.spec_json != new.spec_json:
-            switch.changed.append(job_id)
+            diff.changed.append(job_id)
         elif bool(old) != bool(new):
-            (switch.added if new else switch.removed).append(job_id)
-    return switch
+            (diff.added if new else diff.removed).append(job_id)
+    return diff
 
 
 def list_releases(services: Services, caller: Caller, name: str) -> list[ReleaseView]:
@@ -86,7 +85,7 @@ def list_releases(services: Services, caller: Caller, name: str) -> list[Release
 def roll_back(
     services: Services, caller: Caller, name: str, to: str | None = None, because: BadRelease | None = None
 ) -> CommandView:
-    """To the release that the live one replaced, or `to` a version or release id."""
+    """Goes back to the release that the live one replaced, or `to` a version or release id."""
     with audited(services.store, caller, "plugin.rollback", name) as audit, services.plugin_lock(name):
         with services.store.read() as tx:
             current = find_plugin(tx, caller, name)
@@ -100,23 +99,23 @@ def roll_back(
         plugin = replace(with_fresh_workers(current, group.name), release=target.digest, rollback_after=None)
         detail = f"from {live.version} to {target.version} (release {target.digest[:12]})"
 
-        def switch_release(change: Change) -> Switch:
+        def activate(change: Change) -> ReleaseDiff:
             latest = change.plugin(current.name)
             if latest is None or (latest.release, latest.group) != (current.release, current.group):
                 raise Conflict(f"{current.name} was changed meanwhile; look at its releases, and try again")
             draft_release(change, replace(plugin, loaded=latest.loaded), target)
             audit.record(tx := change.store(), detail)
             if because:
-                message = f"{name} was rolled back {detail}: {_failures(because)}"
+                message = f"{name} was rolled back {detail}: {_describe_failures(because)}"
                 alerts.report_event(tx, message, group=group.name, job=because.job)
-            return summarise(change, plugin)
+            return diff_release(change, plugin)
 
         with services.loader.holding(key := services.loader.key(plugin, group)):
             services.loader.load_stored(key)
-            switch = apply_change(services, caller, switch_release)
-            hosts = broadcast.outcomes(services, switch.generation, switch.pools)
+            diff = apply_change(services, caller, activate)
+            hosts = broadcast.outcomes(services, diff.generation, diff.pools)
         log.info("%s was rolled back %s", name, detail)
-        return CommandView(jobs=switch.jobs, plugins=[current.name], hosts=hosts)
+        return CommandView(jobs=diff.jobs, plugins=[current.name], hosts=hosts)
 
 
 def auto_rollback(services: Services, bad: BadRelease) -> None:
@@ -132,16 +131,13 @@ def _give_up_rolling_back(services: Services, bad: BadRelease, error: JobyardErr
         plugin = tx.plugins.get(bad.plugin)
         if plugin and plugin.release == bad.release and plugin.rollback_after:
             tx.plugins.put(replace(plugin, rollback_after=None, revision=tx.new_generation()))
-            message = f"{bad.plugin} cannot be rolled back, though {_failures(bad)}: {error}"
+            message = f"{bad.plugin} cannot be rolled back, though {_describe_failures(bad)}: {error}"
             alerts.report_event(tx, message, group=plugin.group, job=bad.job)
 
 
-def _failures(bad: BadRelease) -> str:
-    return (
-        f"the first {bad.runs} runs of {bad.job} failed"
-        if bad.runs > 1
-        else f"the first run of {bad.job} failed"
-    )
+def _describe_failures(bad: BadRelease) -> str:
+    runs = f"{bad.runs} runs" if bad.runs > 1 else "run"
+    return f"the first {runs} of {bad.job} failed"
 
 
 def _earlier_release(tx: Tx, live: Release, to: str | None) -> Release:
@@ -155,7 +151,7 @@ def _earlier_release(tx: Tx, live: Release, to: str | None) -> Release:
         )
     to = to.strip()
     named = [
-        r for r in releases if r.version == to or (len(to) >= _SHORTEST_DIGEST and r.digest.startswith(to))
+        r for r in releases if r.version == to or (len(to) >= _MIN_DIGEST_LENGTH and r.digest.startswith(to))
     ]
     if not named:
         versions = ", ".join(dict.fromkeys(release.version for release in releases))

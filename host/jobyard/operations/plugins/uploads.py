@@ -1,8 +1,9 @@
-"""From an archive to the live release. The API, the CLI and the drop folder all come through here."""
+"""Turns an archive into the live release, for the API, the CLI and the drop folder."""
 
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,14 +12,14 @@ from jobyard.access.caller import Caller
 from jobyard.model.accounts import Group, Role
 from jobyard.model.errors import Conflict, Forbidden, JobyardError
 from jobyard.model.job import DesiredState
-from jobyard.model.manifest import Manifest, UploadFields
+from jobyard.model.manifest import JobClass, Manifest, UploadFields
 from jobyard.model.plugin import Plugin, Release
 from jobyard.operations import broadcast
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.lookup import find_group, find_plugin
 from jobyard.operations.plugins.plugin_reading import view_plugins
-from jobyard.operations.plugins.releases import Switch, draft_release, summarise, with_fresh_workers
+from jobyard.operations.plugins.releases import ReleaseDiff, diff_release, draft_release, with_fresh_workers
 from jobyard.operations.plugins.views import UploadView
 from jobyard.operations.services import Services
 from jobyard.operations.views import HostOutcome
@@ -40,7 +41,7 @@ class UploadRequest:
 
 
 def require_uploader(caller: Caller) -> None:
-    """Cheap, so that a door can ask before it reads a large body."""
+    """Cheap, so that the server can check before it reads a large body."""
     if not caller.maintains_anything:
         raise Forbidden(
             f"uploading takes the maintainer role, and {caller.name} has it in no group; ask an admin"
@@ -61,92 +62,86 @@ def upload(
                 manifest = read_manifest(root, request.filename, request.fields)
                 audit.target = manifest.name
                 with services.plugin_lock(manifest.name):
-                    switch, hosts = _Candidate(services, audit, request, digest, root, manifest).go_live(
-                        progress
-                    )
+                    candidate = _Candidate(services, audit, request, digest, root, manifest)
+                    diff, hosts = candidate.go_live(progress)
         except JobyardError:
-            services.loader.clear_away(digest)
+            services.loader.wait_until_retired(digest)
+            services.releases.prune()
             raise
     with services.store.read() as tx:
         [view] = view_plugins(services, tx, caller, [find_plugin(tx, caller, manifest.name)])
-    if switch.generation:
+    if diff.generation:
         log.info("%s %s is live", view.name, view.version)
-    changes = {"added": switch.added, "changed": switch.changed, "removed": switch.removed}
+    changes = {"added": diff.added, "changed": diff.changed, "removed": diff.removed}
     return UploadView.model_validate(
-        dict(view) | changes | {"unchanged": not switch.generation, "hosts": hosts}
+        dict(view) | changes | {"unchanged": not diff.generation, "hosts": hosts}
     )
 
 
+@dataclass
 class _Candidate:
     """An unpacked upload that is not live yet."""
 
-    def __init__(
-        self,
-        services: Services,
-        audit: AuditScope,
-        request: UploadRequest,
-        digest: str,
-        root: Path,
-        manifest: Manifest,
-    ) -> None:
-        self._services = services
-        self._audit = audit
-        self._request = request
-        self._digest = digest
-        self._root = root
-        self._manifest = manifest
-        self._needs = dependency_key(root, manifest)
+    services: Services
+    audit: AuditScope
+    request: UploadRequest
+    digest: str
+    root: Path
+    manifest: Manifest
+
+    def __post_init__(self) -> None:
+        manifest = self.manifest
+        self._dependency_key = dependency_key(self.root, manifest)
         self._fields = {
             "version": manifest.version,
             "description": manifest.description,
-            "class": request.fields.job_class,
-            "schedule": request.fields.schedule,
+            "class": self.request.fields.job_class,
+            "schedule": self.request.fields.schedule,
         }
-        with services.store.read() as tx:
+        with self.services.store.read() as tx:
             self._current = current = tx.plugins.get(manifest.name)
-            self._group = self._destination(tx)
+            self._group = self._target_group(tx)
             live = tx.plugins.live_release(current) if current else None
             self._is_live = bool(live and self._changes_nothing(tx, live))
-            known = [tx.plugins.release(manifest.name, digest), live]
-        self._lock = next((r.lock for r in known if r and r.dependency_key == self._needs), None)
+            known = [tx.plugins.release(manifest.name, self.digest), live]
+        self._lock = next((r.lock for r in known if r and r.dependency_key == self._dependency_key), None)
 
-    def go_live(self, progress: Progress) -> tuple[Switch, list[HostOutcome]]:
+    def go_live(self, progress: Progress) -> tuple[ReleaseDiff, list[HostOutcome]]:
         if self._is_live:
-            return Switch(), []
-        services, loader = self._services, self._services.loader
+            return ReleaseDiff(), []
+        services, loader = self.services, self.services.loader
         confined = not self._group.trusted
         installed = services.releases.install(
-            self._root, self._manifest, lock=self._lock, confined=confined, progress=progress
+            self.root, self.manifest, lock=self._lock, confined=confined, progress=progress
         )
-        plugin = self._successor()
+        plugin = self._updated_plugin()
         progress(f"trying {plugin.name} in a fresh worker")
         # Held until the engine has taken it over, so that the first run finds a warm worker.
         with loader.holding(key := loader.key(plugin, self._group)):
             try:
-                _, classes = loader.start_pool(key, self._root, installed.site_packages, self._manifest)
-                manifest = complete_manifest(self._manifest, classes, self._request.fields)
-                release = self._release(
-                    manifest, {c.path: c.settings_schema for c in classes}, installed.lock
-                )
+                _, classes = loader.start_pool(key, self.root, installed.site_packages, self.manifest)
+                manifest = complete_manifest(self.manifest, classes, self.request.fields)
+                release = self._release(manifest, classes, installed.lock)
                 plugin = replace(plugin, rollback_after=manifest.rollback_after if self._current else None)
-                switch = apply_change(services, self._audit.caller, self._switch_release, plugin, release)
+                diff = apply_change(services, self.audit.caller, self._activate, plugin, release)
             except JobyardError:
                 if self._current is None:
-                    loader.discard_if_empty(key)
+                    with suppress(OSError):  # a folder with data in it stays
+                        loader.data_dir(key).rmdir()
                 raise
-            return switch, broadcast.outcomes(services, switch.generation, switch.pools)
+            return diff, broadcast.outcomes(services, diff.generation, diff.pools)
 
-    def _destination(self, tx: Tx) -> Group:
-        """The rights come from the uploader, whatever the manifest asks for."""
-        caller, current, name = self._audit.caller, self._current, self._manifest.name
+    def _target_group(self, tx: Tx) -> Group:
+        """The uploader needs the rights to it, whatever the manifest asks for."""
+        caller, current, name = self.audit.caller, self._current, self.manifest.name
         is_reserved = current.bundled if current else name in bundled_plugins() and not caller.admin
-        if is_reserved and not self._request.bundled:
+        if is_reserved and not self.request.bundled:
             raise Conflict(f'"{name}" is the name of a bundled plugin; choose another', path=("name",))
         if current and not caller.sees(current.group):
             raise _name_taken(name)
-        asked = self._request.fields.group or self._manifest.group
+        asked = self.request.fields.group or self.manifest.group
         group = find_group(tx, caller, asked or (current.group if current else caller.home_group()))
-        self._audit.group = group.name
+        self.audit.group = group.name
         caller.require(Role.MAINTAINER, group.name)
         if current and current.group != group.name:
             caller.require_admin(f"move {name} from group {current.group} to {group.name}")
@@ -160,64 +155,62 @@ class _Candidate:
     def _changes_nothing(self, tx: Tx, live: Release) -> bool:
         current = self._current
         assert current
-        if (live.digest, live.fields, current.group) != (self._digest, self._fields, self._group.name):
+        if (live.digest, live.fields, current.group) != (self.digest, self._fields, self._group.name):
             return False
-        if self._request.stopped:
-            return all(
-                wanted != DesiredState.STARTED for *_, wanted in tx.jobs.directory(plugin=current.name)
-            )
+        if self.request.stopped:
+            return all(state != DesiredState.STARTED for *_, state in tx.jobs.directory(plugin=current.name))
         return current.loaded or current.bundled
 
-    def _successor(self) -> Plugin:
+    def _updated_plugin(self) -> Plugin:
         group = self._group.name
-        plugin = self._current or Plugin(self._manifest.name, group, "", True, self._request.bundled, 0)
+        plugin = self._current or Plugin(self.manifest.name, group, "", True, self.request.bundled, 0)
         moved_from = plugin.group if plugin.group != group else plugin.moved_from
-        plugin = replace(plugin, group=group, release=self._digest, moved_from=moved_from)
+        plugin = replace(plugin, group=group, release=self.digest, moved_from=moved_from)
         return with_fresh_workers(plugin, group)
 
-    def _release(self, manifest: Manifest, schemas: dict[str, object], lock: str) -> Release:
-        now = self._services.store.now()
+    def _release(self, manifest: Manifest, classes: list[JobClass], lock: str) -> Release:
+        now = self.services.store.now()
         return Release(
             plugin=manifest.name,
-            digest=self._digest,
+            digest=self.digest,
             version=manifest.version,
-            filename=self._request.filename,
-            size=self._request.archive.stat().st_size,
+            filename=self.request.filename,
+            size=self.request.archive.stat().st_size,
             manifest=manifest.model_dump(mode="json"),
-            schemas=schemas,
+            schemas={job_class.path: job_class.settings_schema for job_class in classes},
             fields=self._fields,
-            dependency_key=self._needs,
+            dependency_key=self._dependency_key,
             lock=lock,
-            uploaded_by=self._audit.caller.name,
+            uploaded_by=self.audit.caller.name,
             uploaded_at=now,
             live_at=now,
             previous=None,
         )
 
-    def _switch_release(self, draft: Change, plugin: Plugin, release: Release) -> Switch:
+    def _activate(self, draft: Change, plugin: Plugin, release: Release) -> ReleaseDiff:
         latest = draft.plugin(plugin.name)
         if latest and latest.group != (self._current or plugin).group:
             raise _name_taken(plugin.name)
         loaded = latest.loaded if latest and plugin.bundled else True
         draft_release(draft, replace(plugin, loaded=loaded), release)
         for job in filter(None, draft.jobs.values()):
-            if self._request.stopped and job.manifest is not None:
+            if self.request.stopped and job.manifest is not None:
                 draft.forced[job.id] = DesiredState.STOPPED
             elif job.desired_state == DesiredState.HELD and latest and not latest.loaded:
                 draft.forced[job.id] = DesiredState.STARTED
-        tx = draft.store(prepare=lambda: self._services.releases.save(self._request.archive, self._digest))
-        if replaced := draft.stored_plugin(plugin.name):
-            same = tx.plugins.live_release(replaced) if replaced.release == release.digest else None
-            release = replace(release, previous=same.previous if same else replaced.release)
+        tx = draft.store(prepare=lambda: self.services.releases.save(self.request.archive, self.digest))
+        if latest:
+            same = tx.plugins.live_release(latest) if latest.release == release.digest else None
+            release = replace(release, previous=same.previous if same else latest.release)
         tx.plugins.put_release(release)
-        tx.plugins.keep_latest_releases(release, self._services.config.host.keep_releases)
-        self._audit.record(tx, f"version {release.version}, release {release.digest[:12]}")
-        return summarise(draft, plugin)
+        tx.plugins.keep_latest_releases(release, self.services.config.host.keep_releases)
+        self.audit.record(tx, f"version {release.version}, release {release.digest[:12]}")
+        return diff_release(draft, plugin)
 
 
 def _has_untrusted_changes(tx: Tx, plugin: Plugin) -> bool:
     admins = {user.name for user in tx.accounts.users() if user.admin}
-    # A name in brackets is the host's own.
+    # A name in brackets is a system caller.
     uploaders = {
         release.uploaded_by for release in tx.plugins.releases(plugin.name) if release.uploaded_by[0] != "("
     }

@@ -1,4 +1,4 @@
-"""The answers about plugins."""
+"""Views of plugins."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""When jobs are due, in slots of time. The work is by the slot, however often a job fires."""
+"""Finds the time slots in which jobs are due. The cost is per slot, however often a job fires."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -29,13 +29,13 @@ def busy_stretches(job: ResolvedJob, next_due: Micros, span: Span, now: Micros) 
     start = span.start(now)
     first = max(0, (next_due - start) // span.slot)
     later = _slots(job.spec_json, tuple(job.stored.anchors.items()), start, span)
-    stretches = [range(first, first + 1)] if first < span.slots else []
+    ranges = [range(first, first + 1)] if first < span.slots else []
     for slot in (slot for slot in later if slot > first):
-        if stretches[-1].stop == slot:
-            stretches[-1] = range(stretches[-1].start, slot + 1)
+        if ranges[-1].stop == slot:
+            ranges[-1] = range(ranges[-1].start, slot + 1)
         else:
-            stretches.append(range(slot, slot + 1))
-    return stretches
+            ranges.append(range(slot, slot + 1))
+    return ranges
 
 
 @lru_cache(maxsize=256)
@@ -46,9 +46,7 @@ def _slots(stored_spec: str, anchors: tuple[tuple[str, Micros], ...], start: Mic
     except Refused:  # of a kind that only another host has installed
         return []
     slots, after, anchored = [], start - 1, dict(anchors)
-    while (due := timetable.next_after(after, anchored)) and (
-        slot := (due - start) // span.slot
-    ) < span.slots:
-        slots.append(slot)
+    while (due := timetable.next_after(after, anchored)) and due < start + span.slots * span.slot:
+        slots.append(slot := (due - start) // span.slot)
         after = start + (slot + 1) * span.slot - 1
     return slots

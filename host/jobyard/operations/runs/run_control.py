@@ -1,4 +1,4 @@
-"""Run now, and cancel."""
+"""Starts and cancels runs on request."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,6 @@ from jobyard.model.job_spec import clean_keys
 from jobyard.model.plugin import Plugin
 from jobyard.model.run import Trigger
 from jobyard.model.run_status import Status
-from jobyard.model.timestamps import Micros
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import check_settings, settings_path
 from jobyard.operations.changes.draft import SettingsCheck
@@ -38,19 +37,18 @@ def run_now(
         overrides = _checked_overrides(services, audit, job_id, settings) if settings else None
         with services.store.write() as tx:
             job, _ = _runnable(tx, audit, job_id, Role.MAINTAINER if overrides else Role.OPERATOR)
-            spec = job.spec
-            due: Micros = tx.now
+            due = tx.now
             if scheduled_for is not None:
                 due = read_moment(scheduled_for, find_zone(job.timezone), "scheduled_for")
-            admissions = Enqueuer(tx, tx.cluster.get(), tx.hosts.all(), {job.id: spec})
-            if blocker := admissions.blocker(job.id):
-                standing = "is running already" if blocker.host_id else "has a run waiting already"
+            enqueuer = Enqueuer(tx, tx.cluster.get(), tx.hosts.all(), {job.id: job.spec})
+            if earlier := enqueuer.blocking_run(job.id):
+                state = "is running already" if earlier.host_id else "has a run waiting already"
                 raise Conflict(
-                    f'{job.id} {standing} (run {blocker.id}) and its overlap is "{spec.overlap}"; '
-                    f"wait for it, or: jobyard cancel {blocker.id}"
+                    f'{job.id} {state} (run {earlier.id}) and its overlap is "{job.spec.overlap}"; '
+                    f"wait for it, or: jobyard cancel {earlier.id}"
                 )
-            admissions.add(job.id, job.group, [due], Trigger.MANUAL, overrides)
-            runs = tx.history.briefs(ticket.id for ticket in admissions.store())
+            enqueuer.add(job.id, job.group, [due], Trigger.MANUAL, overrides)
+            runs = tx.history.briefs(queued.id for queued in enqueuer.store())
             first = min(runs, key=lambda run: (run.status == Status.SKIPPED, run.id))
             audit.record(
                 tx, f"run {first.id}" + (f", with {', '.join(settings)} overridden" if settings else "")
@@ -64,10 +62,10 @@ def cancel_run(services: Services, caller: Caller, run_id: int) -> RunView:
         run = find_run(tx, caller, run_id)
         audit.target, audit.group = run.job, run.group
         caller.require(Role.OPERATOR, run.group)
-        ticket = tx.queue.active(run.id)
-        if ticket is None:
+        queued = tx.queue.active(run.id)
+        if queued is None:
             raise Conflict(f"run {run.id} has ended already, as {run.status}")
-        cancel(tx, [ticket], f"cancelled by {caller.name}")
+        cancel(tx, [queued], f"cancelled by {caller.name}")
         audit.record(tx, f"run {run.id}")
         return view_runs(tx, [find_run(tx, caller, run_id)])[0]
 
@@ -89,6 +87,6 @@ def _checked_overrides(
     overrides = json.dumps(clean_keys({"settings": settings})["settings"])
     if schemas.get(job.job_class) is not None:
         check = SettingsCheck(plugin.release, job.job_class, json.dumps(job.spec.settings_with(overrides)))
-        if verdict := check_settings(services, plugin, group, [check])[0]:
-            raise Refused(str(verdict), path=settings_path(verdict))
+        if error := check_settings(services, plugin, group, [check])[0]:
+            raise Refused(str(error), path=settings_path(error))
     return overrides

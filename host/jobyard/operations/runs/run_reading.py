@@ -1,4 +1,4 @@
-"""Reading about runs, and their logs."""
+"""Lists and shows runs and their logs."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -21,7 +21,7 @@ from jobyard.store import Tx
 
 class LogPart(NamedTuple):
     data: bytes
-    end: int  # where to go on from
+    end: int  # the next read starts here
     finished: bool  # no more will come
 
 
@@ -73,7 +73,7 @@ def read_log(services: Services, caller: Caller, run_id: int, start: int = 0) ->
 
 
 def view_runs(tx: Tx, runs: Sequence[Run]) -> list[RunView]:
-    reasons = _Reasons(tx) if any(run.status == Status.QUEUED for run in runs) else None
+    reasons = _WaitReasons(tx) if any(run.status == Status.QUEUED for run in runs) else None
     return [view_run(run, reasons.of(run) if reasons and run.status == Status.QUEUED else "") for run in runs]
 
 
@@ -90,14 +90,12 @@ def view_run(run: Run, waiting: str = "") -> RunView:
     )
 
 
-class _Reasons:
-    """Why queued runs wait."""
-
+class _WaitReasons:
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
         self._cluster = tx.cluster.get()
         self._hosts = [host for host in tx.hosts.all() if host.state == HostState.LIVE and host.is_up(tx.now)]
-        self._known: dict[tuple[str, str], str] = {}
+        self._cache: dict[tuple[str, str], str] = {}
 
     def of(self, run: Run) -> str:
         if run.host:
@@ -108,9 +106,9 @@ class _Reasons:
             return f"waiting to try again at {rfc3339(run.not_before)[:19]}Z"
         if self._cluster.paused_until > self._tx.now and run.trigger != Trigger.MANUAL:
             return "waiting for the pause to end"
-        if (run.job, run.only_host) not in self._known:
-            self._known[run.job, run.only_host] = self._why_no_host(run)
-        return self._known[run.job, run.only_host]
+        if (run.job, run.only_host) not in self._cache:
+            self._cache[run.job, run.only_host] = self._why_no_host(run)
+        return self._cache[run.job, run.only_host]
 
     def _why_no_host(self, run: Run) -> str:
         job = if_live(self._tx.jobs.get(run.job))

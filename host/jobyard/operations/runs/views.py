@@ -1,4 +1,4 @@
-"""The answers about runs."""
+"""Views of runs."""
 
 from typing import Any
 

@@ -1,10 +1,10 @@
-"""The rules for the jobs that a release brings. The path of each refusal starts with the job's name."""
+"""Validates a release's jobs. Each error's path starts with the job's name."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 from jobyard import schedules
-from jobyard.model.errors import KeyPath, Refused
+from jobyard.model.errors import Refused
 from jobyard.model.job_graph import find_cycle
 from jobyard.model.job_spec import UPSTREAM_KEYS, JobSpec, Keys, clean_keys, merge_keys
 
@@ -14,8 +14,7 @@ def about_job(name: str, *path: str) -> Iterator[None]:
     try:
         yield
     except Refused as error:
-        where: KeyPath = (name, *path, *error.path)
-        raise Refused(f"job {name[:100]}: {error}", path=where) from None
+        raise Refused(f"job {name[:100]}: {error}", path=(name, *path, *error.path)) from None
 
 
 def check_job(

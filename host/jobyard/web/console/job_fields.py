@@ -1,4 +1,4 @@
-"""A job's keys and settings as fields, and what was changed in them as keys again."""
+"""Turns a job's keys into form fields, and edited fields back into keys."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,24 +9,17 @@ from jobyard.model.job_spec import JOB_KEYS, KEY_FIELDS, Keys
 from jobyard.model.key_info import KeySection
 from jobyard.web.console.forms import Field, FieldKind, Section, Typed
 
-_SETTING = "settings."
+_PREFIX = "settings."
 _INHERITED = ("manifest", "defaults")
-_SECRETS = 'To use a secret, write { secret = "name" }.'
+_SECRETS_HELP = 'To use a secret, write { secret = "name" }.'
 
 
 def job_sections(keys: Keys, sources: Mapping[str, str], schema: dict[str, Any] | None) -> list[Section]:
-    sections = [
-        Section(
-            title,
-            [
-                _filled(_key_field(key), keys.get(key), sources)
-                for key in JOB_KEYS
-                if JOB_KEYS[key].section is title
-            ],
-            folded=title is KeySection.OTHER,
-        )
-        for title in KeySection
-    ]
+    sections = []
+    for title in KeySection:
+        names = [name for name, info in JOB_KEYS.items() if info.section is title]
+        fields = [_with_value(_key_field(name), keys.get(name), sources) for name in names]
+        sections.append(Section(title, fields, folded=title is KeySection.OTHER))
     if (settings := settings_section(keys.get("settings", {}), sources, schema)).fields:
         sections.insert(1, settings)
     return sections
@@ -41,7 +34,7 @@ def _key_field(key: str) -> Field:
     return replace(field, placeholder=info.placeholder or field.write(declared.default or None))
 
 
-def _filled(field: Field, value: Any, sources: Mapping[str, str]) -> Field:
+def _with_value(field: Field, value: Any, sources: Mapping[str, str]) -> Field:
     entries = value or () if field.kind == FieldKind.TABLE else ()
     inherited = [name for name in entries if sources.get(f"{field.name}.{name}") in _INHERITED]
     return replace(field, value=value, source=sources.get(field.name, ""), inherited=inherited)
@@ -50,21 +43,21 @@ def _filled(field: Field, value: Any, sources: Mapping[str, str]) -> Field:
 def settings_section(settings: Keys, sources: Mapping[str, str], schema: dict[str, Any] | None) -> Section:
     if schema is None:
         table = Field("settings", "Settings", 'Lines like region = "emea".', FieldKind.TABLE)
-        return Section("Settings", [_filled(table, settings, sources)], _SECRETS)
-    properties = _resolved(schema, schema).get("properties", {})
+        return Section("Settings", [_with_value(table, settings, sources)], _SECRETS_HELP)
+    properties = _resolve_schema(schema, schema).get("properties", {})
     fields = [
         replace(
-            _setting(name, _resolved(properties.get(name), schema), settings.get(name)),
+            _setting_field(name, _resolve_schema(properties.get(name), schema), settings.get(name)),
             required=name in schema.get("required", ()),
-            source=sources.get(_SETTING + name, ""),
+            source=sources.get(_PREFIX + name, ""),
         )
         for name in dict.fromkeys([*properties, *settings])
     ]
-    return Section("Settings", fields, _SECRETS)
+    return Section("Settings", fields, _SECRETS_HELP)
 
 
-def _resolved(node: Any, root: dict[str, Any]) -> dict[str, Any]:
-    """Sees through `X | None`, and a reference to a definition."""
+def _resolve_schema(node: Any, root: dict[str, Any]) -> dict[str, Any]:
+    """Unwraps `X | None`, and follows a `$ref`."""
     if not isinstance(node, dict):
         return {}
     options = [one for one in node.get("anyOf") or node.get("allOf") or [] if one != {"type": "null"}]
@@ -75,15 +68,15 @@ def _resolved(node: Any, root: dict[str, Any]) -> dict[str, Any]:
     return resolved
 
 
-def _setting(name: str, node: dict[str, Any], value: Any) -> Field:
+def _setting_field(name: str, node: dict[str, Any], value: Any) -> Field:
     kind, choices = FieldKind.VALUE, node.get("enum", [True, False] if node.get("type") == "boolean" else [])
     if node.get("type") == "string":
         kind = FieldKind.PROSE if "\n" in f"{value}{node.get('default')}" else FieldKind.TEXT
-    elif node.get("type") == "array" and _resolved(node.get("items"), {}).get("type") == "string":
+    elif node.get("type") == "array" and _resolve_schema(node.get("items"), {}).get("type") == "string":
         kind = FieldKind.LIST
     if choices:
         choices = [None, *choices, *([] if value is None or value in choices else [value])]
-    field = Field(_SETTING + name, name, str(node.get("description", "")), kind, value, choices)
+    field = Field(_PREFIX + name, name, str(node.get("description", "")), kind, value, choices)
     return replace(field, placeholder=field.write(node.get("default")))
 
 
@@ -99,8 +92,8 @@ def changed_keys(sections: Iterable[Section], typed: Typed) -> Keys:
             value = _changed_entries(field, typed)
         elif (value := typed.value(field)) is None:
             value = _when_cleared(field)
-        if field.name.startswith(_SETTING):
-            keys.setdefault("settings", {})[field.name.removeprefix(_SETTING)] = value
+        if field.name.startswith(_PREFIX):
+            keys.setdefault("settings", {})[field.name.removeprefix(_PREFIX)] = value
         else:
             keys[field.name] = value
     return keys
@@ -122,7 +115,7 @@ def _when_cleared(field: Field) -> Any:
         return cleared
     if field.source not in _INHERITED:
         return None
-    if field.name.startswith(_SETTING) and not field.choices and field.kind != FieldKind.VALUE:
+    if field.name.startswith(_PREFIX) and not field.choices and field.kind != FieldKind.VALUE:
         return [] if field.kind == FieldKind.LIST else ""
     raise Refused(
         f"{field.label} is set in the {field.source}, so it cannot be blank here; give it another value",

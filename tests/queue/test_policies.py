@@ -28,7 +28,7 @@ def every_time(timetable, after, until):
         yield after
 
 
-def live_a_year(spec, timetable, chance):
+def simulate_year(spec, timetable, rng):
     """Drives the policies as the planner does.
 
     Returns how often each time was accounted for, how often the clock passed it, and the plans.
@@ -38,17 +38,17 @@ def live_a_year(spec, timetable, chance):
     due = timetable.next_after(now, anchors)
     accounted, passed, plans = Counter(), Counter(), []
     while now < NEW_YEAR + 365 * DAY:
-        was, accident = now, chance.random()
-        if accident < 0.03:
-            now = up_since = now + chance.randrange(9 * DAY)
-        elif accident < 0.05:
-            now += chance.randrange(4 * DAY)
-        elif accident < 0.08:
-            now -= chance.randrange(2 * SECOND, DAY)
+        was, roll = now, rng.random()
+        if roll < 0.03:
+            now = up_since = now + rng.randrange(9 * DAY)
+        elif roll < 0.05:
+            now += rng.randrange(4 * DAY)
+        elif roll < 0.08:
+            now -= rng.randrange(2 * SECOND, DAY)
             anchors, up_since = policies.rewind(timetable, anchors, was, now), min(up_since, now)
             due = timetable.next_after(now, anchors)
         else:
-            now = min(due, now + DAY) + chance.randrange(SECOND // 100)
+            now = min(due, now + DAY) + rng.randrange(SECOND // 100)
         passed.update(every_time(timetable, was, now))
         if due <= now:
             plans.append(plan := policies.plan(spec, timetable, anchors, due, now, up_since))
@@ -64,10 +64,8 @@ def live_a_year(spec, timetable, chance):
 def test_each_time_that_the_clock_passes_is_run_or_recorded_exactly_once(zone, missed):
     """A time that the clock passes twice is offered twice; the store's unique key starts it once."""
     for schedule in SCHEDULES:
-        chance = random.Random(f"{zone} {missed} {schedule}")
-        accounted, passed, plans = live_a_year(
-            JobSpec(missed=missed), parse_timetable(schedule, zone), chance
-        )
+        rng = random.Random(f"{zone} {missed} {schedule}")
+        accounted, passed, plans = simulate_year(JobSpec(missed=missed), parse_timetable(schedule, zone), rng)
         assert accounted == passed
         assert len(passed) >= 11
         if missed == "all":

@@ -10,7 +10,7 @@ from tests.support.waiting import wait_for
 
 @pytest.mark.parametrize("happened", [True, False], ids=["committed", "rolled back"])
 def test_every_run_happens_once_though_each_other_commit_seems_to_fail(engine, monkeypatch, happened):
-    monkeypatch.setattr("jobyard.engine.loop._RETRY_AFTER_ERROR", 0)
+    monkeypatch.setattr("jobyard.engine.loop._RETRY_INTERVAL", 0)
     engine.upload(
         "print('said'); open('ran', 'a').write(f'{ctx.shard} ')\nreturn ctx.attempt > 1",
         shards=3,
@@ -19,21 +19,21 @@ def test_every_run_happens_once_though_each_other_commit_seems_to_fail(engine, m
     write, seen = engine.store.write, set()
 
     @contextmanager
-    def doubtful():
+    def unreliable_write():
         with write() as tx:
             yield tx
-            standing = tuple((run.id, run.status, run.host) for run in tx.history.page(None, limit=99))
-            fails = standing not in seen
-            seen.add(standing)
+            snapshot = tuple((run.id, run.status, run.host) for run in tx.history.page(None, limit=99))
+            fails = snapshot not in seen
+            seen.add(snapshot)
             if fails and not happened:
                 raise Unavailable("the connection was lost")
         if fails:
             raise Unavailable("the connection was lost")
 
     engine.run()
-    monkeypatch.setattr(engine.store, "write", doubtful)
+    monkeypatch.setattr(engine.store, "write", unreliable_write)
     wait_for(lambda: [run.status for run in engine.runs()].count("ok") == 3)
-    engine.settle()
+    engine.wait_until_idle()
     assert len(engine.runs()) == 6
     assert sorted((engine.home.data / "default" / "p" / "ran").read_text().split()) == list("001122")
     with engine.store.read() as tx:
