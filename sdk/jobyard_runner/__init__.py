@@ -1,1 +1,1 @@
-"""All that runs inside a worker or its keeper, and the protocol that they speak with the host."""
+"""The code of workers and their supervisor, and their protocol with the host."""

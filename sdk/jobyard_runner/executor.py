@@ -1,4 +1,4 @@
-"""Carries out runs of one plugin's jobs, in a worker or in the foreground."""
+"""Runs one plugin's jobs, in a worker or in the foreground."""
 
 import json
 import logging
@@ -27,7 +27,7 @@ class Interrupted(BaseException):
     """Raised in a job that has not ended by itself halfway through its grace."""
 
 
-NOTHING_TO_TELL = ResultMessage("ok")
+EMPTY_OK = ResultMessage("ok")
 
 
 @dataclass(slots=True)
@@ -35,7 +35,7 @@ class _Job:
     instance: BaseJob
     log: logging.Logger
     env: Mapping[str, str]
-    surroundings: ProcessState
+    process_state: ProcessState
 
 
 class Executor:
@@ -45,7 +45,7 @@ class Executor:
         *,
         on_progress: Callable[[int, float, str], None],
         on_set_up: Callable[[], None],
-        on_enter: Callable[[Task], None],
+        on_start: Callable[[Task], None],
     ) -> None:
         self.cancellation = Cancellation()
         self.interruptible = False
@@ -53,8 +53,8 @@ class Executor:
         self.classes = load_classes(plugin)
         self._root = Path(plugin.root)
         self._data_dir = Path(plugin.data_dir)
-        self._on_progress, self._on_set_up, self._on_enter = on_progress, on_set_up, on_enter
-        self._imported = self._surroundings = ProcessState()
+        self._on_progress, self._on_set_up, self._on_start = on_progress, on_set_up, on_start
+        self._imported = self._process_state = ProcessState()
         self._jobs: dict[tuple[str, str], _Job] = {}
         self._awaiter = Awaiter()
 
@@ -70,16 +70,16 @@ class Executor:
             try:
                 self.interruptible = True
                 job, ctx = self._prepare(task)
-                self._on_enter(task)
+                self._on_start(task)
                 result = result_of_return(self._awaiter.finish(job.run(ctx)))
             finally:
                 self.interruptible = False
         except BaseException as error:
             failure = error
             result = result_of_error(error) if ctx else _not_started(error)
-        self.reusable = self._surroundings.finish_run()
+        self.reusable = self._process_state.finish_run()
         if result is PLAIN_OK and ctx and ctx.state == {} and task.state == "{}":
-            return NOTHING_TO_TELL
+            return EMPTY_OK
         try:
             return _outcome(result, failure, ctx.state if ctx else {}, task, max_value)
         except Exception as error:
@@ -90,8 +90,8 @@ class Executor:
         job = self._jobs.get((task.job, task.job_class))
         if job and job.env != task.env:
             self._change_environment(job, task.env)
-        self._surroundings = job.surroundings if job else self._imported
-        self._surroundings.restore()
+        self._process_state = job.process_state if job else self._imported
+        self._process_state.restore()
         if not job and task.env:
             set_variables(task.env)
         settings = build_settings(job_class, task.settings)
@@ -121,29 +121,29 @@ class Executor:
             os.chdir(self._data_dir)
         if has_setup or job_class.__init__ is not object.__init__:
             self._on_set_up()
-            self._surroundings = ProcessState()
+            self._process_state = ProcessState()
         elif task.env:
-            self._surroundings = ProcessState()
-        job = _Job(instance, job_logger(task.job), task.env, self._surroundings)
+            self._process_state = ProcessState()
+        job = _Job(instance, job_logger(task.job), task.env, self._process_state)
         self._jobs[task.job, task.job_class] = job
         return job
 
     def _change_environment(self, job: _Job, env: Mapping[str, str]) -> None:
-        """The job was edited. What its `setup` did to the process stays."""
+        """Applies a job's edited `env`, and keeps what its `setup` did to the process."""
         self._imported.restore()
         original = {name: os.environ[name] for name in job.env if name in os.environ}
-        job.surroundings.restore()
+        job.process_state.restore()
         for name in job.env:
             os.environ.pop(name, None)
         set_variables({**original, **env})
-        job.env, job.surroundings = env, ProcessState()
+        job.env, job.process_state = env, ProcessState()
 
     def tear_down(self) -> list[str]:
-        """Returns what went wrong."""
+        """Returns a message for each failure."""
         failures = []
         for (name, _), job in reversed(self._jobs.items()):
             try:
-                job.surroundings.restore()
+                job.process_state.restore()
                 self._awaiter.finish(job.instance.teardown())
             except BaseException as error:
                 failures.append(f"teardown of {name} failed: {explain(error, str(self._root))}")

@@ -18,25 +18,25 @@ def _show_progress(run_id: int, fraction: float, message: str) -> None:
     print(f"{fraction:4.0%} {message}", file=sys.stderr)
 
 
-def _run(plugin: PluginCode, task: Task, max_value: int, answer: Path) -> None:
+def _run(plugin: PluginCode, task: Task, max_value: int, reply: Path) -> None:
     pid = os.getpid()
-    entered: list[int] = []
+    started: list[int] = []
     executor = Executor(
         plugin,
         on_progress=_show_progress,
         on_set_up=lambda: None,
-        on_enter=lambda _: entered.append(time.time_ns() // 1000),
+        on_start=lambda _: started.append(time.time_ns() // 1000),
     )
     outcome = executor.execute(task, max_value)
     if os.getpid() == pid:
-        answer.write_bytes(encode([next(iter(entered), None), time.time_ns() // 1000, outcome._asdict()]))
+        reply.write_bytes(encode([next(iter(started), None), time.time_ns() // 1000, outcome._asdict()]))
         for failure in executor.tear_down():
             print(failure, file=sys.stderr)
 
 
 def main() -> NoReturn:
-    """Takes the names of two files: the request, which it deletes at once, and the answer."""
-    request, answer = map(Path, sys.argv[1:])
+    """Its arguments are two files: the request, which it deletes at once, and the reply."""
+    request, reply = map(Path, sys.argv[1:])
     plugin, task, max_value = json.loads(request.read_bytes())
     request.unlink()
     del sys.argv[1:]
@@ -44,8 +44,8 @@ def main() -> NoReturn:
     os.chdir(plugin["data_dir"])
     catch_logging(sys.stderr)
     try:
-        _run(PluginCode(**plugin), Task(**task), max_value, answer)
+        _run(PluginCode(**plugin), Task(**task), max_value, reply)
     except LoadError as error:
         failure = ResultMessage("exception", f"the plugin could not be loaded: {error}")
-        answer.write_bytes(encode([None, time.time_ns() // 1000, failure._asdict()]))
-    os._exit(0)  # as in a worker, a thread that is left does not keep the run going
+        reply.write_bytes(encode([None, time.time_ns() // 1000, failure._asdict()]))
+    os._exit(0)  # as in a worker, a leftover thread does not keep the run going

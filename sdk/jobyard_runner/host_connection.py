@@ -1,4 +1,4 @@
-"""A worker's two ways to the host: its socket, and the journal, which outlasts a crash."""
+"""A worker's connection to the host: a socket, and the journal, which survives a crash."""
 
 import json
 import os
@@ -8,31 +8,31 @@ from typing import Any
 
 import zmq
 
-from jobyard_runner.protocol import MAX_PROGRESS_LENGTH, Hello, encode
+from jobyard_runner.protocol import MAX_PROGRESS_LENGTH, Handshake, encode
 
 _PROGRESS_INTERVAL = 0.1
 
 
-def read_hello(journal: int) -> Hello:
+def read_handshake(journal: int) -> Handshake:
     with open(journal, "rb", closefd=False) as file:
         file.seek(0)
-        return Hello.parse(file.readline())
+        return Handshake.parse(file.readline())
 
 
 class HostConnection:
-    def __init__(self, hello: Hello, journal: int) -> None:
+    def __init__(self, handshake: Handshake, journal: int) -> None:
         self.recorded = 0
         self._journal = journal
         self._pid = os.getpid()
         self._lock = threading.Lock()  # a job may report progress from any thread
         self._socket = zmq.Context().socket(zmq.DEALER)
-        self._socket.routing_id = hello.identity.encode()
-        if hello.curve:
-            host_key, public_key, secret_key = (key.encode() for key in hello.curve)
+        self._socket.routing_id = handshake.identity.encode()
+        if handshake.curve:
+            host_key, public_key, secret_key = (key.encode() for key in handshake.curve)
             self._socket.curve_serverkey = host_key
             self._socket.curve_publickey = public_key
             self._socket.curve_secretkey = secret_key
-        self._socket.connect(hello.address)
+        self._socket.connect(handshake.address)
         self._run_id: int | None = None
         self._progress_due = 0.0
         self._held_progress = b""
@@ -50,8 +50,8 @@ class HostConnection:
         while line:
             line = line[os.write(self._journal, line) :]
 
-    def leave_if_forked(self, code: int) -> None:
-        """A copy of this process that returns from plugin code must not speak for the worker."""
+    def exit_if_forked(self, code: int) -> None:
+        """A forked child that returns from plugin code must not report as the worker."""
         if os.getpid() != self._pid:
             os._exit(code)
 

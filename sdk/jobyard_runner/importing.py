@@ -30,7 +30,7 @@ class _SourceOnly(machinery.SourceFileLoader):
 
 
 def load_classes(plugin: PluginCode) -> dict[str, type[BaseJob]]:
-    """By their paths, "module:Class". Raises `LoadError`."""
+    """Returns the job classes by path, "module:Class". Raises `LoadError`."""
     if not os.path.isdir(plugin.root):
         raise LoadError(f"the release's files are gone from {plugin.root}; restart the plugin")
     try:
@@ -90,7 +90,7 @@ def _defined_in(module_name: str) -> list[type[BaseJob]]:
 
 
 def explain(error: BaseException, root: str) -> str:
-    """The error, after the last line of the release's own that led to it."""
+    """Describes the error, with the last line in the release that led to it."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     cause = summarise(error)
     if isinstance(error, SyntaxError) and error.filename:

@@ -1,4 +1,4 @@
-"""Answers the host's questions about job classes: what they declare, and whether settings suit them."""
+"""Describes job classes, and checks settings against them."""
 
 import contextlib
 import dataclasses
@@ -61,13 +61,13 @@ def check_settings(job_class: type, settings: dict[str, Any]) -> SettingsProblem
     except Exception as error:
         if isinstance(error, ValueError) and hasattr(error, "errors"):
             return next(_real_problems(error.errors(), settings), None)
-        if not _holds_secret(settings):  # a validator may well trip over a reference
+        if not _holds_secret(settings):  # a validator may fail on a secret's reference
             return f"settings: checking them raised {type(error).__name__}; fix the Settings model", ()
     return None
 
 
 def _real_problems(problems: list[dict[str, Any]], settings: dict[str, Any]) -> Iterator[SettingsProblem]:
-    """Leaves out those that may vanish once the secrets are filled in."""
+    """Leaves out problems that may vanish once the secrets are filled in."""
     located = [(problem, *locate(problem, settings)) for problem in problems]
     for problem, location, given in located:
         by_validator = problem["type"].startswith(("value_error", "assertion_error", "union_tag"))
@@ -137,7 +137,7 @@ def _accepted_keys(model: Any) -> dict[str, Any]:
 
 
 def _takes_any_key(model: Any) -> bool:
-    """A validator that sees the raw table may read keys that are no fields."""
+    """A validator that sees the raw table may read keys that are not fields."""
     if not hasattr(model, "model_config"):
         return getattr(getattr(model, "__config__", None), "extra", None) == "allow"
     validators = model.__pydantic_decorators__.model_validators.values()

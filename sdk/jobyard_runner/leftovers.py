@@ -17,13 +17,13 @@ _POOL_LOOP = thread_pools._worker.__code__
 class Leftovers:
     def __init__(self, adopts_orphans: bool) -> None:
         self._adopts_orphans = adopts_orphans
-        self._family = ProcessTree(by_marker=not adopts_orphans)
+        self._tree = ProcessTree(by_marker=not adopts_orphans)
         self._name = os.environ.get(MARKER, "worker")
         self._threads: set[threading.Thread] = set()
         self._processes: set[psutil.Process] = set()
 
     def accept(self) -> None:
-        """What is there now belongs to the plugin's import or a job's `setup`, and may stay."""
+        """Lets the current threads and processes stay: the import or a job's `setup` started them."""
         self._threads = set(threading.enumerate())
         self._processes = set(self._descendants())
 
@@ -59,7 +59,7 @@ class Leftovers:
                 os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             except ChildProcessError:
                 return []
-        return self._family.descendants({os.getpid(): self._name}).get(self._name, [])
+        return self._tree.descendants({os.getpid(): self._name}).get(self._name, [])
 
     def _reap(self, process: psutil.Process) -> None:
         if sys.platform != "win32" and process not in self._processes:

@@ -15,7 +15,7 @@ _RAW_ENVIRONMENT: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined
 
 
 def open_standard_streams() -> None:
-    """Unbuffered, so that the last words before a crash are in the pipe."""
+    """Unbuffered, so that the last lines before a crash are in the pipe."""
     sys.stdin = sys.__stdin__ = open(0, encoding="utf-8", closefd=False)  # type: ignore[misc] # noqa: SIM115
     sys.stdout = sys.__stdout__ = unbuffered(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = unbuffered(2)  # type: ignore[misc]
@@ -27,7 +27,7 @@ def unbuffered(descriptor: int) -> io.TextIOWrapper:
 
 
 class ProcessState:
-    """The process as it is now: once the plugin is imported, or once a job is set up."""
+    """A snapshot, taken after the plugin's import or a job's `setup`."""
 
     def __init__(self) -> None:
         self._environment = dict(os.environ)
@@ -59,13 +59,13 @@ class ProcessState:
         os.umask(self._umask)
 
     def finish_run(self) -> bool:
-        """Flushes and disarms what the run left. False if it closed a stream that the next run needs."""
+        """Cancels the run's SIGALRM and flushes its output. False if it closed a standard stream."""
         if sys.platform != "win32":
             signal.alarm(0)
         try:
             sys.stdout.flush()
             sys.stderr.flush()
-            # A wrapper that the run put around a stream closes it on being dropped.
+            # A wrapper that the run put around a stream closes it when it is collected.
             stdin, stdout, stderr = sys.stdin, sys.stdout, sys.stderr = self._streams
             return not (stdin.closed or stdout.closed or stderr.closed)
         except Exception:

@@ -1,4 +1,4 @@
-"""What the host, its keeper and its workers say to each other. docs/workers.md describes it.
+"""The messages between the host, the supervisor and workers. See docs/workers.md.
 
 Every message is a JSON array that starts with its kind.
 """
@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-VERSION = 1
+VERSION = 2
 MAX_FRAME = 64 * 1024  # from a worker: anything larger goes through its journal
 MAX_MESSAGE_LENGTH = 16_000  # of a run's message, in characters
 MAX_PROGRESS_LENGTH = 500
@@ -19,13 +19,13 @@ MAX_PROGRESS_LENGTH = 500
 # Every process of a fleet inherits this variable, which finds those that have lost their parent.
 MARKER = "JOBYARD_WORKER"
 
-# A journal ends in these bytes for just as long as an exclusive run is under way.
-EXCLUSIVE_ENDING = b" \n"
+# A journal ends in these bytes only while an exclusive run is in progress.
+EXCLUSIVE_SUFFIX = b" \n"
 
 DONE = b'["done"]'
-LOOK = b'["look"]'
+READ_JOURNAL = b'["read_journal"]'
 
-# Signals that jobs have no use for, which leaves them SIGTERM, SIGALRM and the user signals.
+# Jobs do not use these signals. They keep SIGTERM, SIGALRM and the user signals.
 if sys.platform == "win32":
     CANCEL, INTERRUPT = signal.SIGTERM, signal.SIGBREAK
 else:
@@ -52,7 +52,7 @@ class PluginCode:
 
 @dataclass
 class SandboxPolicy:
-    """What confined code may reach beside the system, Python and its own folders, and what never."""
+    """The paths that confined code may reach beyond the defaults, and those that it never may."""
 
     temp: str
     read: list[str]
@@ -61,7 +61,7 @@ class SandboxPolicy:
 
 
 @dataclass
-class Hello:
+class Handshake:
     """The first line of a journal. The host writes it, so no secret passes through the template."""
 
     identity: str
@@ -76,7 +76,7 @@ class Hello:
     version: int = VERSION
 
     @classmethod
-    def parse(cls, line: bytes) -> "Hello":
+    def parse(cls, line: bytes) -> "Handshake":
         fields = json.loads(line)
         if fields["version"] != VERSION:
             raise SystemExit("jobyard was upgraded under a running host; restart the host")
@@ -119,7 +119,7 @@ class ResultMessage(NamedTuple):
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
-    """Calls `main()` of a module of this package, in an interpreter that no variable or folder can sway."""
+    """Calls `main()` of a module of this package, in an isolated interpreter."""
     import zmq
 
     folders = [os.path.dirname(os.path.dirname(file)) for file in (__file__, zmq.__file__)]

@@ -3,14 +3,14 @@ from collections.abc import Awaitable
 
 
 class Awaiter:
-    """Finishes what `async def` methods return, all on one loop, so that clients made in `setup` last."""
+    """Awaits `async def` methods, all on one loop, so that clients made in `setup` keep working."""
 
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._kept: set[asyncio.Task[object]] = set()
 
     def finish(self, returned: object, *, keep_tasks: bool = False) -> object:
-        """Tasks that the call leaves behind are cancelled, so their `finally` runs, unless they are kept."""
+        """Cancels leftover tasks, so that their `finally` runs, unless `keep_tasks` is set."""
         if returned is None or not isinstance(returned, Awaitable):
             return returned
         loop = self._loop = self._loop or asyncio.new_event_loop()

@@ -13,17 +13,17 @@ class Cancellation:
 
     def __init__(self) -> None:
         self.is_set = False
-        self._gate = threading.Lock()
-        self._gate.acquire()
+        self._lock = threading.Lock()
+        self._lock.acquire()
 
     def set(self) -> None:
         if not self.is_set:
             self.is_set = True
-            self._gate.release()
+            self._lock.release()
 
     def wait(self, seconds: float) -> None:
-        if not self.is_set and self._gate.acquire(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX)):
-            self._gate.release()
+        if not self.is_set and self._lock.acquire(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX)):
+            self._lock.release()
 
 
 @dataclass(slots=True, eq=False)

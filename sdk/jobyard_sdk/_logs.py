@@ -1,10 +1,6 @@
 import logging
 
 
-def log_formatter() -> logging.Formatter:
-    return logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
-
-
 def job_logger(job: str) -> logging.Logger:
     logger = logging.getLogger(f"job.{job}")
     if logger.level != logging.INFO:
@@ -36,7 +32,7 @@ def catch_logging(stream: object) -> None:
     The handler sits above the root logger, where `basicConfig` neither sees nor removes it.
     """
     handler = _UnlessPrinted(stream)
-    handler.setFormatter(log_formatter())
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
     above_root = logging.Logger("jobyard")
     above_root.addHandler(handler)
     logging.root.parent = above_root

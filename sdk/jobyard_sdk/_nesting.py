@@ -1,4 +1,4 @@
-"""How deep stored JSON may go. Far deeper, and it could not be shown again."""
+"""Limits the depth of stored JSON, since much deeper values could not be displayed."""
 
 import json
 from typing import Any

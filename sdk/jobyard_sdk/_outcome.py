@@ -1,4 +1,4 @@
-"""From what a job returned or raised to what is stored. Workers and `run_job` share these rules."""
+"""Turns what a job returned or raised into what is stored. Workers and `run_job` share these rules."""
 
 import dataclasses
 import json

@@ -9,7 +9,7 @@ Metrics = Mapping[str, float]
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """How a run went. `code` tells one kind of trouble from another: a change of it is a new alert."""
+    """How a run went. `code` tells one kind of problem from another: a change of it is a new alert."""
 
     status: Literal["ok", "warning", "critical", "exception"]
     message: str = ""

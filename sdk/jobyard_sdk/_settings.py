@@ -40,7 +40,7 @@ def name_setting(location: Location) -> str:
 
 
 def locate(problem: Mapping[str, Any], settings: Mapping[str, Any]) -> tuple[Location, Any]:
-    """The path to the setting at fault, less the names of union members, and what was given there."""
+    """The path to the setting at fault, without the names of union members, and what was given there."""
     location: list[str | int] = []
     given: Any = settings
     for step in problem["loc"]:

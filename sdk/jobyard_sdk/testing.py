@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TextIO
+from unittest.mock import patch
 
 from jobyard_sdk._awaiting import Awaiter
 from jobyard_sdk._context import Cancellation, Context
@@ -86,7 +87,7 @@ def run_job(
         )
         ctx.data_dir.mkdir(parents=True, exist_ok=True)
         log = Path(scratch, "log")
-        with _captured(log), _environment(env or {}), contextlib.chdir(ctx.data_dir):
+        with _captured(log), patch.dict(os.environ, env or {}), contextlib.chdir(ctx.data_dir):
             result, new_state = _call(job_class, ctx)
         return JobRun(result, log.read_text("utf-8", "replace"), json.loads(new_state or stored), progress)
 
@@ -115,17 +116,6 @@ def _plugin_dir(job_class: type) -> Path:
     except (TypeError, OSError):
         return Path.cwd()
     return next((folder for folder in source.parents if (folder / "pyproject.toml").exists()), source.parent)
-
-
-@contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 @contextlib.contextmanager

@@ -8,17 +8,17 @@ MODES = ["linux", "portable"] if sys.platform == "linux" else ["portable"]
 
 
 @pytest.fixture(scope="session", params=MODES)
-def shared_yard(request, tmp_path_factory):
-    yard = FleetHarness(tmp_path_factory.mktemp("home"), portable=request.param == "portable")
-    yield yard
-    yard.fleet.close()
+def shared_harness(request, tmp_path_factory):
+    harness = FleetHarness(tmp_path_factory.mktemp("home"), portable=request.param == "portable")
+    yield harness
+    harness.fleet.close()
 
 
 @pytest.fixture
-def yard(shared_yard):
+def harness(shared_harness):
     """One fleet serves most tests, in each mode."""
-    yield shared_yard
-    shared_yard.reset()
+    yield shared_harness
+    shared_harness.reset()
 
 
 @pytest.fixture(params=MODES)
@@ -27,7 +27,7 @@ def portable(request):
 
 
 @pytest.fixture
-def new_yard(tmp_path):
+def new_harness(tmp_path):
     """For tests that close a fleet or break it."""
     made = []
 
@@ -36,5 +36,5 @@ def new_yard(tmp_path):
         return made[-1]
 
     yield make
-    for yard in made:
-        yard.fleet.close()
+    for harness in made:
+        harness.fleet.close()

@@ -1,4 +1,4 @@
-"""A real fleet, with what a test needs to give it plugins and hear back."""
+"""A real fleet, with what a test needs to give it plugins and read its events."""
 
 import itertools
 import json
@@ -53,7 +53,7 @@ class FleetHarness:
         self.portable = portable or sys.platform != "linux"
         self.events = defaultdict(list)
         self._numbers = itertools.count(1)
-        self._codes = []
+        self._pool_specs = []
         self._woken = threading.Event()
         self.fleet = Fleet(
             Limits(**limits), home=home, wake=self._woken.set, pass_env=pass_env, portable=portable
@@ -68,14 +68,14 @@ class FleetHarness:
         for worker in self.fleet.workers():
             if worker.run_id:
                 self.fleet.cancel(worker.run_id, "the test is over")
-        while self._codes:
-            self.fleet.retire(self._codes.pop())
+        while self._pool_specs:
+            self.fleet.retire(self._pool_specs.pop())
 
     def needs_linux(self, reason):
         if self.portable:
             pytest.skip(f"portable mode lacks {reason}")
 
-    def code(self, source, files=None, **fields):
+    def pool_spec(self, source, files=None, **fields):
         """A release whose module `jobs` holds `source`, after one line of imports."""
         name = f"plugin{next(self._numbers)}"
         root = self.home / "plugin_store" / name
@@ -85,38 +85,41 @@ class FleetHarness:
             (root / path).parent.mkdir(parents=True, exist_ok=True)
             (root / path).write_text(text, encoding="utf-8")
         fields = {"site_packages": None, "data_dir": self.home / "state/data/team" / name} | fields
-        self._codes.append(PoolSpec(name, f"release-{name}", "team", 0, root, (root,), **fields))
-        return self._codes[-1]
+        self._pool_specs.append(PoolSpec(name, f"release-{name}", "team", 0, root, (root,), **fields))
+        return self._pool_specs[-1]
 
     def load(self, source, files=None, **fields):
-        code = self.code(source, files, **fields)
-        self.fleet.load(code, [], ["jobs"])
-        return code
+        pool_spec = self.pool_spec(source, files, **fields)
+        self.fleet.load(pool_spec, [], ["jobs"])
+        return pool_spec
 
-    def order(self, code, job_class="Job", **fields):
+    def request(self, pool_spec, job_class="Job", **fields):
         defaults = {
-            "job": f"{code.plugin}.{job_class.lower()}",
+            "job": f"{pool_spec.plugin}.{job_class.lower()}",
             "scheduled_for": wall_clock(),
             "timezone": "UTC",
             "settings": {},
             "env": {},
         }
         return RunRequest(
-            run_id=next(self._numbers), pool_spec=code, job_class=f"jobs:{job_class}", **defaults | fields
+            run_id=next(self._numbers),
+            pool_spec=pool_spec,
+            job_class=f"jobs:{job_class}",
+            **defaults | fields,
         )
 
-    def submit(self, code, job_class="Job", **fields):
-        order = self.order(code, job_class, **fields)
-        self.fleet.submit([order])
-        return order.run_id
+    def submit(self, pool_spec, job_class="Job", **fields):
+        request = self.request(pool_spec, job_class, **fields)
+        self.fleet.submit([request])
+        return request.run_id
 
-    def run(self, code, job_class="Job", **fields):
-        return self.ended(self.submit(code, job_class, **fields))
+    def run(self, pool_spec, job_class="Job", **fields):
+        return self.result(self.submit(pool_spec, job_class, **fields))
 
-    def value(self, code, job_class="Job", **fields):
-        ended = self.run(code, job_class, **fields)
-        assert ended.status == "ok", (ended, self.log(ended.run_id))
-        return json.loads(ended.value or "null")
+    def value(self, pool_spec, job_class="Job", **fields):
+        result = self.run(pool_spec, job_class, **fields)
+        assert result.status == "ok", (result, self.log(result.run_id))
+        return json.loads(result.value or "null")
 
     def seen(self, run_id, kind):
         for event in self.fleet.take_events():
@@ -125,13 +128,13 @@ class FleetHarness:
             history.append(event)
         return [event for event in self.events[run_id] if isinstance(event, kind)]
 
-    def ended(self, run_id):
+    def result(self, run_id):
         """Looks only when woken, so every test checks that the fleet wakes its caller."""
         deadline = time.monotonic() + 60
-        while not (ended := self.seen(run_id, RunResult)):
+        while not (result := self.seen(run_id, RunResult)):
             assert self._woken.wait(deadline - time.monotonic()), f"run {run_id} did not end"
             self._woken.clear()
-        return ended[0]
+        return result[0]
 
     def log(self, run_id):
         return b"".join(event.data for event in self.seen(run_id, RunOutput)).decode()
@@ -140,5 +143,5 @@ class FleetHarness:
         wait_for(lambda: text in self.log(run_id), what=f"{text!r} in the log")
         return self.log(run_id)
 
-    def pids(self, code):
-        return [worker.pid for worker in self.fleet.workers() if worker.plugin == code.plugin]
+    def pids(self, pool_spec):
+        return [worker.pid for worker in self.fleet.workers() if worker.plugin == pool_spec.plugin]

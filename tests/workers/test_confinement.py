@@ -25,23 +25,23 @@ DENIED = ("Permission denied", "Operation not permitted", "Operation not support
 
 
 @pytest.fixture(scope="module")
-def walled(tmp_path_factory):
-    yard = FleetHarness(tmp_path_factory.mktemp("shared") / "home", pass_env=["*"])
+def harness(tmp_path_factory):
+    harness = FleetHarness(tmp_path_factory.mktemp("shared") / "home", pass_env=["*"])
     try:
-        if yard.fleet.confinement.startswith("none"):
-            pytest.skip(f"confinement is {yard.fleet.confinement}")
-        yield yard
+        if harness.fleet.confinement.startswith("none"):
+            pytest.skip(f"confinement is {harness.fleet.confinement}")
+        yield harness
     finally:
-        yard.fleet.close()
+        harness.fleet.close()
 
 
-def attempts(yard, **fields):
-    code = yard.load(ATTEMPT, **{"confined": True} | fields)
-    return code, lambda source: yard.value(code, settings={"code": source})
+def attempts(harness, **fields):
+    pool_spec = harness.load(ATTEMPT, **{"confined": True} | fields)
+    return pool_spec, lambda source: harness.value(pool_spec, settings={"code": source})
 
 
-def guarded(yard, what):
-    if what in yard.fleet.confinement.partition("too old")[2]:
+def skip_unless_enforced(harness, what):
+    if what in harness.fleet.confinement.partition("too old")[2]:
         pytest.skip(f"this kernel does not guard {what}")
 
 
@@ -51,12 +51,12 @@ def plant(path):
     return str(path)
 
 
-def test_it_cannot_touch_the_home_or_another_groups_files(walled):
-    other, unconfined = attempts(walled, confined=False)
-    own, attempt = attempts(walled)
+def test_it_cannot_touch_the_home_or_another_groups_files(harness):
+    other, unconfined = attempts(harness, confined=False)
+    own, attempt = attempts(harness)
     files = [
-        walled.home / "state/admin.token",
-        walled.home / "jobyard.toml",
+        harness.home / "state/admin.token",
+        harness.home / "jobyard.toml",
         other.data_dir / "f",
         other.root / "f",
     ]
@@ -85,15 +85,15 @@ def test_it_cannot_touch_the_home_or_another_groups_files(walled):
     assert attempt(f"open({str(own.root / 'jobs.py')!r})") == "allowed"
 
 
-def test_it_is_confined_from_its_first_import_with_dependencies_too(walled, tmp_path):
-    token = plant(walled.home / "state/admin.token")
+def test_it_is_confined_from_its_first_import_with_dependencies_too(harness, tmp_path):
+    token = plant(harness.home / "state/admin.token")
     for site_packages in (None, tmp_path):
         with pytest.raises(Refused, match="line 2: PermissionError"):
-            walled.load(f"open({token!r})", confined=True, site_packages=site_packages)
+            harness.load(f"open({token!r})", confined=True, site_packages=site_packages)
 
 
-def test_it_can_do_its_own_work(walled):
-    _, attempt = attempts(walled)
+def test_it_can_do_its_own_work(harness):
+    _, attempt = attempts(harness)
     with socket.create_server(("127.0.0.1", 0)) as server:
         for source in [
             f"socket.create_connection(('localhost', {server.getsockname()[1]}))",
@@ -113,19 +113,21 @@ def test_it_can_do_its_own_work(walled):
             assert attempt(source) == "allowed", source
 
 
-def test_it_has_no_capabilities_and_only_the_common_variables(walled, monkeypatch):
+def test_it_has_no_capabilities_and_only_the_common_variables(harness, monkeypatch):
     monkeypatch.setenv("CLOUD_KEY", "planted")
-    code = walled.load(job("return [open('/proc/self/status').read(), dict(os.environ)]"), confined=True)
-    status, environment = walled.value(code)
+    pool_spec = harness.load(
+        job("return [open('/proc/self/status').read(), dict(os.environ)]"), confined=True
+    )
+    status, environment = harness.value(pool_spec)
     assert "CapPrm:\t0000000000000000" in status
     assert "NoNewPrivs:\t1" in status
     assert "CLOUD_KEY" not in environment
 
 
-def test_it_cannot_look_into_or_hamper_other_processes(walled):
-    neighbour, _ = attempts(walled)
-    _, attempt = attempts(walled)
-    [worker] = walled.pids(neighbour)
+def test_it_cannot_look_into_or_hamper_other_processes(harness):
+    neighbour, _ = attempts(harness)
+    _, attempt = attempts(harness)
+    [worker] = harness.pids(neighbour)
     for pid in (os.getpid(), psutil.Process(worker).ppid(), worker):
         for source in [
             f"open('/proc/{pid}/environ').read()",
@@ -136,27 +138,27 @@ def test_it_cannot_look_into_or_hamper_other_processes(walled):
             f"os.sched_setaffinity({pid}, os.sched_getaffinity(0))",
         ]:
             assert attempt(source) in DENIED, source
-        guarded(walled, "signals")
+        skip_unless_enforced(harness, "signals")
         assert attempt(f"os.kill({pid}, 0)") in DENIED
 
 
 @pytest.mark.parametrize("kind", ["abstract", "named"])
-def test_it_cannot_connect_to_unix_sockets(walled, kind):
-    guarded(walled, f"{kind} unix sockets")
+def test_it_cannot_connect_to_unix_sockets(harness, kind):
+    skip_unless_enforced(harness, f"{kind} unix sockets")
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
         address = f"\0{folder}" if kind == "abstract" else f"{folder}/socket"
         server.bind(address)
         server.listen()
         connect = f"socket.socket(socket.AF_UNIX).connect({address!r})"
-        assert attempts(walled)[1](connect) in DENIED
-        assert attempts(walled, confined=False)[1](connect) == "allowed"
+        assert attempts(harness)[1](connect) in DENIED
+        assert attempts(harness, confined=False)[1](connect) == "allowed"
 
 
-def test_it_inherits_no_secret_or_identity_of_another_worker(walled):
+def test_it_inherits_no_secret_or_identity_of_another_worker(harness):
     secret = os.urandom(12).hex()
-    neighbour = walled.load(job("os.chmod('.', 0o700)\ntime.sleep(0.1)\nreturn ctx.settings"), confined=True)
-    walled.run(neighbour, settings={"password": secret}, env={"KEY": secret}, exclusive=True)
-    identities = [identity.decode() for identity in walled.fleet._services.channel.listeners]
+    neighbour = harness.load(job("os.chmod('.', 0o700)\ntime.sleep(0.1)\nreturn ctx.settings"), confined=True)
+    harness.run(neighbour, settings={"password": secret}, env={"KEY": secret}, exclusive=True)
+    identities = [identity.decode() for identity in harness.fleet._context.socket.listeners]
     scan = """
         found = set()
         with open('/proc/self/mem', 'rb', 0) as memory:
@@ -170,64 +172,64 @@ def test_it_inherits_no_secret_or_identity_of_another_worker(walled):
         return list(found)
     """
     halves = [[text[:12], text[12:]] for text in (secret, identities[-1], "jobyard-worker")]
-    code = walled.load(job(scan), confined=True)
-    assert walled.value(code, settings={"halves": halves}) == ["erjobyard-work"]
+    pool_spec = harness.load(job(scan), confined=True)
+    assert harness.value(pool_spec, settings={"halves": halves}) == ["erjobyard-work"]
 
 
-def test_grants_reach_around_the_home_and_other_temp_folders_but_not_into_them(walled, tmp_path):
-    shared = walled.home.parent
-    token, report = plant(walled.home / "state/admin.token"), plant(shared / "exports/report")
-    (shared / "shortcut").symlink_to(walled.home)
-    neighbour = walled.load(job("import tempfile\nreturn tempfile.mkstemp()[1]"), confined=True)
-    theirs = walled.value(neighbour)
-    _, attempt = attempts(walled, read=(shared, walled.home, Path(theirs).parents[1]), write=(tmp_path,))
+def test_grants_reach_around_the_home_and_other_temp_folders_but_not_into_them(harness, tmp_path):
+    shared = harness.home.parent
+    token, report = plant(harness.home / "state/admin.token"), plant(shared / "exports/report")
+    (shared / "shortcut").symlink_to(harness.home)
+    neighbour = harness.load(job("import tempfile\nreturn tempfile.mkstemp()[1]"), confined=True)
+    theirs = harness.value(neighbour)
+    _, attempt = attempts(harness, read=(shared, harness.home, Path(theirs).parents[1]), write=(tmp_path,))
     assert attempt(f"open({report!r}); open({str(tmp_path / 'new')!r}, 'w')") == "allowed"
     for source in [f"open({report!r}, 'a')", f"open({token!r})", f"open({theirs!r})"]:
         assert attempt(source) in DENIED, source
 
 
-def test_a_home_that_holds_python_is_still_hidden(new_yard, walled, tmp_path):
-    yard = new_yard(home=Path(sys.prefix).parent)
-    yard.home = tmp_path  # releases go here: the fleet's home is only looked at
-    _, attempt = attempts(yard)
+def test_a_home_that_holds_python_is_still_hidden(new_harness, harness, tmp_path):
+    other = new_harness(home=Path(sys.prefix).parent)
+    other.home = tmp_path  # releases go here: the fleet's home is only looked at
+    _, attempt = attempts(other)
     assert attempt("import csv, zmq.utils.z85") == "allowed"
     assert attempt(f"os.listdir({str(Path(sys.prefix).parent)!r})") in DENIED
 
 
-def test_a_home_inside_a_system_folder_is_hidden(new_yard, walled):
+def test_a_home_inside_a_system_folder_is_hidden(new_harness, harness):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        yard = new_yard(home=Path(folder, "home"))
-        token, beside = plant(yard.home / "state/admin.token"), plant(Path(folder, "beside"))
-        _, attempt = attempts(yard)
+        other = new_harness(home=Path(folder, "home"))
+        token, beside = plant(other.home / "state/admin.token"), plant(Path(folder, "beside"))
+        _, attempt = attempts(other)
         assert attempt(f"open({beside!r}); open('own', 'w')") == "allowed"
         assert attempt(f"open({token!r})") in DENIED
 
 
-def test_folders_that_were_deleted_and_made_again_are_usable(walled):
-    code, attempt = attempts(walled)
+def test_folders_that_were_deleted_and_made_again_are_usable(harness):
+    pool_spec, attempt = attempts(harness)
     work = "import tempfile; open('where', 'w').write(os.path.dirname(tempfile.mkstemp()[1]))"
     assert attempt(work) == "allowed"
-    shutil.rmtree((code.data_dir / "where").read_text())
+    shutil.rmtree((pool_spec.data_dir / "where").read_text())
     assert attempt(work) == "allowed"
-    shutil.rmtree(code.data_dir)
-    code.data_dir.mkdir()
+    shutil.rmtree(pool_spec.data_dir)
+    pool_spec.data_dir.mkdir()
     assert attempt(work) == "allowed"
 
 
-def test_it_can_be_cancelled_and_cannot_make_a_setuid_program(walled):
-    code = walled.load(
+def test_it_can_be_cancelled_and_cannot_make_a_setuid_program(harness):
+    pool_spec = harness.load(
         job("open('x', 'w')\nos.chmod('x', 0o4755)\nprint('ready')\nos.system('sleep 600')"), confined=True
     )
-    run_id = walled.submit(code)
-    walled.await_log(run_id, "ready")
-    walled.fleet.cancel(run_id, "enough")
-    assert walled.ended(run_id).status == "cancelled"
-    assert stat.S_IMODE((code.data_dir / "x").stat().st_mode) == 0o755
+    run_id = harness.submit(pool_spec)
+    harness.await_log(run_id, "ready")
+    harness.fleet.cancel(run_id, "enough")
+    assert harness.result(run_id).status == "cancelled"
+    assert stat.S_IMODE((pool_spec.data_dir / "x").stat().st_mode) == 0o755
 
 
-def test_portable_mode_refuses_confined_code(new_yard, monkeypatch):
+def test_portable_mode_refuses_confined_code(new_harness, monkeypatch):
     monkeypatch.setenv("JOBYARD_PORTABLE", "1")
-    yard = new_yard(portable=None)
-    assert yard.fleet.confinement.startswith("none")
+    harness = new_harness(portable=None)
+    assert harness.fleet.confinement.startswith("none")
     with pytest.raises(Refused, match="must run confined"):
-        yard.load(job("pass"), confined=True)
+        harness.load(job("pass"), confined=True)

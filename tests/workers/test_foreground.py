@@ -9,8 +9,8 @@ from tests.workers.harness import job
 
 
 @pytest.fixture
-def workshop(new_yard):
-    return new_yard(portable=True)
+def harness(new_harness):
+    return new_harness(portable=True)
 
 
 @contextmanager
@@ -28,12 +28,12 @@ def typing(text):
         os.close(reader)
 
 
-def test_a_debugger_works_and_the_result_comes_back(workshop, capfd):
+def test_a_debugger_works_and_the_result_comes_back(harness, capfd):
     source = job("ctx.log.info('before')\nbreakpoint()\nreturn Result.warning(value=ctx.settings)")
-    code = workshop.code(source + "    def teardown(self): print('torn down')")
+    pool_spec = harness.pool_spec(source + "    def teardown(self): print('torn down')")
     with typing("p ctx.settings['n'] * 2\nctx.state['seen'] = 1\ncontinue\n"):
-        ended = run_in_foreground(workshop.order(code, settings={"n": 21}), Limits())
-    assert (ended.status, ended.value, ended.state) == ("warning", '{"n": 21}', '{"seen": 1}')
+        result = run_in_foreground(harness.request(pool_spec, settings={"n": 21}), Limits())
+    assert (result.status, result.value, result.state) == ("warning", '{"n": 21}', '{"seen": 1}')
     printed = capfd.readouterr()
     assert "(Pdb) 42" in printed.out
     assert "torn down" in printed.out
@@ -44,6 +44,6 @@ def test_a_debugger_works_and_the_result_comes_back(workshop, capfd):
     ("source", "status", "message"),
     [("def (", "exception", "jobs.py, line 2: SyntaxError"), (job("os._exit(3)"), "crashed", "code 3")],
 )
-def test_failures_are_endings_too(workshop, source, status, message):
-    ended = run_in_foreground(workshop.order(workshop.code(source)), Limits())
-    assert (ended.status, message in ended.message) == (status, True)
+def test_failures_give_results_too(harness, source, status, message):
+    result = run_in_foreground(harness.request(harness.pool_spec(source)), Limits())
+    assert (result.status, message in result.message) == (status, True)

@@ -18,11 +18,11 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 IMPORTS = "import os, psutil, signal\nfrom pathlib import Path\nfrom tests.workers.harness import *"
 BUSY = """
     stubborn = "os.system('(trap \\"\\" TERM; setsid sleep 600 & echo pid $!)')"
-    code = yard.load(job(f"{stubborn}\\nprint('pid', os.getpid(), 'ready')\\n"
+    pool_spec = harness.load(job(f"{stubborn}\\nprint('pid', os.getpid(), 'ready')\\n"
                          "__import__('ctypes').PyDLL(None).sleep(600)"))
-    yard.fleet.renew(600)
-    run_id = yard.submit(code, exclusive=True)
-    print(yard.fleet._services.channel.folder, *yard.await_log(run_id, "ready").split())
+    harness.fleet.renew(600)
+    run_id = harness.submit(pool_spec, exclusive=True)
+    print(harness.fleet._context.socket.folder, *harness.await_log(run_id, "ready").split())
 """
 
 
@@ -32,9 +32,7 @@ def start_host(tmp_path):
 
     def start(program, portable=False, before=(), first=""):
         prelude = f"{first}\n{IMPORTS}\n"
-        program = (
-            f"{prelude}yard = FleetHarness(Path({str(tmp_path)!r}), {portable})\n{textwrap.dedent(program)}"
-        )
+        program = f"{prelude}harness = FleetHarness(Path({str(tmp_path)!r}), {portable})\n{textwrap.dedent(program)}"
         command = [*before, sys.executable, "-u", "-c", program]
         root = Path(__file__).parents[2]
         hosts.append(
@@ -59,10 +57,10 @@ def test_nothing_outlives_a_killed_host(start_host, portable):
 
 def test_a_frozen_hosts_exclusive_run_is_killed_at_the_deadline(start_host, portable):
     freeze = """
-    yard.fleet.renew(0.5)
-    yard.fleet.withdraw()
+    harness.fleet.renew(0.5)
+    harness.fleet.withdraw()
     os.kill(os.getpid(), signal.SIGSTOP)
-    print(yard.ended(run_id).status)
+    print(harness.result(run_id).status)
     """
     host = start_host(BUSY + freeze, portable)
     child, worker = printed_pids(host.stdout.readline())
@@ -74,11 +72,11 @@ def test_a_frozen_hosts_exclusive_run_is_killed_at_the_deadline(start_host, port
 
 def test_ctrl_c_reaches_the_host_alone(start_host, portable):
     program = """
-        signal.signal(signal.SIGINT, lambda *_: open(code.data_dir / "go", "w"))
-        code = yard.load(job("print('ready')\\nwhile not os.path.exists('go'): time.sleep(0.01)"))
-        run_id = yard.submit(code)
-        print(yard.await_log(run_id, "ready").strip())
-        print(yard.ended(run_id).status)
+        signal.signal(signal.SIGINT, lambda *_: open(pool_spec.data_dir / "go", "w"))
+        pool_spec = harness.load(job("print('ready')\\nwhile not os.path.exists('go'): time.sleep(0.01)"))
+        run_id = harness.submit(pool_spec)
+        print(harness.await_log(run_id, "ready").strip())
+        print(harness.result(run_id).status)
     """
     host = start_host(program, portable)
     assert host.stdout.readline() == "ready\n"
@@ -93,15 +91,15 @@ def test_no_zombies_pile_up_under_process_1(start_host):
         pytest.skip("needs unshare, and the right to make a process namespace")
     program = """
         slow = sleeper("os.system('setsid sleep 600 &')", "Slow")
-        code = yard.load(job("os.system('sleep 0.01 &')") + slow)
-        print(os.getpid(), *{yard.run(code).status for _ in range(50)})
-        run_id = yard.submit(code, "Slow")
-        yard.await_log(run_id, "pid")
+        pool_spec = harness.load(job("os.system('sleep 0.01 &')") + slow)
+        print(os.getpid(), *{harness.run(pool_spec).status for _ in range(50)})
+        run_id = harness.submit(pool_spec, "Slow")
+        harness.await_log(run_id, "pid")
         def no_zombies():
             return all(is_alive(pid) for pid in psutil.pids())
         wait_for(no_zombies)
         psutil.Process().children()[0].kill()
-        yard.ended(run_id)
+        harness.result(run_id)
         print(wait_for(no_zombies))
     """
     assert start_host(program, before=unshare).stdout.read() == "1 ok\nTrue\n"
@@ -111,11 +109,11 @@ def test_no_zombies_pile_up_under_process_1(start_host):
 def test_200_plugins_fit_in_1024_descriptors_and_8_mib_each(start_host):
     program = """
         source = "import pydantic, requests\\n" + job("import resource\\nreturn resource.getrlimit(7)[0]")
-        codes = [yard.load(source) for _ in range(200)]
-        print(*{yard.value(code) for code in codes})
+        pool_specs = [harness.load(source) for _ in range(200)]
+        print(*{harness.value(pool_spec) for pool_spec in pool_specs})
         memory = sum(child.memory_full_info().pss for child in psutil.Process().children(recursive=True))
         print(memory / 200 < 8 * 2**20)
-        yard.fleet.close()
+        harness.fleet.close()
     """
     first = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1024))"
     assert start_host(program, first=first).stdout.read() == "256\nTrue\n"

@@ -14,8 +14,8 @@ from tests.workers.harness import job
 SECRET = 'hunter"2 \\é/key'
 
 
-def test_all_kinds_of_output_arrive_in_order_up_to_a_segfault(yard):
-    code = yard.load(
+def test_all_kinds_of_output_arrive_in_order_up_to_a_segfault(harness):
+    pool_spec = harness.load(
         job("""
             import ctypes
             print('python', end=' ')
@@ -25,11 +25,11 @@ def test_all_kinds_of_output_arrive_in_order_up_to_a_segfault(yard):
             ctypes.string_at(0)
         """)
     )
-    assert yard.log(yard.run(code).run_id).startswith("python errors child c Fatal Python error")
+    assert harness.log(harness.run(pool_spec).run_id).startswith("python errors child c Fatal Python error")
 
 
-def test_each_log_line_appears_once_however_logging_is_configured(yard):
-    code = yard.load(
+def test_each_log_line_appears_once_however_logging_is_configured(harness):
+    pool_spec = harness.load(
         "import logging\n"
         + job("""
             exec(ctx.settings['configure'])
@@ -46,20 +46,20 @@ def test_each_log_line_appears_once_however_logging_is_configured(yard):
         "logging.basicConfig(filename='own.log')",
         "logging.getLogger('library').addHandler(logging.StreamHandler())",
     ]:
-        log = yard.log(yard.run(code, settings={"configure": configure}).run_id)
+        log = harness.log(harness.run(pool_spec, settings={"configure": configure}).run_id)
         endings = [re.split("[ :]", line)[-1] for line in log.splitlines()]
         assert endings == ["1", "theirs", "root"], configure
-    plain = yard.log(yard.run(code, settings={"configure": ""}).run_id)
+    plain = harness.log(harness.run(pool_spec, settings={"configure": ""}).run_id)
     assert re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d INFO +own 1\n", plain)
 
 
-def test_large_and_broken_output(yard):
-    code = yard.load(job("os.system(ctx.settings['command'])"))
+def test_large_and_broken_output(harness):
+    pool_spec = harness.load(job("os.system(ctx.settings['command'])"))
 
     def log_of(command):
-        ended = yard.run(code, settings={"command": command})
-        assert ended.status == "ok"
-        return yard.log(ended.run_id)
+        result = harness.run(pool_spec, settings={"command": command})
+        assert result.status == "ok"
+        return harness.log(result.run_id)
 
     assert log_of("head -c 65537 /dev/zero | tr '\\0' x") == "x" * 65_537
     assert log_of("printf 'a\\377b\\000'") == "a\ufffdb\ufffd"
@@ -70,23 +70,27 @@ def test_large_and_broken_output(yard):
     assert 10 * 2**20 - 200 < len(flood) <= 10 * 2**20
 
 
-def test_a_chatty_run_makes_few_events(yard):
-    ended = yard.run(yard.load(job("for n in range(20_000): print(n)")))
-    assert yard.log(ended.run_id).split() == [str(n) for n in range(20_000)]
-    assert len(yard.seen(ended.run_id, RunOutput)) <= 3 + 5 * (ended.finished_at - ended.started_at) / 1e6
+def test_a_chatty_run_makes_few_events(harness):
+    result = harness.run(harness.load(job("for n in range(20_000): print(n)")))
+    assert harness.log(result.run_id).split() == [str(n) for n in range(20_000)]
+    assert (
+        len(harness.seen(result.run_id, RunOutput)) <= 3 + 5 * (result.finished_at - result.started_at) / 1e6
+    )
 
 
-def test_quick_runs_each_get_their_own_output(yard):
-    code = yard.load(job("if ctx.run_id % 3: print(ctx.run_id)\nif ctx.run_id % 50 == 0: time.sleep(0.02)"))
-    orders = [yard.order(code) for _ in range(300)]
-    yard.fleet.submit(orders)
-    for order in orders:
-        assert yard.ended(order.run_id).status == "ok"
-        assert yard.log(order.run_id) == (f"{order.run_id}\n" if order.run_id % 3 else "")
+def test_quick_runs_each_get_their_own_output(harness):
+    pool_spec = harness.load(
+        job("if ctx.run_id % 3: print(ctx.run_id)\nif ctx.run_id % 50 == 0: time.sleep(0.02)")
+    )
+    requests = [harness.request(pool_spec) for _ in range(300)]
+    harness.fleet.submit(requests)
+    for request in requests:
+        assert harness.result(request.run_id).status == "ok"
+        assert harness.log(request.run_id) == (f"{request.run_id}\n" if request.run_id % 3 else "")
 
 
-def test_secrets_are_masked_everywhere_but_in_state(yard):
-    code = yard.load(
+def test_secrets_are_masked_everywhere_but_in_state(harness):
+    pool_spec = harness.load(
         job("""
             import json, urllib.parse
             secret = ctx.state['kept'] = ctx.settings['secret']
@@ -100,20 +104,20 @@ def test_secrets_are_masked_everywhere_but_in_state(yard):
             return Result.ok(secret, detail=secret, value={secret: [secret]}, metrics={secret: 1})
         """)
     )
-    ended = yard.run(code, settings={"secret": SECRET}, secrets=(SECRET,))
-    assert yard.log(ended.run_id) == "*** '***' \"***\" ***\n"
-    assert (ended.message, ended.detail) == ("***", "***")
-    assert (json.loads(ended.value), json.loads(ended.metrics)) == ({"***": ["***"]}, {"***": 1})
-    assert [event.message for event in yard.seen(ended.run_id, RunProgress)] == ["***"]
-    assert json.loads(ended.state) == {"kept": SECRET}
-    failed = yard.run(code, settings={"secret": SECRET}, secrets=(SECRET,), attempt=2)
+    result = harness.run(pool_spec, settings={"secret": SECRET}, secrets=(SECRET,))
+    assert harness.log(result.run_id) == "*** '***' \"***\" ***\n"
+    assert (result.message, result.detail) == ("***", "***")
+    assert (json.loads(result.value), json.loads(result.metrics)) == ({"***": ["***"]}, {"***": 1})
+    assert [event.message for event in harness.seen(result.run_id, RunProgress)] == ["***"]
+    assert json.loads(result.state) == {"kept": SECRET}
+    failed = harness.run(pool_spec, settings={"secret": SECRET}, secrets=(SECRET,), attempt=2)
     assert "hu" not in failed.message + failed.detail.partition("ValueError: ")[2]
 
 
-def test_a_secret_that_lingers_in_a_worker_is_masked_in_later_runs(yard):
-    code = yard.load("seen = []\n" + job("seen.extend(ctx.settings.values())\nreturn seen"))
-    yard.run(code, settings={"password": SECRET}, secrets=(SECRET,))
-    assert yard.value(code, job="another") == ["***"]
+def test_a_secret_that_stays_in_a_worker_is_masked_in_later_runs(harness):
+    pool_spec = harness.load("seen = []\n" + job("seen.extend(ctx.settings.values())\nreturn seen"))
+    harness.run(pool_spec, settings={"password": SECRET}, secrets=(SECRET,))
+    assert harness.value(pool_spec, job="another") == ["***"]
 
 
 def written(chunks, secrets=(), limit=10**6):

@@ -21,44 +21,46 @@ TREE = """
 """
 
 
-def test_a_cancel_leaves_no_descendant_and_runs_finally(yard):
-    code = yard.load(TREE)
-    run_id = yard.submit(code, grace=1.2)
-    pids = printed_pids(yard.await_log(run_id, "ready"))
-    yard.fleet.cancel(run_id, "cancelled by ann")
-    ended = yard.ended(run_id)
-    assert (ended.status, ended.message) == ("cancelled", "cancelled by ann")
-    assert "time.sleep(600)" in ended.detail
-    assert "finally" in yard.log(run_id)
+def test_a_cancel_leaves_no_descendant_and_runs_finally(harness):
+    pool_spec = harness.load(TREE)
+    run_id = harness.submit(pool_spec, grace=1.2)
+    pids = printed_pids(harness.await_log(run_id, "ready"))
+    harness.fleet.cancel(run_id, "cancelled by ann")
+    result = harness.result(run_id)
+    assert (result.status, result.message) == ("cancelled", "cancelled by ann")
+    assert "time.sleep(600)" in result.detail
+    assert "finally" in harness.log(run_id)
     assert len(pids) == 10
     assert not any(map(is_alive, pids))
 
 
-def test_a_timeout_first_asks_and_that_worker_is_not_used_again(yard):
-    code = yard.load(job("if ctx.settings: ctx.sleep(600)\nprint('pid', os.getpid(), ctx.cancelled)"))
-    ended = yard.run(code, settings={"wait": True}, timeout=0.3, grace=600)
-    assert (ended.status, ended.message) == ("timeout", "timed out after 300ms")
-    assert ended.finished_at - ended.started_at >= 300_000
-    first, second = yard.log(ended.run_id), yard.log(yard.run(code).run_id)
+def test_a_timeout_first_asks_and_that_worker_is_not_used_again(harness):
+    pool_spec = harness.load(job("if ctx.settings: ctx.sleep(600)\nprint('pid', os.getpid(), ctx.cancelled)"))
+    result = harness.run(pool_spec, settings={"wait": True}, timeout=0.3, grace=600)
+    assert (result.status, result.message) == ("timeout", "timed out after 300ms")
+    assert result.finished_at - result.started_at >= 300_000
+    first, second = harness.log(result.run_id), harness.log(harness.run(pool_spec).run_id)
     assert (first.split()[-1], second.split()[-1]) == ("True", "False")
     assert printed_pids(first) != printed_pids(second)
 
 
-def test_children_get_sigterm_first(yard):
-    code = yard.load(job("print(subprocess.run(['sh', '-c', 'echo ready; exec sleep 600']).returncode)"))
-    run_id = yard.submit(code, grace=600)
-    yard.await_log(run_id, "ready")
-    yard.fleet.cancel(run_id, "stop")
-    assert (yard.ended(run_id).status, yard.log(run_id)) == ("cancelled", "ready\n-15\n")
+def test_children_get_sigterm_first(harness):
+    pool_spec = harness.load(
+        job("print(subprocess.run(['sh', '-c', 'echo ready; exec sleep 600']).returncode)")
+    )
+    run_id = harness.submit(pool_spec, grace=600)
+    harness.await_log(run_id, "ready")
+    harness.fleet.cancel(run_id, "stop")
+    assert (harness.result(run_id).status, harness.log(run_id)) == ("cancelled", "ready\n-15\n")
 
 
 @pytest.mark.parametrize("body", ["sum(range(10**13))", "while True: print('x' * 1000)"])
-def test_a_job_that_never_yields_is_killed(yard, body):
-    assert yard.run(yard.load(job(body)), timeout=0.1, grace=0.1).status == "timeout"
+def test_a_job_that_never_yields_is_killed(harness, body):
+    assert harness.run(harness.load(job(body)), timeout=0.1, grace=0.1).status == "timeout"
 
 
-def test_an_async_job_gets_to_clean_up(yard):
-    code = yard.load("""
+def test_an_async_job_gets_to_clean_up(harness):
+    pool_spec = harness.load("""
         import asyncio
 
         class Job(BaseJob):
@@ -70,10 +72,10 @@ def test_an_async_job_gets_to_clean_up(yard):
                     await asyncio.sleep(0)
                     print("cleaned up")
     """)
-    run_id = yard.submit(code, grace=1.2)
-    yard.await_log(run_id, "ready")
-    yard.fleet.cancel(run_id, "stop")
-    assert (yard.ended(run_id).status, yard.log(run_id)) == ("cancelled", "ready\ncleaned up\n")
+    run_id = harness.submit(pool_spec, grace=1.2)
+    harness.await_log(run_id, "ready")
+    harness.fleet.cancel(run_id, "stop")
+    assert (harness.result(run_id).status, harness.log(run_id)) == ("cancelled", "ready\ncleaned up\n")
 
 
 @pytest.mark.parametrize(
@@ -83,24 +85,24 @@ def test_an_async_job_gets_to_clean_up(yard):
         "threading.Thread(target=lambda: [print('noise') or time.sleep(0.01) for _ in range(10**5)]).start()",
     ],
 )
-def test_what_a_run_leaves_behind_holds_up_nothing_and_writes_into_no_other_log(yard, leave):
-    code = yard.load(job(f"{leave} if ctx.settings else time.sleep(0.1)"))
-    first = yard.run(code, settings={"leave": True}, grace=600)
+def test_what_a_run_leaves_behind_holds_up_nothing_and_writes_into_no_other_log(harness, leave):
+    pool_spec = harness.load(job(f"{leave} if ctx.settings else time.sleep(0.1)"))
+    first = harness.run(pool_spec, settings={"leave": True}, grace=600)
     assert first.status == "ok"
-    assert yard.log(yard.run(code).run_id) == ""
-    pids = printed_pids(yard.log(first.run_id)) + yard.pids(code)
-    yard.fleet.retire(code).result(30)
+    assert harness.log(harness.run(pool_spec).run_id) == ""
+    pids = printed_pids(harness.log(first.run_id)) + harness.pids(pool_spec)
+    harness.fleet.retire(pool_spec).result(30)
     assert not any(map(is_alive, pids))
 
 
-def test_a_background_child_gets_the_grace_to_finish(yard):
-    code = yard.load(job("os.system('(sleep 0.2; touch sent) &')"))
-    yard.run(code, grace=600)
-    wait_for((code.data_dir / "sent").exists)
+def test_a_background_child_gets_the_grace_to_finish(harness):
+    pool_spec = harness.load(job("os.system('(sleep 0.2; touch sent) &')"))
+    harness.run(pool_spec, grace=600)
+    wait_for((pool_spec.data_dir / "sent").exists)
 
 
-def test_what_setup_started_stays_and_so_do_idle_thread_pools(yard):
-    code = yard.load("""
+def test_what_setup_started_stays_and_so_do_idle_thread_pools(harness):
+    pool_spec = harness.load("""
         from concurrent.futures import ThreadPoolExecutor
 
         class Job(BaseJob):
@@ -114,9 +116,9 @@ def test_what_setup_started_stays_and_so_do_idle_thread_pools(yard):
                 time.sleep(0.05)
                 return [pid, self.helper.pid, self.helper.poll()]
     """)
-    first = yard.value(code)
-    assert yard.value(code) == first
-    yard.fleet.retire(code).result(30)
+    first = harness.value(pool_spec)
+    assert harness.value(pool_spec) == first
+    harness.fleet.retire(pool_spec).result(30)
     assert not is_alive(first[1])
 
 
@@ -138,33 +140,33 @@ LIFECYCLE = """
 """
 
 
-def test_setup_comes_once_and_teardown_after_the_orders_in_hand(yard):
-    yard.configure(max_runs=1)
-    code = yard.load(LIFECYCLE)
-    yard.fleet.submit([yard.order(code) for _ in range(3)])
-    yard.fleet.retire(code).result(30)
-    assert (code.data_dir / "steps").read_text().split() == ["setup", "run", "run", "run", "teardown"]
-    assert not yard.pids(code)
-    assert "is not loaded" in yard.run(code).message
+def test_setup_comes_once_and_teardown_after_the_queued_runs(harness):
+    harness.configure(max_runs=1)
+    pool_spec = harness.load(LIFECYCLE)
+    harness.fleet.submit([harness.request(pool_spec) for _ in range(3)])
+    harness.fleet.retire(pool_spec).result(30)
+    assert (pool_spec.data_dir / "steps").read_text().split() == ["setup", "run", "run", "run", "teardown"]
+    assert not harness.pids(pool_spec)
+    assert "is not loaded" in harness.run(pool_spec).message
 
 
-def test_a_setup_that_raises_fails_the_run_and_is_tried_again(yard):
-    code = yard.load(LIFECYCLE)
-    pids = yard.pids(code)
-    failed = yard.run(code, env={"SETUP": "raise OSError('no database')"})
+def test_a_setup_that_raises_fails_the_run_and_is_tried_again(harness):
+    pool_spec = harness.load(LIFECYCLE)
+    pids = harness.pids(pool_spec)
+    failed = harness.run(pool_spec, env={"SETUP": "raise OSError('no database')"})
     assert (failed.status, failed.started_at) == ("exception", None)
     assert "OSError: no database" in failed.message
-    assert yard.run(code).status == "ok"
-    assert yard.pids(code) == pids
+    assert harness.run(pool_spec).status == "ok"
+    assert harness.pids(pool_spec) == pids
 
 
-def test_a_setup_that_hangs_is_bounded_even_with_no_timeout(yard):
-    code = yard.load(LIFECYCLE)
-    yard.configure(load_timeout="200ms")
-    run_id = yard.submit(code, env={"SETUP": "time.sleep(600)"}, grace=0.1)
-    yard.fleet.retire(code).exception(30)
-    assert yard.ended(run_id).status == "timeout"
-    assert "setup did not finish within 200ms" in yard.ended(run_id).message
+def test_a_setup_that_hangs_is_bounded_even_with_no_timeout(harness):
+    pool_spec = harness.load(LIFECYCLE)
+    harness.configure(load_timeout="200ms")
+    run_id = harness.submit(pool_spec, env={"SETUP": "time.sleep(600)"}, grace=0.1)
+    harness.fleet.retire(pool_spec).exception(30)
+    assert harness.result(run_id).status == "timeout"
+    assert "setup did not finish within 200ms" in harness.result(run_id).message
 
 
 @pytest.mark.parametrize(
@@ -174,25 +176,25 @@ def test_a_setup_that_hangs_is_bounded_even_with_no_timeout(yard):
         ("time.sleep(600)", "200ms", "hung at jobs.py, line 6"),
     ],
 )
-def test_a_failed_teardown_is_shown_and_the_pool_still_ends(yard, caplog, teardown, limit, cause):
-    code = yard.load(LIFECYCLE)
-    yard.run(code, env={"TEARDOWN": teardown}, secrets=("token1",))
-    yard.configure(load_timeout=limit)
+def test_a_failed_teardown_is_shown_and_the_pool_still_ends(harness, caplog, teardown, limit, cause):
+    pool_spec = harness.load(LIFECYCLE)
+    harness.run(pool_spec, env={"TEARDOWN": teardown}, secrets=("token1",))
+    harness.configure(load_timeout=limit)
     with pytest.raises(Refused, match=cause):
-        yard.fleet.retire(code).result(30)
+        harness.fleet.retire(pool_spec).result(30)
     assert any("teardown" in r.message and r.name == "jobyard.workers" for r in caplog.records)
-    assert not yard.pids(code)
+    assert not harness.pids(pool_spec)
 
 
-def test_closing_cancels_tears_down_and_leaves_nothing(new_yard, portable):
-    yard = new_yard(portable, max_runs=1)
-    code = yard.load(sleeper() + "    def teardown(self): open('torn down', 'w')")
-    running, waiting = yard.submit(code), yard.submit(code)
-    pids = printed_pids(yard.await_log(running, "\n"))
-    yard.fleet.close()
-    late = yard.submit(code)
-    assert [yard.ended(run_id).status for run_id in (running, waiting, late)] == ["cancelled"] * 3
-    assert (code.data_dir / "torn down").exists()
+def test_closing_cancels_tears_down_and_leaves_nothing(new_harness, portable):
+    harness = new_harness(portable, max_runs=1)
+    pool_spec = harness.load(sleeper() + "    def teardown(self): open('torn down', 'w')")
+    running, waiting = harness.submit(pool_spec), harness.submit(pool_spec)
+    pids = printed_pids(harness.await_log(running, "\n"))
+    harness.fleet.close()
+    late = harness.submit(pool_spec)
+    assert [harness.result(run_id).status for run_id in (running, waiting, late)] == ["cancelled"] * 3
+    assert (pool_spec.data_dir / "torn down").exists()
     assert not any(map(is_alive, pids))
     with pytest.raises(Refused, match="shutting down"):
-        yard.load(job("pass"))
+        harness.load(job("pass"))

@@ -1,4 +1,4 @@
-"""The event loop of the fleet's thread. It sleeps until something happens, never on a tick."""
+"""The event loop of the fleet's thread. It never polls."""
 
 import contextlib
 import logging
@@ -17,20 +17,20 @@ class EventLoop:
     """Only `post` may be called from another thread."""
 
     def __init__(self) -> None:
-        self.alarms: dict[Alarm, float] = {}
+        self.timers: dict[Timer, float] = {}
         self._selector = selectors.DefaultSelector()
         self._posted: deque[Action] = deque()
         self._asleep = False
-        self._bell, self._button = socket.socketpair()
-        self._button.setblocking(False)
-        self.watch(self._bell.fileno(), lambda: self._bell.recv(4096))
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
+        self.watch(self._wake_reader.fileno(), lambda: self._wake_reader.recv(4096))
 
     def post(self, action: Action) -> None:
         self._posted.append(action)
         if self._asleep:
             self._asleep = False
             with contextlib.suppress(OSError):
-                self._button.send(b"!")
+                self._wake_writer.send(b"!")
 
     def watch(self, descriptor: int, action: Action) -> None:
         self._selector.register(descriptor, selectors.EVENT_READ, action)
@@ -38,54 +38,54 @@ class EventLoop:
     def unwatch(self, descriptor: int) -> None:
         self._selector.unregister(descriptor)
 
-    def wait(self, patient: bool) -> None:
-        """Waits, if `patient`, for a descriptor, a post or an alarm, and deals with the first two."""
-        timeout = min(max(min(self.alarms.values()) - monotonic(), 0), 3600) if self.alarms else None
+    def wait(self, block: bool) -> None:
+        """Handles ready descriptors and posts. With `block`, first waits for one, or for a timer."""
+        timeout = min(max(min(self.timers.values()) - monotonic(), 0), 3600) if self.timers else None
         self._asleep = True
-        ready = self._selector.select(timeout if patient and not self._posted else 0)
+        ready = self._selector.select(timeout if block and not self._posted else 0)
         self._asleep = False
         for key, _ in ready:
-            guarded(key.data)
+            call_safely(key.data)
         for _ in range(len(self._posted)):
-            guarded(self._posted.popleft())
+            call_safely(self._posted.popleft())
 
-    def ring_alarms(self) -> None:
+    def run_timers(self) -> None:
         now = monotonic()
-        for alarm in [alarm for alarm, due in self.alarms.items() if due <= now]:
-            if self.alarms.get(alarm, now + 1) <= now:
-                del self.alarms[alarm]
-                guarded(alarm.action)
+        for timer in [timer for timer, due in self.timers.items() if due <= now]:
+            if self.timers.get(timer, now + 1) <= now:
+                del self.timers[timer]
+                call_safely(timer.action)
 
     def close(self) -> None:
         self._selector.close()
-        self._bell.close()
-        self._button.close()
+        self._wake_reader.close()
+        self._wake_writer.close()
 
 
-def guarded(action: Action) -> None:
-    """One worker's trouble must not stop the thread that serves them all."""
+def call_safely(action: Action) -> None:
+    """An error about one worker must not stop the thread that serves them all."""
     try:
         action()
     except Exception:
-        log.exception("unexpected error while tending workers")
+        log.exception("unexpected error while managing workers")
 
 
-class Alarm:
+class Timer:
     """Holds one pending action. Setting it again replaces that."""
 
-    __slots__ = ("_alarms", "action")
+    __slots__ = ("_timers", "action")
     action: Action
 
     def __init__(self, loop: EventLoop) -> None:
-        self._alarms = loop.alarms
+        self._timers = loop.timers
 
     def set(self, due: float, action: Action) -> None:
         self.action = action
-        self._alarms[self] = due
+        self._timers[self] = due
 
     def clear(self) -> None:
-        self._alarms.pop(self, None)
+        self._timers.pop(self, None)
 
     @property
     def is_set(self) -> bool:
-        return self in self._alarms
+        return self in self._timers

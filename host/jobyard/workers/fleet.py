@@ -1,4 +1,4 @@
-"""The engine's door to its workers."""
+"""The engine's interface to its workers."""
 
 import hashlib
 import json
@@ -22,29 +22,28 @@ from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import wall_clock
 from jobyard.model.worker_events import RunResult, WorkerEvent, WorkerInfo
-from jobyard.workers.event_loop import Action, Alarm, EventLoop, guarded
+from jobyard.workers.event_loop import Action, EventLoop, Timer, call_safely
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.launchers.base import Launcher
 from jobyard.workers.launchers.portable import PortableLauncher
-from jobyard.workers.output.pipe_and_journal import raise_open_file_limit
 from jobyard.workers.output.secret_masking import Masker
 from jobyard.workers.pools.dispatcher import Dispatcher
-from jobyard.workers.pools.pool import Question
-from jobyard.workers.process.active_run import Halt
-from jobyard.workers.process.handshake import plugin_of
+from jobyard.workers.pools.pool import CheckRequest
+from jobyard.workers.process.active_run import StopRequest
+from jobyard.workers.process.handshake import plugin_of, raise_open_file_limit
 from jobyard.workers.zmq_socket import WorkerSocket
 from jobyard_runner.process_tree import kill_marked
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, encode
 
 T = TypeVar("T")
 
-_CLOSING_GRACE = 5.0
-_CLOSING_LIMIT = 12.0
+_CLOSE_GRACE = 5.0
+_CLOSE_TIMEOUT = 12.0
 _CLOSED = "the host is shutting down"
 
 
 def _tag_of(home: Path) -> str:
-    """The same for each host of one home, and for no other that is running."""
+    """Identifies a home across restarts. Homes that are in use at the same time get different tags."""
     inode = home.stat().st_ino if home.exists() else 0
     return hashlib.sha256(os.fsencode(f"{home.absolute()} {inode}")).hexdigest()[:10]
 
@@ -60,7 +59,7 @@ def _launcher(loop: EventLoop, tag: str, portable: bool | None) -> Launcher:
 
 
 class Fleet:
-    """Runs orders in pools of worker processes, on a thread of its own. Any thread may call any method.
+    """Executes runs in pools of worker processes, on a thread of its own. Any thread may call any method.
 
     `wake` is called when `take_events` has something new. It runs on that thread, as do the callbacks of
     `retire`'s future, so neither may call a method that waits.
@@ -79,17 +78,17 @@ class Fleet:
         self._loop = EventLoop()
         self._tag = _tag_of(home)
         self._launcher = _launcher(self._loop, self._tag, portable)
-        channel = WorkerSocket(self._loop, self._tag, over_tcp=isinstance(self._launcher, PortableLauncher))
-        self._services = FleetContext(
-            self._loop, channel, self._launcher, home.absolute(), limits, tuple(pass_env)
+        socket = WorkerSocket(self._loop, self._tag, over_tcp=isinstance(self._launcher, PortableLauncher))
+        self._context = FleetContext(
+            self._loop, socket, self._launcher, home.absolute(), limits, tuple(pass_env)
         )
-        self._dispatcher = Dispatcher(self._services)
+        self._dispatcher = Dispatcher(self._context)
         self._wake = wake
         self._published: deque[list[WorkerEvent]] = deque()
         self._thread = threading.Thread(target=self._serve, name="jobyard-fleet", daemon=True)
-        self._door = threading.Lock()
+        self._lock = threading.Lock()
         self._is_open = True
-        self._closing: Alarm | None = None
+        self._close_timer: Timer | None = None
 
     @property
     def confinement(self) -> str:
@@ -97,9 +96,9 @@ class Fleet:
         return self._launcher.confinement
 
     def clear_leftovers(self) -> None:
-        """What an earlier host of this home left, if all its processes were killed in one instant."""
+        """Removes the processes and folders that a killed host of this home left behind."""
         kill_marked(self._tag)
-        self._services.channel.remove_old_folders()
+        self._context.socket.remove_old_folders()
 
     def start(self) -> None:
         raise_open_file_limit()
@@ -107,8 +106,8 @@ class Fleet:
         self._thread.start()
 
     def close(self) -> None:
-        """Cancels what runs, tears down within a bound, and leaves no process. Events can still be taken."""
-        with self._door:
+        """Cancels all runs, tears down within a timeout, and leaves no process. Events can still be taken."""
+        with self._lock:
             if self._is_open:
                 self._is_open = False
                 self._loop.post(self._shut_down)
@@ -118,134 +117,133 @@ class Fleet:
 
     def configure(self, limits: Limits, pass_env: Sequence[str]) -> None:
         def apply() -> None:
-            self._services.limits, self._services.pass_env = limits, tuple(pass_env)
-            self._dispatcher.reconsider()
+            self._context.limits, self._context.pass_env = limits, tuple(pass_env)
+            self._dispatcher.reconfigure()
 
         self._post(apply)
 
-    def load(self, code: PoolSpec, classes: Sequence[str], search: Sequence[str] = ()) -> list[JobClass]:
+    def load(self, pool_spec: PoolSpec, classes: Sequence[str], search: Sequence[str] = ()) -> list[JobClass]:
         """Starts the pool's first worker, and returns the job classes named or found. Raises `Refused`."""
-        if code.confined and (obstacle := self._launcher.confinement_obstacle):
+        if pool_spec.confined and (reason := self._launcher.cannot_confine):
             raise Refused(
-                f'code of the group "{code.group}" must run confined, but {obstacle}; '
+                f'code of the group "{pool_spec.group}" must run confined, but {reason}; '
                 "use a host that can confine it, or have an admin make the group trusted"
             )
-        plugin = plugin_of(code, classes, search)
-        return list(self._call(lambda: self._dispatcher.open(code, plugin).loaded).result())
+        plugin = plugin_of(pool_spec, classes, search)
+        return list(self._call(lambda: self._dispatcher.open(pool_spec, plugin).loaded).result())
 
     def check_settings(
-        self, code: PoolSpec, items: Sequence[tuple[str, Mapping[str, Any]]]
+        self, pool_spec: PoolSpec, items: Sequence[tuple[str, Mapping[str, Any]]]
     ) -> list[Refused | None]:
-        """Checks pairs of a class's path and settings, in which a secret's reference counts as valid."""
-        question = Question(json.loads(encode([(path, dict(settings)) for path, settings in items])))
+        """Checks (class path, settings) pairs. A reference to a secret counts as valid."""
+        check = CheckRequest(json.loads(encode([(path, dict(settings)) for path, settings in items])))
 
-        def ask() -> None:
-            if not (pool := self._dispatcher.current.get(code)):
-                raise Refused(f"{code.plugin} is not loaded on this host; start it first")
-            pool.questions.append(question)
-            self._dispatcher.notice(pool)
+        def enqueue() -> None:
+            if not (pool := self._dispatcher.current.get(pool_spec)):
+                raise Refused(f"{pool_spec.plugin} is not loaded on this host; start it first")
+            pool.checks.append(check)
+            self._dispatcher.mark_active(pool)
 
         if not items:
             return []
-        self._call(ask)
-        return question.answer.result()
+        self._call(enqueue)
+        return check.future.result()
 
-    def retire(self, code: PoolSpec) -> Future[None]:
-        """Done once the pool's orders and processes have ended. A failed teardown is `Refused`."""
-        gone: Future[None] = Future()
-        gone.set_running_or_notify_cancel()
-        if not self._post(lambda: _when_all(self._dispatcher.retire(code), gone)):
-            gone.set_result(None)
-        return gone
+    def retire(self, pool_spec: PoolSpec) -> Future[None]:
+        """Done once the pool's runs and processes have ended. A failed teardown is `Refused`."""
+        retired: Future[None] = Future()
+        retired.set_running_or_notify_cancel()
+        if not self._post(lambda: _when_all(self._dispatcher.retire(pool_spec), retired)):
+            retired.set_result(None)
+        return retired
 
-    def submit(self, orders: Sequence[RunRequest]) -> None:
-        """Each order gets exactly one `RunResult`, unless it is withdrawn."""
-        if not self._post(partial(self._dispatcher.submit, list(orders), monotonic())):
+    def submit(self, requests: Sequence[RunRequest]) -> None:
+        """Each request gets exactly one `RunResult`, unless it is withdrawn."""
+        if not self._post(partial(self._dispatcher.submit, list(requests), monotonic())):
             now = wall_clock()
             self._published.append(
-                [RunResult(o.run_id, Status.CANCELLED, now, message=_CLOSED) for o in orders]
+                [RunResult(r.run_id, Status.CANCELLED, now, message=_CLOSED) for r in requests]
             )
             self._wake()
 
     def withdraw(self, waited: float = 0.0) -> list[int]:
-        """Takes back unsent orders. With `waited`, only those that `max_runs` has held for that long."""
-        answer: Future[list[int]] = Future()
-        return answer.result() if self._post(lambda: self._dispatcher.withdraw(waited, answer)) else []
+        """Takes back unsent runs. With `waited`, only those that `max_runs` has held for that long."""
+        future: Future[list[int]] = Future()
+        return future.result() if self._post(lambda: self._dispatcher.withdraw(waited, future)) else []
 
     def cancel(self, run_id: int, reason: str) -> None:
-        def halt() -> None:
-            if run := self._services.runs.get(run_id):
+        def stop() -> None:
+            if run := self._context.runs.get(run_id):
                 message = Masker().text(reason, MAX_MESSAGE_LENGTH)
-                self._dispatcher.halt(run, Halt(Status.CANCELLED, message, run.order.grace))
+                self._dispatcher.stop_run(run, StopRequest(Status.CANCELLED, message, run.request.grace))
 
-        self._post(halt)
+        self._post(stop)
 
     def take_events(self) -> list[WorkerEvent]:
         events: list[WorkerEvent] = []
-        with self._door:
+        with self._lock:
             while self._published:
                 events += self._published.popleft()
         return events
 
     def renew(self, seconds: float) -> None:
-        """Exclusive runs are killed, even if this process is frozen, unless this is called again in time."""
+        """Extends the lease. When it expires, exclusive runs are killed, even if this process is frozen."""
         self._post(partial(self._dispatcher.renew, monotonic() + seconds))
 
     def workers(self, plugins: Collection[str] | None = None) -> list[WorkerInfo]:
-        # Copying a built-in collection is atomic, so this needs no help from the fleet's thread.
+        # Copying a built-in collection is atomic, so any thread may do this.
         found = []
         for pool in list(self._dispatcher.pools):
-            for worker in list(pool.workers) if plugins is None or pool.code.plugin in plugins else ():
+            spec = pool.pool_spec
+            for worker in list(pool.workers) if plugins is None or spec.plugin in plugins else ():
                 if (pid := worker.pid) and (memory := _resident_memory(pid)):
-                    code = worker.code
                     found.append(
-                        WorkerInfo(pid, code.plugin, code.release, code.group, worker.run_id, memory)
+                        WorkerInfo(pid, spec.plugin, spec.release, spec.group, worker.run_id, memory)
                     )
         return sorted(found, key=lambda info: (info.plugin, info.pid))
 
     def _post(self, action: Action) -> bool:
-        with self._door:
-            is_open = self._is_open
-            if is_open:
+        with self._lock:
+            if self._is_open:
                 self._loop.post(action)
-        return is_open
+            return self._is_open
 
     def _call(self, function: Callable[[], T]) -> T:
-        answer: Future[T] = Future()
+        future: Future[T] = Future()
 
         def call() -> None:
             try:
-                answer.set_result(function())
+                future.set_result(function())
             except Exception as error:
-                answer.set_exception(error)
+                future.set_exception(error)
 
         if not self._post(call):
             raise Refused(f"{_CLOSED}; try again once it is back")
-        return answer.result()
+        return future.result()
 
     def _serve(self) -> None:
-        channel = self._services.channel
-        while not self._closing or (self._dispatcher.pools and self._closing.is_set):
-            self._loop.wait(patient=not channel.has_messages())
-            guarded(channel.deliver)
-            self._loop.ring_alarms()
+        socket = self._context.socket
+        while not self._close_timer or (self._dispatcher.pools and self._close_timer.is_set):
+            self._loop.wait(block=not socket.has_messages())
+            call_safely(socket.deliver)
+            self._loop.run_timers()
             self._dispatch()
         self._launcher.close()
         self._dispatch()
-        channel.close()
+        socket.close()
         self._loop.close()
 
     def _dispatch(self) -> None:
-        guarded(self._dispatcher.dispatch)
-        if events := self._services.events:
-            self._services.events = []
+        call_safely(self._dispatcher.dispatch)
+        if events := self._context.events:
+            self._context.events = []
             self._published.append(events)
-            guarded(self._wake)
+            call_safely(self._wake)
 
     def _shut_down(self) -> None:
-        self._closing = Alarm(self._loop)
-        self._closing.set(monotonic() + _CLOSING_LIMIT, lambda: None)
-        self._dispatcher.shut_down(_CLOSING_GRACE)
+        self._close_timer = Timer(self._loop)
+        self._close_timer.set(monotonic() + _CLOSE_TIMEOUT, lambda: None)
+        self._dispatcher.shut_down(_CLOSED, _CLOSE_GRACE)
 
 
 def _when_all(

@@ -14,7 +14,7 @@ from jobyard.workers.zmq_socket import WorkerSocket
 @dataclass
 class FleetContext:
     loop: EventLoop
-    channel: WorkerSocket
+    socket: WorkerSocket
     launcher: Launcher
     home: Path
     limits: Limits
@@ -23,11 +23,11 @@ class FleetContext:
     runs: dict[int, ActiveRun] = field(default_factory=dict)  # all that have not ended, by id
     events: list[WorkerEvent] = field(default_factory=list)  # since the engine was last woken
 
-    def ensure_channel(self) -> None:
-        if not self.channel.is_intact():
-            self.channel.move_to_new_folder()
-            self.launcher.tell_every_keeper(self.channel.folder, "folder", str(self.channel.folder))
+    def ensure_socket(self) -> None:
+        if not self.socket.is_intact():
+            self.socket.move_to_new_folder()
+            self.launcher.send_sticky(self.socket.folder, "add_folder", str(self.socket.folder))
 
-    def end(self, ended: RunResult) -> None:
-        self.runs.pop(ended.run_id, None)
-        self.events.append(ended)
+    def end(self, result: RunResult) -> None:
+        self.runs.pop(result.run_id, None)
+        self.events.append(result)

@@ -1,4 +1,4 @@
-"""The ZeroMQ socket that workers connect to, and the private folder that it lives in."""
+"""The ZeroMQ socket that workers connect to, and its private folder."""
 
 import os
 import secrets
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import zmq
 
-from jobyard.workers.event_loop import EventLoop, guarded
+from jobyard.workers.event_loop import EventLoop, call_safely
 from jobyard_runner.protocol import MAX_FRAME
 
-_LONGEST_TEMP_PATH = 60  # a socket's whole path has to fit in 107 bytes
-_MESSAGES_AT_ONCE = 256
+_MAX_TEMP_PATH = 60  # a socket's whole path has to fit in 107 bytes
+_MAX_READ_COUNT = 256
 # Plain integers: arithmetic on pyzmq's enumerations costs more than the calls themselves.
 _EVENTS, _READABLE, _NOW, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.DONTWAIT), int(zmq.SNDMORE)
 
@@ -53,7 +53,7 @@ class WorkerSocket:
 
     def _parent(self) -> Path:
         parent = tempfile.gettempdir()
-        too_long = not self._public_key and len(os.fsencode(parent)) > _LONGEST_TEMP_PATH
+        too_long = not self._public_key and len(os.fsencode(parent)) > _MAX_TEMP_PATH
         return Path("/tmp" if os.name == "posix" and (too_long or not os.path.isdir(parent)) else parent)
 
     def move_to_new_folder(self) -> None:
@@ -64,23 +64,23 @@ class WorkerSocket:
             self._socket.bind(self.address)
 
     def new_credentials(self) -> tuple[str, list[str] | None]:
-        """An identity, and CURVE keys where any local user could connect."""
+        """An identity, and CURVE keys for TCP, to which any local user can connect."""
         keys = (
             [key.decode() for key in (self._public_key, *zmq.curve_keypair())] if self._public_key else None
         )
         return secrets.token_hex(16), keys
 
     def send(self, identity: bytes, message: bytes) -> None:
-        """A message to a worker that has died is dropped; its exit is reported by the keeper."""
+        """A message to a worker that has died is dropped; the supervisor reports its exit."""
         self._socket.send(identity, _NOW | _MORE)
         self._socket.send(message, _NOW)
 
     def has_messages(self) -> bool:
-        """The descriptor signals only changes, and a send can swallow one. So ask before each wait."""
+        """The descriptor signals only changes, and a send can hide one, so call this before each wait."""
         return bool(self._socket.get(_EVENTS) & _READABLE)  # type: ignore[operator]
 
     def deliver(self) -> None:
-        for _ in range(_MESSAGES_AT_ONCE):
+        for _ in range(_MAX_READ_COUNT):
             if not self.has_messages():
                 return
             identity = self._socket.recv(_NOW)
@@ -89,7 +89,7 @@ class WorkerSocket:
             while frame.more:
                 frame = self._socket.recv(_NOW, copy=False)
             if listener := self.listeners.get(identity):
-                guarded(lambda: listener(message))  # noqa: B023
+                call_safely(lambda: listener(message))  # noqa: B023
 
     def close(self) -> None:
         self._socket.close()

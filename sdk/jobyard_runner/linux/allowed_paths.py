@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from jobyard_runner.linux.landlock import CONNECT, LIST, READ, WRITE
-from jobyard_runner.protocol import Hello, SandboxPolicy
+from jobyard_runner.protocol import Handshake, SandboxPolicy
 
 if sys.platform != "linux":
     raise ImportError("this module needs Linux")
@@ -26,11 +26,11 @@ _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA
 class AllowedPaths:
     """Landlock can only allow, and allows all that lies under a path.
 
-    So a folder with something hidden in it gives way to its other entries, level by level.
+    So a folder that holds a hidden path is replaced by its other entries, level by level.
     """
 
-    def __init__(self, hello: Hello, sandbox: SandboxPolicy) -> None:
-        plugin = hello.plugin
+    def __init__(self, handshake: Handshake, sandbox: SandboxPolicy) -> None:
+        plugin = handshake.plugin
         self.rights: dict[str, int] = {}
         self._hidden = set(_resolved(sandbox.hidden))
         system = [path for path in _resolved(_SYSTEM) if not self._is_hidden(path)]
@@ -47,7 +47,7 @@ class AllowedPaths:
         self._allow([*own, "/dev/shm", *_not_below(sandbox.write, [*own, *sandbox.write])], WRITE)
         self.writable = [path for path, rights in self.rights.items() if rights == WRITE]
         self._allow(_DEVICES, WRITE)
-        self._allow([hello.address.removeprefix("ipc://")], CONNECT)
+        self._allow([handshake.address.removeprefix("ipc://")], CONNECT)
 
     def _is_hidden(self, path: str) -> bool:
         return any(map(Path(path).is_relative_to, self._hidden))
@@ -73,7 +73,7 @@ def _resolved(paths: Iterable[str]) -> list[str]:
 
 
 def _not_below(paths: list[str], writable: list[str]) -> list[str]:
-    """A grant inside a writable folder adds nothing, unless the plugin has swapped it for a link."""
+    """A grant inside a writable folder adds nothing, unless the plugin has swapped it for a symlink."""
     return [path for path in paths if not any(Path(folder) in Path(path).parents for folder in writable)]
 
 

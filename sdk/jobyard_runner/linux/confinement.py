@@ -1,4 +1,4 @@
-"""Confines this process for good. It must have no other thread yet: each step binds only the caller."""
+"""Confines this process permanently. It must have one thread: each step affects only the caller."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from jobyard_runner.linux import landlock, libc, seccomp
 from jobyard_runner.linux.allowed_paths import AllowedPaths
-from jobyard_runner.protocol import Hello, SandboxPolicy
+from jobyard_runner.protocol import Handshake, SandboxPolicy
 
 if sys.platform != "linux":
     raise ImportError("this module needs Linux")
@@ -20,7 +20,7 @@ _PR_GET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 21, 24, 38
 _CAPABILITY_VERSION = 0x20080522
 
 
-def obstacle() -> str | None:
+def unavailable_reason() -> str | None:
     """Why code cannot be confined here, if it cannot."""
     if not seccomp.is_supported():
         return "confinement needs a 64-bit Python on x86-64 or arm64"
@@ -48,21 +48,21 @@ def describe() -> str:
     return f"{text}; this kernel is too old to guard {', '.join(open_to)}" if open_to else text
 
 
-def confine(hello: Hello, sandbox: SandboxPolicy, to_deputy: int) -> Callable[[], bool]:
-    """Returns a test of whether the rules have gone stale: they hold on to folders, not to their names."""
+def confine(handshake: Handshake, sandbox: SandboxPolicy, to_broker: int) -> Callable[[], bool]:
+    """Returns a test of whether the rules have gone stale: they refer to folders by inode, not by name."""
     os.mkdir(sandbox.temp, 0o700)
     os.environ.update(TMPDIR=sandbox.temp, HOME=sandbox.temp)
     tempfile.tempdir = None
-    folders = [hello.plugin.data_dir, hello.plugin.root, sandbox.temp, *sandbox.read, *sandbox.write]
-    folders += filter(None, [hello.plugin.site_packages])
+    folders = [handshake.plugin.data_dir, handshake.plugin.root, sandbox.temp, *sandbox.read, *sandbox.write]
+    folders += filter(None, [handshake.plugin.site_packages])
     before = _fingerprint(folders)
-    reach = AllowedPaths(hello, sandbox)
+    allowed = AllowedPaths(handshake, sandbox)
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    landlock.restrict(reach.rights)
+    landlock.restrict(allowed.rights)
     _drop_capabilities()
     listener = seccomp.install(refuse_truncate=landlock.version() < landlock.TRUNCATION)
-    with socket.socket(fileno=to_deputy) as deputy:
-        socket.send_fds(deputy, [json.dumps(reach.writable).encode()], [listener])
+    with socket.socket(fileno=to_broker) as broker:
+        socket.send_fds(broker, [json.dumps(allowed.writable).encode()], [listener])
     os.close(listener)
     return lambda: _fingerprint(folders) != before
 

@@ -43,7 +43,7 @@ def version() -> int:
 
 
 def restrict(rights_by_path: Mapping[str, int]) -> None:
-    """No path is followed if it is a link. Those that do not exist are passed over."""
+    """Skips paths that are symlinks or do not exist."""
     available = version()
     handled = sum(rights for since, rights in _RIGHTS_BY_VERSION.items() if since <= available)
     attributes = struct.pack("QQQ", handled, 0, _ABSTRACT_SOCKETS_AND_SIGNALS if available >= SCOPES else 0)

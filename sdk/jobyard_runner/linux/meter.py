@@ -10,7 +10,7 @@ if sys.platform != "linux":
 
 
 class LinuxMeter:
-    """Resets the kernel's high-water mark for each run. Made before confinement, which bars that file."""
+    """Resets the kernel's high-water mark for each run. Create it before confinement, which blocks that."""
 
     def __init__(self) -> None:
         self._status = os.open("/proc/self/status", os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""The template's parent. With it, no two of the host, the guard and the template can die and leave an orphan."""
+"""The template's parent. It kills the orphans if the template and the host die together."""
 
 import contextlib
 import os
@@ -15,28 +15,28 @@ from jobyard_runner.process_tree import kill_all
 if sys.platform != "linux":
     raise ImportError("this module needs Linux")
 
-# A service manager signals every process at once. It is for the host to wind things down.
-NOT_FOR_US = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# A service manager signals every process at once. Only the host should react.
+_IGNORED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-def fork_under_guard() -> int:
-    """Returns only in the child, with a descriptor that reads as ended once the guard has died."""
+def fork_under_reaper() -> int:
+    """Returns only in the child, with a descriptor that reaches end of file when the reaper dies."""
     libc.adopt_orphans()
-    for number in NOT_FOR_US:
+    for number in _IGNORED_SIGNALS:
         signal.signal(number, lambda *_: None)
-    lifeline, held = os.pipe()
+    parent_pipe, held = os.pipe()
     if (template := os.fork()) == 0:
         os.close(held)
-        return lifeline
+        return parent_pipe
     os.close(0)
     _, status = os.waitpid(template, 0)
-    kill_children(spare=(), patience=10)
+    kill_children(spare=(), timeout=10)
     os._exit(0 if status == 0 else 1)
 
 
-def kill_children(spare: Collection[int], patience: float) -> None:
+def kill_children(spare: Collection[int], timeout: float) -> None:
     """Their children become this process's own, so this goes on until whole trees are gone."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
         children = [child for child in psutil.Process().children() if child.pid not in spare]
         if not children:

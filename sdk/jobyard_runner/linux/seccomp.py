@@ -52,14 +52,14 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 } | {name: (number, number) for name, number in _SINCE_UNIFIED.items()}
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}  # column above, and audit architecture
 
-# These are harmless on a plugin's own files, so the template's deputy decides on each.
-_REFERRED = ("chmod", "fchmod", "fchmodat", "utimensat", "chown", "lchown", "fchown", "fchownat")
+# These are harmless on a plugin's own files, so the seccomp broker decides on each.
+_BROKERED = ("chmod", "fchmod", "fchmodat", "utimensat", "chown", "lchown", "fchown", "fchownat")
 _REFUSED = {
     errno.EPERM: ("add_key", "keyctl", "request_key", "utime", "utimes", "futimesat", "file_setattr"),
     errno.ENOSYS: ("io_uring_setup", "fchmodat2"),  # libraries then use calls that this filter can see
-    errno.ENOTSUP: tuple(name for name in _NUMBERS if "xattr" in name),  # an ACL is a mode by another name
+    errno.ENOTSUP: tuple(name for name in _NUMBERS if "xattr" in name),  # an ACL can change a mode
 }
-# Allowed with these leading arguments, which mean "this process". Any other target is referred too.
+# Allowed with these leading arguments, which mean "this process". The broker decides on others.
 ON_A_PROCESS = {
     "prlimit64": (0,),
     "sched_setaffinity": (0,),
@@ -88,7 +88,7 @@ def call_numbers() -> dict[str, int]:
 
 
 def install(refuse_truncate: bool) -> int:
-    """Returns the descriptor on which referred calls arrive."""
+    """Returns the descriptor on which the broker receives calls."""
     program = _program(refuse_truncate)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
@@ -96,31 +96,31 @@ def install(refuse_truncate: bool) -> int:
 
 
 def _program(refuse_truncate: bool) -> list[Instruction]:
-    bodies = {name: [_verdict(_NOTIFY)] for name in _REFERRED}
-    bodies |= {name: [_verdict(_FAIL | code)] for code, names in _REFUSED.items() for name in names}
+    bodies = {name: [_return(_NOTIFY)] for name in _BROKERED}
+    bodies |= {name: [_return(_FAIL | code)] for code, names in _REFUSED.items() for name in names}
     bodies |= {name: _only_with(arguments) for name, arguments in ON_A_PROCESS.items()}
     if refuse_truncate:
-        bodies["truncate"] = [_verdict(_FAIL | errno.EPERM)]
+        bodies["truncate"] = [_return(_FAIL | errno.EPERM)]
     program = [
         (_LOAD, 0, 0, 4),
         (_IF_EQUAL, 1, 0, _MACHINES[os.uname().machine][1]),
-        _verdict(_FAIL | errno.ENOSYS),
+        _return(_FAIL | errno.ENOSYS),
         (_LOAD, 0, 0, 0),
         (_IF_AT_LEAST, 0, 1, _X32_CALLS),
-        _verdict(_FAIL | errno.ENOSYS),
+        _return(_FAIL | errno.ENOSYS),
     ]
     for name, number in call_numbers().items():
         if body := bodies.get(name):
             program += [(_IF_EQUAL, 0, len(body), number), *body]
-    return [*program, _verdict(_ALLOW)]
+    return [*program, _return(_ALLOW)]
 
 
-def _verdict(action: int) -> Instruction:
+def _return(action: int) -> Instruction:
     return _RETURN, 0, 0, action
 
 
 def _only_with(arguments: tuple[int, ...]) -> list[Instruction]:
     body = []
     for index, value in enumerate(arguments):
-        body += [(_LOAD, 0, 0, 16 + 8 * index), (_IF_EQUAL, 1, 0, value), _verdict(_NOTIFY)]
-    return [*body, _verdict(_ALLOW)]
+        body += [(_LOAD, 0, 0, 16 + 8 * index), (_IF_EQUAL, 1, 0, value), _return(_NOTIFY)]
+    return [*body, _return(_ALLOW)]

@@ -1,7 +1,7 @@
 """Changes modes and times for confined code, on the files that it may write and on no others.
 
 Landlock does not cover these calls, and seccomp cannot see paths. Refusing them all would break
-`shutil.copy`, `tar` and `git`. So the template opens the file, judges what it opened, and acts on that.
+`shutil.copy`, `tar` and `git`. So the template opens the file, checks what it opened, and acts on that.
 """
 
 import contextlib
@@ -35,41 +35,41 @@ _CONTINUE = 1
 class SeccompBroker:
     """Serves one confined worker and its descendants."""
 
-    def __init__(self, selector: selectors.BaseSelector, introduction: socket.socket) -> None:
+    def __init__(self, selector: selectors.BaseSelector, setup: socket.socket) -> None:
         self._selector = selector
-        self._introduction = introduction
+        self._setup = setup
         self._names = {number: name for name, number in seccomp.call_numbers().items()}
         self._writable: list[str] = []
         self._listener = -1
 
     @classmethod
-    def appoint(cls, selector: selectors.BaseSelector) -> socket.socket:
+    def start(cls, selector: selectors.BaseSelector) -> socket.socket:
         """Returns the socket on which the worker, before it runs plugin code, says what it may write."""
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        selector.register(ours, selectors.EVENT_READ, cls(selector, ours)._meet)
+        selector.register(ours, selectors.EVENT_READ, cls(selector, ours)._accept)
         return theirs
 
-    def _meet(self) -> None:
-        self._selector.unregister(self._introduction)
-        with self._introduction:
-            message, descriptors, _, _ = socket.recv_fds(self._introduction, 2**18, 1)
+    def _accept(self) -> None:
+        self._selector.unregister(self._setup)
+        with self._setup:
+            message, descriptors, _, _ = socket.recv_fds(self._setup, 2**18, 1)
         if descriptors:
             self._writable = json.loads(message)
             self._listener = descriptors[0]
-            self._selector.register(self._listener, selectors.EVENT_READ, self._answer)
+            self._selector.register(self._listener, selectors.EVENT_READ, self._on_readable)
 
-    def _answer(self) -> None:
+    def _on_readable(self) -> None:
         poll = select.poll()
         poll.register(self._listener, select.POLLIN)
         events = sum(event for _, event in poll.poll(0))
         if events & select.POLLIN:
             with contextlib.suppress(OSError):  # the caller was killed meanwhile
-                self._answer_call()
+                self._handle_call()
         elif events:
             self._selector.unregister(self._listener)
             os.close(self._listener)
 
-    def _answer_call(self) -> None:
+    def _handle_call(self) -> None:
         call = bytearray(_CALL.size)
         fcntl.ioctl(self._listener, _RECEIVE, call)
         call_id, pid, _, number, _, _, *arguments = _CALL.unpack(call)
@@ -79,14 +79,14 @@ class SeccompBroker:
                 _check_target(pid, seccomp.ON_A_PROCESS[name], arguments)
                 flags = _CONTINUE
             else:
-                self._carry_out(call_id, pid, name, arguments)
+                self._perform(call_id, pid, name, arguments)
         except OSError as error:
             failure = error.errno or errno.EPERM
         except (OverflowError, ValueError):
             failure = errno.EFAULT
         fcntl.ioctl(self._listener, _SEND, _REPLY.pack(call_id, 0, -failure, flags))
 
-    def _carry_out(self, call_id: int, pid: int, name: str, arguments: list[int]) -> None:
+    def _perform(self, call_id: int, pid: int, name: str, arguments: list[int]) -> None:
         folder, address, flags, values = _in_common_form(name, arguments)
         path = _read_memory(pid, address, _PATH_MAX, text=True) if address else None
         target = _open_as(pid, folder, path, flags)
@@ -115,7 +115,7 @@ def _check_target(pid: int, on_itself: tuple[int, ...], arguments: list[int]) ->
 
 
 def _in_common_form(name: str, arguments: list[int]) -> tuple[int, int, int, list[int]]:
-    """A descriptor, the address of a path from there or else 0, flags, and the values to set."""
+    """Returns a descriptor, the address of a path relative to it (or 0), flags, and the values to set."""
     count = 2 if "chown" in name else 1
     descriptor = ctypes.c_int(arguments[0]).value
     if name.endswith("at"):
@@ -127,7 +127,7 @@ def _in_common_form(name: str, arguments: list[int]) -> tuple[int, int, int, lis
 
 
 def _keep_owner(status: os.stat_result, user: int, group: int) -> None:
-    """Programs that run as root like to set the owner that a file has already."""
+    """Programs that run as root often set the owner that a file has already."""
     if user not in (-1, status.st_uid) or group not in (-1, status.st_gid):
         raise PermissionError(errno.EPERM, "confined code cannot give files away")
 

@@ -1,4 +1,4 @@
-"""From a fork of the template to a worker that is ready for plugin code."""
+"""Turns a fork of the template into a worker."""
 
 import contextlib
 import fcntl
@@ -12,20 +12,20 @@ from array import array
 from pathlib import Path
 from typing import NoReturn
 
-from jobyard_runner.host_connection import read_hello
+from jobyard_runner.host_connection import read_handshake
 from jobyard_runner.linux import libc
 from jobyard_runner.linux.confinement import confine
 from jobyard_runner.linux.meter import LinuxMeter
 from jobyard_runner.protocol import python_command
-from jobyard_runner.worker import Platform, Worker, prepare
+from jobyard_runner.worker import Platform, WorkerLoop, prepare
 
 if sys.platform != "linux":
     raise ImportError("this module needs Linux")
 
-JOURNAL, _LIFELINE, _TO_DEPUTY = 3, 4, 5
+JOURNAL, _PARENT_PIPE, _TO_BROKER = 3, 4, 5
 
 
-def after_fork(output: int, journal: int, to_deputy: int | None, bare: bool) -> NoReturn:
+def after_fork(output: int, journal: int, to_broker: int | None, bare: bool) -> NoReturn:
     try:
         os.setsid()
         signal.set_wakeup_fd(-1)
@@ -33,10 +33,10 @@ def after_fork(output: int, journal: int, to_deputy: int | None, bare: bool) -> 
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         # The template holds the other end of this pipe for as long as it lives.
-        lifeline = sys.modules["multiprocess"].parent_process().sentinel
+        parent_pipe = sys.modules["multiprocess"].parent_process().sentinel
         null = os.open(os.devnull, os.O_RDONLY)
         sys.stdin.close()  # or it would close its descriptor later, when that means something else
-        _keep_only([null, output, output, journal, lifeline, *filter(None, [to_deputy])])
+        _keep_only([null, output, output, journal, parent_pipe, *filter(None, [to_broker])])
         _die_with_template()
         libc.adopt_orphans()
         with contextlib.suppress(OSError):
@@ -59,18 +59,18 @@ def _keep_only(descriptors: list[int]) -> None:
 
 def _die_with_template() -> None:
     """The kernel sends the signal, so this works even while C code holds the GIL."""
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
-    if select.select([_LIFELINE], [], [], 0)[0]:
+    fcntl.fcntl(_PARENT_PIPE, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(_PARENT_PIPE, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(_PARENT_PIPE, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([_PARENT_PIPE], [], [], 0)[0]:
         os._exit(1)
 
 
 def main() -> NoReturn:
     os.set_inheritable(JOURNAL, False)
-    os.set_inheritable(_LIFELINE, False)
-    hello = read_hello(JOURNAL)
-    prepare(hello)
+    os.set_inheritable(_PARENT_PIPE, False)
+    handshake = read_handshake(JOURNAL)
+    prepare(handshake)
     count = array("i", [0])
 
     def unread_output() -> int:
@@ -78,6 +78,6 @@ def main() -> NoReturn:
         return count[0]
 
     platform = Platform(LinuxMeter(), adopts_orphans=True, unread_output=unread_output)
-    if hello.sandbox:
-        platform.is_stale = confine(hello, hello.sandbox, _TO_DEPUTY)
-    Worker(hello, JOURNAL, platform).serve()
+    if handshake.sandbox:
+        platform.is_stale = confine(handshake, handshake.sandbox, _TO_BROKER)
+    WorkerLoop(handshake, JOURNAL, platform).serve()

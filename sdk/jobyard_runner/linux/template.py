@@ -1,4 +1,4 @@
-"""The keeper on Linux. It preloads what plugins share, forks workers, and adopts whatever they leave.
+"""The supervisor on Linux. It preloads shared libraries, forks workers, and adopts their orphans.
 
 It has no threads, runs no plugin code, and is never told a secret or a worker's identity.
 """
@@ -18,7 +18,7 @@ import multiprocess
 import psutil
 
 from jobyard_runner.linux import libc, start
-from jobyard_runner.linux.reaper import fork_under_guard, kill_children
+from jobyard_runner.linux.reaper import fork_under_reaper, kill_children
 from jobyard_runner.linux.seccomp_broker import SeccompBroker
 from jobyard_runner.supervisor import SupervisedWorker, Supervisor
 
@@ -27,7 +27,7 @@ if sys.platform != "linux":
 
 
 class Template(Supervisor):
-    def __init__(self, lifeline: int) -> None:
+    def __init__(self, parent_pipe: int) -> None:
         super().__init__(by_marker=False)
         self._requests = socket.socket(fileno=os.dup(0))
         self._processes: dict[str, Any] = {}
@@ -35,23 +35,23 @@ class Template(Supervisor):
         self._selector.register(self._requests, selectors.EVENT_READ, self._take_request)
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._selector.register(self._signals, selectors.EVENT_READ, self._collect_exits)
-        self._selector.register(lifeline, selectors.EVENT_READ, self._stop)
-        self._is_needed = True
+        self._selector.register(parent_pipe, selectors.EVENT_READ, self._stop)
+        self._is_running = True
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def serve(self) -> None:
         try:
-            while self._is_needed:
-                for key, _ in self._selector.select(self.patience()):
+            while self._is_running:
+                for key, _ in self._selector.select(self.next_timeout()):
                     key.data()
-                self.do_rounds()
+                self.enforce_limits()
         finally:
-            kill_children(spare=(), patience=10)
+            kill_children(spare=(), timeout=10)
             self.remove_folders()
 
     def _stop(self) -> None:
-        self._is_needed = False
+        self._is_running = False
 
     def _take_request(self) -> None:
         request, descriptors, _, _ = socket.recv_fds(self._requests, 8192, 2)
@@ -60,7 +60,7 @@ class Template(Supervisor):
             return
         kind, *arguments = json.loads(request)
         try:
-            self.obey(kind, *arguments, *([descriptors] if kind == "spawn" else []))
+            self.handle(kind, *arguments, *([descriptors] if kind == "spawn" else []))
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -69,10 +69,10 @@ class Template(Supervisor):
         try:
             output, journal = descriptors
             with contextlib.ExitStack() as stack:
-                to_deputy = (
-                    stack.enter_context(SeccompBroker.appoint(self._selector)).fileno() if confined else None
+                to_broker = (
+                    stack.enter_context(SeccompBroker.start(self._selector)).fileno() if confined else None
                 )
-                begin = partial(start.after_fork, output, journal, to_deputy, bare)
+                begin = partial(start.after_fork, output, journal, to_broker, bare)
                 process = multiprocess.get_context("fork").Process(target=begin, name="worker")
                 process.start()
         except (OSError, ValueError) as error:
@@ -81,15 +81,15 @@ class Template(Supervisor):
             return
         multiprocess.process._children.discard(process)  # or each start would poll every other worker
         self._processes[name] = process
-        self.wards[name] = SupervisedWorker(
+        self.workers[name] = SupervisedWorker(
             name, psutil.Process(process.pid), f"/proc/{process.pid}/fd/{start.JOURNAL}"
         )
         self.report("spawned", name, process.pid)
 
     def on_signal(self, name: str, number: int) -> None:
-        if ward := self.wards.get(name):
+        if worker := self.workers.get(name):
             with contextlib.suppress(psutil.Error):
-                ward.process.send_signal(number)
+                worker.process.send_signal(number)
 
     def _collect_exits(self) -> None:
         os.read(self._signals, 4096)
@@ -99,9 +99,9 @@ class Template(Supervisor):
         for name in codes:
             self._processes.pop(name).close()
         # A live worker adopts its own orphans, so any other child here is what a dead one left.
-        kill_children(spare={process.pid for process in self._processes.values()}, patience=1)
+        kill_children(spare={process.pid for process in self._processes.values()}, timeout=1)
         for name, code in codes.items():
-            self.report("exited", name, code, self.wards.pop(name).killed_for)
+            self.report("exited", name, code, self.workers.pop(name).killed_for)
 
 
 def _preload() -> None:
@@ -118,9 +118,9 @@ def _preload() -> None:
 
 
 def main() -> None:
-    lifeline = fork_under_guard()
+    parent_pipe = fork_under_reaper()
     libc.adopt_orphans()
-    template = Template(lifeline)
+    template = Template(parent_pipe)
     _preload()
     template.serve()
     os._exit(0)

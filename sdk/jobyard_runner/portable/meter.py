@@ -7,7 +7,7 @@ import psutil
 
 
 class PortableMeter:
-    """Misses a short peak of memory. The keeper samples the whole tree of a run that lasts."""
+    """Misses a short peak of memory. The supervisor samples the whole tree of a long run."""
 
     def __init__(self) -> None:
         self._process = psutil.Process()

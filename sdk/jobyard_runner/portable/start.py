@@ -7,9 +7,9 @@ import sys
 import threading
 from typing import NoReturn
 
-from jobyard_runner.host_connection import read_hello
+from jobyard_runner.host_connection import read_handshake
 from jobyard_runner.portable.meter import PortableMeter
-from jobyard_runner.worker import Platform, Worker, prepare
+from jobyard_runner.worker import Platform, WorkerLoop, prepare
 
 
 def _relay_signals(pipe: int, main_thread: int) -> None:
@@ -27,6 +27,6 @@ def main() -> NoReturn:
     with open(os.devnull, "rb") as null:
         os.dup2(null.fileno(), 0)
     journal = os.open(sys.argv[1], os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0))
-    hello = read_hello(journal)
-    prepare(hello)
-    Worker(hello, journal, Platform(PortableMeter(), adopts_orphans=False)).serve()
+    handshake = read_handshake(journal)
+    prepare(handshake)
+    WorkerLoop(handshake, journal, Platform(PortableMeter(), adopts_orphans=False)).serve()

@@ -1,4 +1,4 @@
-"""The keeper in portable mode. It is told of each worker, and finds the rest by their marker."""
+"""The supervisor in portable mode. The host names each worker; the marker finds their children."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ from jobyard_runner.supervisor import SupervisedWorker, Supervisor
 class PortableSupervisor(Supervisor):
     def on_adopt(self, name: str, pid: int, journal: str) -> None:
         with contextlib.suppress(psutil.Error):
-            self.wards[name] = SupervisedWorker(name, psutil.Process(pid), journal)
+            self.workers[name] = SupervisedWorker(name, psutil.Process(pid), journal)
 
     def on_kill(self, name: str, reason: str | None = None) -> None:
         # Listed first: a child with an environment of its own can be traced only while its parent lives.
@@ -24,10 +24,10 @@ class PortableSupervisor(Supervisor):
         super().on_kill(name, reason)
         kill_all(children)
 
-    def on_gone(self, name: str, code: int) -> None:
-        ward = self.wards.pop(name, None)
+    def on_exited(self, name: str, code: int) -> None:
+        worker = self.workers.pop(name, None)
         kill_marked(name)
-        self.report("exited", name, code, ward and ward.killed_for)
+        self.report("exited", name, code, worker and worker.killed_for)
 
 
 def main() -> None:
@@ -41,16 +41,16 @@ def main() -> None:
         requests.put(b"")
 
     threading.Thread(target=read, daemon=True).start()
-    warden = PortableSupervisor(by_marker=True)
+    supervisor = PortableSupervisor(by_marker=True)
     try:
         while True:
             with contextlib.suppress(queue.Empty):
-                if not (request := requests.get(timeout=warden.patience())):
+                if not (request := requests.get(timeout=supervisor.next_timeout())):
                     break
-                warden.obey(*json.loads(request))
-            warden.do_rounds()
+                supervisor.handle(*json.loads(request))
+            supervisor.enforce_limits()
     finally:
-        for name in warden.wards:
-            warden.on_kill(name)
+        for name in supervisor.workers:
+            supervisor.on_kill(name)
         kill_marked(sys.argv[1])
-        warden.remove_folders()
+        supervisor.remove_folders()

@@ -1,4 +1,4 @@
-"""Starts worker processes, and keeps a keeper process running to watch over them."""
+"""Starts worker processes, and the supervisor that watches them."""
 
 import contextlib
 import itertools
@@ -14,11 +14,11 @@ from typing import Protocol
 
 from jobyard.workers.event_loop import EventLoop, log
 from jobyard_runner.process_tree import kill_marked
-from jobyard_runner.protocol import Hello
+from jobyard_runner.protocol import Handshake
 
 
-class Tended(Protocol):
-    """What a launcher tells of one process."""
+class ProcessObserver(Protocol):
+    """Receives the supervisor's reports about one worker."""
 
     def on_spawned(self, pid: int) -> None: ...
     def on_usage(self, run_id: int, memory: int, cpu: float) -> None: ...
@@ -30,124 +30,128 @@ class Launched:
     name: str
     output: int  # descriptors, which the caller closes
     journal: int
-    journal_start: int  # past the hello
+    journal_start: int  # after the handshake
 
 
 class Launcher(ABC):
-    """Used on the fleet's thread alone."""
+    """Used only on the fleet's thread."""
 
     confinement: str
-    confinement_obstacle: str | None
+    cannot_confine: str | None  # the reason
     can_batch: bool  # whether a worker can tell how much of its output is unread
 
     def __init__(self, loop: EventLoop, tag: str) -> None:
-        """`tag` marks all that is started for one home."""
+        """`tag` marks every process of one home."""
         self._tag = tag
         self._loop = loop
-        self._tended: dict[str, Tended] = {}
+        self._observers: dict[str, ProcessObserver] = {}
         self._numbers = itertools.count(1)
         self._token = ""
-        self._keeper: subprocess.Popen[bytes] | None = None
-        self._listener: threading.Thread | None = None
-        self._standing_orders: dict[object, tuple[object, ...]] = {}
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._reader: threading.Thread | None = None
+        self._sticky: dict[object, tuple[object, ...]] = {}
 
     @abstractmethod
-    def _start_keeper(self) -> subprocess.Popen[bytes]: ...
+    def _start_supervisor(self) -> subprocess.Popen[bytes]: ...
 
     @abstractmethod
-    def _send(self, message: tuple[object, ...]) -> None: ...
+    def _write(self, message: tuple[object, ...]) -> None: ...
 
     @abstractmethod
-    def _hang_up(self, keeper: subprocess.Popen[bytes]) -> None: ...
+    def _disconnect(self, supervisor: subprocess.Popen[bytes]) -> None: ...
 
     @abstractmethod
-    def _spawn(self, name: str, hello: Hello, folder: Path) -> Launched: ...
+    def _spawn(self, name: str, handshake: Handshake, folder: Path) -> Launched: ...
 
     @abstractmethod
     def signal(self, name: str, number: int) -> None: ...
 
     def release(self, name: str) -> None:
-        """The process has exited, and its descriptors are closed."""
-        self._tended.pop(name, None)
+        """Forgets a process that has exited."""
+        self._observers.pop(name, None)
 
-    def _kill(self, keeper: subprocess.Popen[bytes]) -> None:
-        keeper.kill()
+    def _kill(self, supervisor: subprocess.Popen[bytes]) -> None:
+        supervisor.kill()
 
     def _reap(self, pids: list[int]) -> None:  # noqa: B027
-        """Orphans of a dead keeper, which are the host's to reap when it is process 1."""
+        """Reaps a dead supervisor's orphans, which the host inherits if it is process 1."""
 
     def start(self) -> None:
-        if self._keeper:
+        if self._supervisor:
             return
         self._token = self._tag + secrets.token_hex(8)
-        self._keeper = self._start_keeper()
-        self._listener = threading.Thread(
-            target=self._listen, args=(self._keeper, self._token), name="jobyard-keeper", daemon=True
+        self._supervisor = self._start_supervisor()
+        self._reader = threading.Thread(
+            target=self._read_reports,
+            args=(self._supervisor, self._token),
+            name="jobyard-supervisor",
+            daemon=True,
         )
-        self._listener.start()
-        for message in self._standing_orders.values():
-            self.tell(*message)
+        self._reader.start()
+        for message in self._sticky.values():
+            self.send(*message)
 
-    def launch(self, hello: Hello, folder: Path, tended: Tended) -> Launched:
+    def launch(self, handshake: Handshake, folder: Path, observer: ProcessObserver) -> Launched:
         self.start()
-        launched = self._spawn(f"{self._token}.{next(self._numbers)}.", hello, folder)
-        self._tended[launched.name] = tended
+        launched = self._spawn(f"{self._token}.{next(self._numbers)}.", handshake, folder)
+        self._observers[launched.name] = observer
         return launched
 
-    def tell(self, *message: object) -> None:
-        if self._keeper:
+    def send(self, *message: object) -> None:
+        if self._supervisor:
             try:
-                self._send(message)
+                self._write(message)
             except ConnectionError:
-                pass  # it has died, as its listener is about to find. Its guard must be left to clean up.
+                pass  # it died, and `_read_reports` will notice. Its reaper must live to clean up.
             except OSError:
-                self._kill(self._keeper)  # it is stuck
+                self._kill(self._supervisor)  # it is stuck
 
-    def tell_every_keeper(self, subject: object, *message: object) -> None:
-        self._standing_orders[subject] = message
-        self.tell(*message)
+    def send_sticky(self, key: object, *message: object) -> None:
+        """Also sends the latest message for each key to every supervisor that starts later."""
+        self._sticky[key] = message
+        self.send(*message)
 
-    def _listen(self, keeper: subprocess.Popen[bytes], token: str) -> None:
-        assert keeper.stdout
+    def _read_reports(self, supervisor: subprocess.Popen[bytes], token: str) -> None:
+        assert supervisor.stdout
         workers: dict[str, int] = {}
-        with keeper.stdout:
-            for line in keeper.stdout:
+        with supervisor.stdout:
+            for line in supervisor.stdout:
                 with contextlib.suppress(ValueError):
                     kind, name, *arguments = json.loads(line)
                     if kind == "spawned":
                         workers[name] = arguments[0]
                     elif kind == "exited":
                         workers.pop(name, None)
-                    self._loop.post(partial(self._pass_on, kind, name, arguments))
-        if keeper.wait() != 0:
-            self._reap([keeper.pid, *workers.values(), *kill_marked(token)])
-        self._loop.post(partial(self._lose_keeper, keeper))
+                    self._loop.post(partial(self._forward, kind, name, arguments))
+        if supervisor.wait() != 0:
+            self._reap([supervisor.pid, *workers.values(), *kill_marked(token)])
+        self._loop.post(partial(self._on_supervisor_exit, supervisor))
 
-    def _pass_on(self, kind: str, name: str, arguments: list[object]) -> None:
-        if tended := self._tended.get(name):
-            getattr(tended, f"on_{kind}")(*arguments)
+    def _forward(self, kind: str, name: str, arguments: list[object]) -> None:
+        if observer := self._observers.get(name):
+            getattr(observer, f"on_{kind}")(*arguments)
 
-    def _lose_keeper(self, keeper: subprocess.Popen[bytes]) -> None:
-        if keeper is not self._keeper:
+    def _on_supervisor_exit(self, supervisor: subprocess.Popen[bytes]) -> None:
+        if supervisor is not self._supervisor:
             return
-        log.warning("the process that keeps the workers ended with code %s", keeper.returncode)
-        self._keeper = None
-        self._hang_up(keeper)
-        for tended in list(self._tended.values()):
-            tended.on_exited(None, "keeper")
+        log.warning("the workers' supervisor ended with code %s", supervisor.returncode)
+        self._supervisor = None
+        self._disconnect(supervisor)
+        for observer in list(self._observers.values()):
+            observer.on_exited(None, "supervisor")
 
     def close(self) -> None:
-        """The keeper kills whatever is left, as it would if the host had died."""
-        keeper, self._keeper = self._keeper, None
-        if keeper and self._listener:
-            self._hang_up(keeper)
-            self._listener.join(5)
-            self._kill(keeper)
-            self._listener.join(5)
-        for tended in list(self._tended.values()):
-            tended.on_exited(None, "keeper")
+        """The supervisor kills whatever is left, as it would if the host had died."""
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor and self._reader:
+            self._disconnect(supervisor)
+            self._reader.join(5)
+            self._kill(supervisor)
+            self._reader.join(5)
+        for observer in list(self._observers.values()):
+            observer.on_exited(None, "supervisor")
 
 
-def write_hello(journal: int, hello: Hello) -> int:
+def write_handshake(journal: int, handshake: Handshake) -> int:
     with open(journal, "ab", closefd=False) as file:
-        return file.write(json.dumps(hello, default=vars).encode() + b"\n")
+        return file.write(json.dumps(handshake, default=vars).encode() + b"\n")

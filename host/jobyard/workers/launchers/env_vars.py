@@ -1,4 +1,4 @@
-"""Which of the host's variables its workers get."""
+"""Which of the host's environment variables its workers get."""
 
 import os
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _FOR_ALL = (
     *("HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
     "LD_LIBRARY_PATH",  # some builds of Python do not start without it
-    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERPROFILE"),  # nor does any on Windows
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERPROFILE"),  # Python on Windows needs these
 )
 FOR_CHILD_PYTHONS = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 _CREDENTIALS = ("JOBYARD_DATABASE", "JOBYARD_SECRET_KEY", "JOBYARD_TOKEN")

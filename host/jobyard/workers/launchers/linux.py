@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 
 from jobyard.workers.event_loop import EventLoop
-from jobyard.workers.launchers.base import Launched, Launcher, write_hello
+from jobyard.workers.launchers.base import Launched, Launcher, write_handshake
 from jobyard.workers.launchers.env_vars import common_variables
 from jobyard_runner.linux import confinement
-from jobyard_runner.protocol import MARKER, Hello, encode, python_command
+from jobyard_runner.protocol import MARKER, Handshake, encode, python_command
 
 if sys.platform != "linux":
     raise ImportError("this module needs Linux")
@@ -27,12 +27,10 @@ class LinuxLauncher(Launcher):
 
     def __init__(self, loop: EventLoop, tag: str) -> None:
         super().__init__(loop, tag)
-        self.confinement_obstacle = confinement.obstacle()
-        self.confinement = (
-            f"none: {self.confinement_obstacle}" if self.confinement_obstacle else confinement.describe()
-        )
+        self.cannot_confine = confinement.unavailable_reason()
+        self.confinement = f"none: {self.cannot_confine}" if self.cannot_confine else confinement.describe()
 
-    def _start_keeper(self) -> subprocess.Popen[bytes]:
+    def _start_supervisor(self) -> subprocess.Popen[bytes]:
         self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._requests.settimeout(20)
         with theirs:
@@ -45,19 +43,19 @@ class LinuxLauncher(Launcher):
                 start_new_session=True,
             )
 
-    def _send(self, message: tuple[object, ...]) -> None:
+    def _write(self, message: tuple[object, ...]) -> None:
         self._requests.send(encode(message))
 
-    def _hang_up(self, keeper: subprocess.Popen[bytes]) -> None:
+    def _disconnect(self, supervisor: subprocess.Popen[bytes]) -> None:
         self._requests.close()
 
-    def _kill(self, keeper: subprocess.Popen[bytes]) -> None:
-        """The template, and its guard."""
-        if keeper.returncode is None:
+    def _kill(self, supervisor: subprocess.Popen[bytes]) -> None:
+        """Kills the template and its reaper."""
+        if supervisor.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(keeper.pid, signal.SIGKILL)
+                os.killpg(supervisor.pid, signal.SIGKILL)
 
-    def _spawn(self, name: str, hello: Hello, folder: Path) -> Launched:
+    def _spawn(self, name: str, handshake: Handshake, folder: Path) -> Launched:
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             output, theirs = os.pipe()
             always.callback(os.close, theirs)
@@ -65,24 +63,24 @@ class LinuxLauncher(Launcher):
             journal = os.memfd_create("journal")
             on_failure.callback(os.close, journal)
             fcntl.fcntl(journal, fcntl.F_SETFL, os.O_APPEND)
-            start = write_hello(journal, hello)
+            start = write_handshake(journal, handshake)
             request = encode(
-                ["spawn", name, hello.plugin.site_packages is not None, hello.sandbox is not None]
+                ["spawn", name, handshake.plugin.site_packages is not None, handshake.sandbox is not None]
             )
-            with contextlib.suppress(ConnectionError):  # the template has died, as is about to be reported
+            with contextlib.suppress(ConnectionError):  # the template died, which is reported separately
                 socket.send_fds(self._requests, [request], [theirs, journal])
             on_failure.pop_all()
         return Launched(name, output, journal, start)
 
     def signal(self, name: str, number: int) -> None:
-        self.tell("signal", name, number)
+        self.send("signal", name, number)
 
     def _reap(self, pids: list[int]) -> None:
         if os.getpid() != 1:
             return
         deadline = time.monotonic() + 2
         while time.monotonic() < deadline:
-            orphans = [child.pid for child in psutil.Process().children() if _belongs(child.pid, pids)]
+            orphans = [child.pid for child in psutil.Process().children() if _in_sessions(child.pid, pids)]
             if not orphans:
                 return
             for pid in orphans:
@@ -91,7 +89,7 @@ class LinuxLauncher(Launcher):
             time.sleep(0.005)
 
 
-def _belongs(pid: int, leaders: list[int]) -> bool:
+def _in_sessions(pid: int, leaders: list[int]) -> bool:
     try:
         return pid in leaders or os.getsid(pid) in leaders
     except ProcessLookupError:

@@ -1,4 +1,4 @@
-"""Workers on any system are spawned by the host, and watched by a warden."""
+"""Portable mode: the host spawns each worker itself."""
 
 import contextlib
 import os
@@ -10,45 +10,45 @@ from pathlib import Path
 from typing import Any
 
 from jobyard.workers.event_loop import EventLoop
-from jobyard.workers.launchers.base import Launched, Launcher, write_hello
+from jobyard.workers.launchers.base import Launched, Launcher, write_handshake
 from jobyard.workers.launchers.env_vars import common_variables
 from jobyard_runner.process_tree import kill_marked
-from jobyard_runner.protocol import MARKER, Hello, encode, python_command
+from jobyard_runner.protocol import MARKER, Handshake, encode, python_command
 
 # Ctrl-C in the host's terminal must reach the host alone.
 if sys.platform == "win32":
-    _APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    _DETACHED: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 else:
-    _APART: dict[str, Any] = {"start_new_session": True}
+    _DETACHED: dict[str, Any] = {"start_new_session": True}
 
 
 class PortableLauncher(Launcher):
     can_batch = False
-    confinement_obstacle = "confinement needs Linux, outside portable mode"
-    confinement = f"none: {confinement_obstacle}"
+    cannot_confine = "confinement needs Linux, outside portable mode"
+    confinement = f"none: {cannot_confine}"
 
     def __init__(self, loop: EventLoop, tag: str) -> None:
         super().__init__(loop, tag)
         self._workers: dict[str, tuple[subprocess.Popen[bytes], Path]] = {}
 
-    def _start_keeper(self) -> subprocess.Popen[bytes]:
+    def _start_supervisor(self) -> subprocess.Popen[bytes]:
         command = python_command("portable.supervisor", self._token)
         return _popen(command, stdout=subprocess.PIPE, env=common_variables())
 
-    def _send(self, message: tuple[object, ...]) -> None:
-        assert self._keeper
-        _write(self._keeper, encode(message) + b"\n")
+    def _write(self, message: tuple[object, ...]) -> None:
+        assert self._supervisor
+        _write_input(self._supervisor, encode(message) + b"\n")
 
-    def _hang_up(self, keeper: subprocess.Popen[bytes]) -> None:
-        _close_input(keeper)
+    def _disconnect(self, supervisor: subprocess.Popen[bytes]) -> None:
+        _close_input(supervisor)
 
-    def _spawn(self, name: str, hello: Hello, folder: Path) -> Launched:
+    def _spawn(self, name: str, handshake: Handshake, folder: Path) -> Launched:
         path = folder / f"{name}journal"
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             journal = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o600)
             on_failure.callback(path.unlink)
             on_failure.callback(os.close, journal)
-            start = write_hello(journal, hello)
+            start = write_handshake(journal, handshake)
             output, theirs = os.pipe()
             always.callback(os.close, theirs)
             on_failure.callback(os.close, output)
@@ -56,22 +56,24 @@ class PortableLauncher(Launcher):
             process = _popen(command, stdout=theirs, stderr=theirs, env=common_variables() | {MARKER: name})
             on_failure.pop_all()
         self._workers[name] = process, path
-        self.tell("adopt", name, process.pid, str(path))
-        self._loop.post(partial(self._pass_on, "spawned", name, [process.pid]))
-        threading.Thread(target=self._await, args=(name, process), name="jobyard-worker", daemon=True).start()
+        self.send("adopt", name, process.pid, str(path))
+        self._loop.post(partial(self._forward, "spawned", name, [process.pid]))
+        threading.Thread(
+            target=self._wait_for_exit, args=(name, process), name="jobyard-worker", daemon=True
+        ).start()
         return Launched(name, output, journal, start)
 
-    def _await(self, name: str, process: subprocess.Popen[bytes]) -> None:
-        self._loop.post(partial(self.tell, "gone", name, process.wait()))
+    def _wait_for_exit(self, name: str, process: subprocess.Popen[bytes]) -> None:
+        self._loop.post(partial(self.send, "exited", name, process.wait()))
 
     def signal(self, name: str, number: int) -> None:
         with contextlib.suppress(OSError):
-            _write(self._workers[name][0], bytes([number]))
+            _write_input(self._workers[name][0], bytes([number]))
 
     def release(self, name: str) -> None:
         super().release(name)
         process, journal = self._workers.pop(name)
-        if process.poll() is None:  # it was started just as its warden died
+        if process.poll() is None:  # it was started just as its supervisor died
             kill_marked(name)
         _close_input(process)
         with contextlib.suppress(OSError):
@@ -80,11 +82,11 @@ class PortableLauncher(Launcher):
 
 def _popen(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        command, stdin=subprocess.PIPE, cwd=Path(sys.executable).anchor, **_APART, **options
+        command, stdin=subprocess.PIPE, cwd=Path(sys.executable).anchor, **_DETACHED, **options
     )
 
 
-def _write(process: subprocess.Popen[bytes], data: bytes) -> None:
+def _write_input(process: subprocess.Popen[bytes], data: bytes) -> None:
     assert process.stdin
     process.stdin.write(data)
     process.stdin.flush()

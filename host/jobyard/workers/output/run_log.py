@@ -1,4 +1,4 @@
-"""From the bytes that a run writes to its log: valid UTF-8, masked, and within the limit."""
+"""Turns a run's output into its log: valid UTF-8, masked, and within the limit."""
 
 import codecs
 
@@ -10,13 +10,13 @@ _ROOM_FOR_MARK = 100
 
 
 class RunLog:
-    """Most of the limit is passed on as it comes. The rest is kept for the log's ending."""
+    """Streams output up to most of the limit, and reserves the rest for the end of the log."""
 
     def __init__(self, masker: Masker, limit: int) -> None:
         self._masker = masker
         self._limit = limit
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._undecided = ""
+        self._held_back = ""
         self._ready = bytearray()
         self._tail = bytearray()
         self._tail_size = min(limit, max(limit // 10, 2 * _ROOM_FOR_MARK))
@@ -24,7 +24,7 @@ class RunLog:
         self._dropped = 0
 
     def write(self, data: bytes) -> None:
-        shown, self._undecided = self._masker.mask_start(self._undecided + self._decoder.decode(data))
+        shown, self._held_back = self._masker.mask_start(self._held_back + self._decoder.decode(data))
         self._add(shown)
 
     def take(self) -> bytes:
@@ -32,11 +32,11 @@ class RunLog:
         return data
 
     def finish(self) -> bytes:
-        self._add(self._masker.mask(self._undecided + self._decoder.decode(b"", final=True)))
+        self._add(self._masker.mask(self._held_back + self._decoder.decode(b"", final=True)))
         if self._dropped:
-            ending = self._tail[_ROOM_FOR_MARK:].decode(errors="ignore").encode()
-            cut = self._dropped + len(self._tail) - len(ending)
-            self._tail = bytearray(_MARK.format(cut, format_size(self._limit)).encode() + ending)
+            tail = self._tail[_ROOM_FOR_MARK:].decode(errors="ignore").encode()
+            cut = self._dropped + len(self._tail) - len(tail)
+            self._tail = bytearray(_MARK.format(cut, format_size(self._limit)).encode() + tail)
         return self.take() + self._tail
 
     def _add(self, text: str) -> None:

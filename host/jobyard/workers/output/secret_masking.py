@@ -7,22 +7,22 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
-_SHORTEST_LINE = 8  # of a secret with several lines, such as a key: shorter lines give nothing away
+_MIN_LINE = 8  # of a secret with several lines, such as a key: shorter lines give nothing away
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as a traceback, JSON or a URL would show it."""
+    """The secret as written, and as a traceback, JSON or a URL would show it."""
     raw = secret.encode(errors="replace")
     spellings = {secret, secret.strip(), repr(secret)[1:-1], repr(f'{secret}"')[1:-2], repr(raw)[2:-1]}
     spellings |= {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
     spellings |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
-    spellings |= {line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE}
+    spellings |= {line.strip() for line in secret.splitlines() if len(line.strip()) >= _MIN_LINE}
     return spellings - {""} if secret.strip() else set()
 
 
 class Masker:
-    """Knows every secret that one worker was given, since a later run there can still come upon it."""
+    """Knows every secret that one worker was given, since a later run there can still print it."""
 
     def __init__(self) -> None:
         self._secrets: set[str] = set()
@@ -39,21 +39,21 @@ class Masker:
         return pattern.sub(MASK, text) if pattern else text
 
     def mask_start(self, text: str) -> tuple[str, str]:
-        """For text that may go on: what is safe to show, masked, and an ending that may begin a secret."""
+        """Splits unfinished text into a masked part, and a tail that may be the start of a secret."""
         cut = min((_unfinished(text, spelling) for spelling in self._spellings), default=len(text))
         if cut < len(text) and (pattern := self._pattern(text)):
             cut = next((m.end() for m in pattern.finditer(text) if m.start() < cut < m.end()), cut)
         return self.mask(text[:cut]), text[cut:]
 
     def text(self, text: str, limit: int) -> str:
-        """Masked, fit for any database, and cut to `limit` characters."""
+        """Masks text, makes it safe for any database, and cuts it to `limit` characters."""
         if len(text) <= limit:
             return _UNSTORABLE.sub("\ufffd", self.mask(text)) if text else text
         shown, _ = self.mask_start(text[:limit])
         return _UNSTORABLE.sub("\ufffd", shown[: max(limit - 6, 0)]) + " [cut]"
 
     def data(self, value: Any) -> Any:
-        """The same for each string in JSON data. A number that shows a secret becomes text."""
+        """Applies `text` to each string in JSON data. A number that shows a secret becomes text."""
         if isinstance(value, str):
             return self.text(value, len(value))
         if isinstance(value, list):
@@ -63,7 +63,7 @@ class Masker:
         return MASK if type(value) in (int, float) and str(value) in self._secrets else value
 
     def may_change(self, json_text: str) -> bool:
-        """Whether `data` has work to do, given the data as ASCII JSON."""
+        """Whether `data` may change this value, given as ASCII JSON."""
         return (
             "\\u0000" in json_text
             or "\\ud" in json_text
@@ -77,7 +77,7 @@ class Masker:
 
 
 def _unfinished(text: str, spelling: str) -> int:
-    """Where the text ends in the beginning of `spelling`, or else its length."""
+    """The index of a prefix of `spelling` that ends the text, or else the text's length."""
     start = text.find(spelling[0], max(len(text) - len(spelling) + 1, 0))
     while start >= 0 and not spelling.startswith(text[start:]):
         start = text.find(spelling[0], start + 1)

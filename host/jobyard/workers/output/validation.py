@@ -16,7 +16,7 @@ from jobyard_sdk._nesting import is_too_deep
 T = TypeVar("T")
 
 _REPORTED = {status.value: status for status in (*SUCCESSES, Status.CRITICAL, Status.EXCEPTION)}
-_LATEST_INSTANT = 2**57  # in the year 6500
+_MAX_TIMESTAMP = 2**57  # in the year 6500
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 _DUMP = re.compile(r"^(Timeout \([\d:.]+\)!|Fatal Python error: )", re.MULTILINE)
 
@@ -25,7 +25,7 @@ class Violation(Exception):
     """A worker broke the protocol."""
 
 
-# All that making sense of a bad message can raise.
+# What parsing a bad message can raise.
 MALFORMED = (Violation, ValueError, TypeError, LookupError, OverflowError, RecursionError)
 
 
@@ -35,32 +35,32 @@ def expect(kind: type[T], value: object) -> T:
     return value
 
 
-def amount(value: object) -> int:
-    """An instant, a size or a count."""
-    if type(value) is not int or not 0 <= value < _LATEST_INSTANT:
+def expect_count(value: object) -> int:
+    """Checks a timestamp, a size or a count."""
+    if type(value) is not int or not 0 <= value < _MAX_TIMESTAMP:
         raise Violation("a number is out of range")
     return value
 
 
-def fill_in(ended: RunResult, outcome: object, masker: Masker, limit: int) -> None:
+def apply_outcome(result: RunResult, outcome: object, masker: Masker, limit: int) -> None:
     reported = ResultMessage(**expect(dict, outcome))
-    ended.status = _REPORTED[reported.status]
-    ended.message = masker.text(expect(str, reported.message), MAX_MESSAGE_LENGTH)
-    ended.detail = _cut_to_size(expect(str, reported.detail), masker, limit)
+    result.status = _REPORTED[reported.status]
+    result.message = masker.text(expect(str, reported.message), MAX_MESSAGE_LENGTH)
+    result.detail = _cut_to_size(expect(str, reported.detail), masker, limit)
     if reported.code is not None and not -(2**63) <= expect(int, reported.code) < 2**63:
         raise Violation("the code is out of range")
-    ended.code = reported.code
+    result.code = reported.code
     if reported.value is not None:
-        ended.value = _masked_json(_parse(reported.value, limit), masker)
+        result.value = _masked_json(_parse(reported.value, limit), masker)
     if reported.metrics is not None:
         numbers = expect(dict, _parse(reported.metrics, limit))
         if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers.values()):
             raise Violation("a metric is not a number")
-        ended.metrics = json.dumps({masker.data(name): number for name, number in numbers.items()})
-    if reported.state is not None and ended.status in SUCCESSES:
-        ended.state = json.dumps(expect(dict, _parse(reported.state, limit)), allow_nan=False)
+        result.metrics = json.dumps({masker.data(name): number for name, number in numbers.items()})
+    if reported.state is not None and result.status in SUCCESSES:
+        result.state = json.dumps(expect(dict, _parse(reported.state, limit)), allow_nan=False)
     names = expect(list, reported.exception_types)[:100]
-    ended.exception_types = tuple(masker.text(expect(str, name), 500) for name in names)
+    result.exception_types = tuple(masker.text(expect(str, name), 500) for name in names)
 
 
 def _cut_to_size(text: str, masker: Masker, limit: int) -> str:
@@ -114,6 +114,6 @@ def _unescape(match: re.Match[str]) -> str:
         return match[0]
 
 
-def last_words(output: str) -> str:
+def last_output(output: str) -> str:
     lines = _DUMP.split(output)[0].strip().splitlines()[-10:]
     return "; its last output:\n" + "\n".join(line[-300:] for line in lines) if lines else ""

@@ -1,4 +1,4 @@
-"""Decides which order goes to which worker, and when."""
+"""Decides which run goes to which worker, and when."""
 
 import heapq
 import itertools
@@ -10,180 +10,178 @@ from time import monotonic
 
 from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
-from jobyard.workers.event_loop import Alarm, guarded
+from jobyard.workers.event_loop import Timer, call_safely
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.pools.pool import Pool
-from jobyard.workers.process.active_run import ActiveRun, Halt
+from jobyard.workers.process.active_run import ActiveRun, StopRequest
 from jobyard.workers.process.worker import LEASE_RAN_OUT, Phase, Worker
 from jobyard_runner.protocol import PluginCode
 
-IDLE_EXTRAS_LAST = 30.0
+IDLE_TIMEOUT = 30.0
 _LARGE_STATE = 16 * 1024
 
 
 class Dispatcher:
-    """Used on the fleet's thread alone."""
+    """Used only on the fleet's thread."""
 
-    def __init__(self, services: FleetContext) -> None:
+    def __init__(self, context: FleetContext) -> None:
         self.current: dict[PoolSpec, Pool] = {}
-        self.pools: set[Pool] = set()  # those that are retired but not yet gone as well
-        self._services = services
+        self.pools: set[Pool] = set()  # includes retired pools that have not ended
+        self._context = context
         self._active: set[Pool] = set()  # all but those with nothing to do and one idle worker
         self._positions = itertools.count()
         self._withdrawals: list[Future[list[int]]] = []
-        self._trim_alarm = Alarm(services.loop)
-        self._lease_alarm = Alarm(services.loop)
-        self._has_news = False
+        self._trim_timer = Timer(context.loop)
+        self._lease_timer = Timer(context.loop)
+        self._has_work = False
 
-    def notice(self, pool: Pool) -> None:
+    def mark_active(self, pool: Pool) -> None:
         if pool in self.pools:
             self._active.add(pool)
-            self._has_news = True
+            self._has_work = True
 
-    def open(self, code: PoolSpec, plugin: PluginCode) -> Pool:
-        if pool := self.current.get(code):
+    def open(self, pool_spec: PoolSpec, plugin: PluginCode) -> Pool:
+        if pool := self.current.get(pool_spec):
             return pool
         sharing = [
             other
             for other in self.pools
-            if other.code.plugin == code.plugin and other.code.data_dir == code.data_dir
+            if other.pool_spec.plugin == pool_spec.plugin and other.pool_spec.data_dir == pool_spec.data_dir
         ]
         for other in sharing:
             other.owns_data_dir = False
-        pool = self.current[code] = Pool(code, plugin, self._services, self.notice)
-        pool.owns_data_dir = not sharing and not code.data_dir.exists()
+        pool = self.current[pool_spec] = Pool(pool_spec, plugin, self._context, self.mark_active)
+        pool.owns_data_dir = not sharing and not pool_spec.data_dir.exists()
         self.pools.add(pool)
-        self.notice(pool)
+        self.mark_active(pool)
         return pool
 
-    def retire(self, code: PoolSpec) -> list[Future[None]]:
-        """Returns a future for each pool of this code that is still there."""
-        if pool := self.current.pop(code, None):
+    def retire(self, pool_spec: PoolSpec) -> list[Future[None]]:
+        """Returns a future for each pool of this spec that has not ended."""
+        if pool := self.current.pop(pool_spec, None):
             pool.retired = pool.retired or Future()
-            self.notice(pool)
-        return [pool.retired for pool in self.pools if pool.retired and pool.code == code]
+            self.mark_active(pool)
+        return [pool.retired for pool in self.pools if pool.retired and pool.pool_spec == pool_spec]
 
-    def submit(self, orders: Sequence[RunRequest], queued_at: float) -> None:
-        code = pool = None
-        for order in orders:
-            if order.pool_spec is not code:
-                code, pool = order.pool_spec, self.current.get(order.pool_spec)
-            run = ActiveRun(order, next(self._positions), queued_at)
+    def submit(self, requests: Sequence[RunRequest], queued_at: float) -> None:
+        pool_spec = pool = None
+        for request in requests:
+            if request.pool_spec is not pool_spec:
+                pool_spec, pool = request.pool_spec, self.current.get(request.pool_spec)
+            run = ActiveRun(request, next(self._positions), queued_at)
             if pool:
-                self._services.runs[order.run_id] = run
+                self._context.runs[request.run_id] = run
                 pool.enqueue(run)
             else:
-                self._services.end(
-                    run.ending(Status.CRASHED, f"{order.pool_spec.plugin} is not loaded on this host")
+                self._context.end(
+                    run.result(Status.CRASHED, f"{request.pool_spec.plugin} is not loaded on this host")
                 )
 
-    def halt(self, run: ActiveRun, halt: Halt) -> None:
+    def stop_run(self, run: ActiveRun, stop: StopRequest) -> None:
         for pool in self._active:
-            if pool.code != run.order.pool_spec:
+            if pool.pool_spec != run.request.pool_spec:
                 continue
             for worker in pool.busy:
                 if worker.batch and (run is worker.batch.current or run in worker.batch.untaken):
-                    worker.halt(run, halt)
+                    worker.stop_run(run, stop)
                     return
             if run in pool.waiting:
                 pool.waiting.remove(run)
-                self._services.end(run.ending(halt.status, halt.message))
-                self._has_news = True
+                self._context.end(run.result(stop.status, stop.message))
+                self._has_work = True
                 return
 
-    def withdraw(self, waited: float, answer: Future[list[int]]) -> None:
+    def withdraw(self, waited: float, future: Future[list[int]]) -> None:
         if not waited:
-            self._withdrawals.append(answer)
-            self._has_news = True
+            self._withdrawals.append(future)
+            self._has_work = True
             return
         cutoff = monotonic() - waited
         held = self._free_slots() <= 0
-        answer.set_result(self._withdraw(lambda run: run.queued_at <= cutoff) if held else [])
+        future.set_result(self._withdraw(lambda run: run.queued_at <= cutoff) if held else [])
 
     def _withdraw(self, is_chosen: Callable[[ActiveRun], bool]) -> list[int]:
-        run_ids = [run.order.run_id for run in self._take_out(is_chosen)]
+        run_ids = [run.request.run_id for run in self._dequeue(is_chosen)]
         for run_id in run_ids:
-            self._services.runs.pop(run_id, None)
+            self._context.runs.pop(run_id, None)
         return run_ids
 
-    def _take_out(self, is_chosen: Callable[[ActiveRun], bool]) -> list[ActiveRun]:
+    def _dequeue(self, is_chosen: Callable[[ActiveRun], bool]) -> list[ActiveRun]:
         chosen: list[ActiveRun] = []
         for pool in self._active:
             if taken := [run for run in pool.waiting if is_chosen(run)]:
                 pool.waiting = deque(run for run in pool.waiting if not is_chosen(run))
                 chosen += taken
-                self._has_news = True
+                self._has_work = True
         return sorted(chosen, key=lambda run: run.position)
 
     def renew(self, lease_end: float) -> None:
         self._enforce_lease()
-        self._services.lease_end = lease_end
-        self._services.launcher.tell_every_keeper("lease", "renew", lease_end)
-        self._lease_alarm.set(lease_end, self._enforce_lease)
+        self._context.lease_end = lease_end
+        self._context.launcher.send_sticky("lease", "renew_lease", lease_end)
+        self._lease_timer.set(lease_end, self._enforce_lease)
 
     def _enforce_lease(self) -> None:
-        if (lease_end := self._services.lease_end) is not None and monotonic() >= lease_end:
-            for run in self._take_out(lambda run: run.order.exclusive):
-                self._services.end(run.ending(Status.LOST, LEASE_RAN_OUT))
+        if (lease_end := self._context.lease_end) is not None and monotonic() >= lease_end:
+            for run in self._dequeue(lambda run: run.request.exclusive):
+                self._context.end(run.result(Status.LOST, LEASE_RAN_OUT))
 
-    def reconsider(self) -> None:
-        """The limits or the passed variables have changed."""
+    def reconfigure(self) -> None:
+        """Applies changed limits and passed variables."""
         for pool in self.pools:
-            for worker in [worker for worker in pool.idle if worker.pass_env != self._services.pass_env]:
+            for worker in [worker for worker in pool.idle if worker.pass_env != self._context.pass_env]:
                 pool.stop_idle(worker)
-            self.notice(pool)
+            self.mark_active(pool)
 
     def dispatch(self) -> None:
-        while self._has_news:
-            self._has_news = False
+        while self._has_work:
+            self._has_work = False
             if self._withdrawals and not self._settle_withdrawals():
                 return
             self._enforce_lease()
-            self._hand_out()
+            self._assign()
             for pool in list(self._active):
-                self._tidy(pool)
+                self._maintain(pool)
 
     def _settle_withdrawals(self) -> bool:
-        """Waits, for one window at most, for the orders that workers may yet hand back."""
+        """Waits, for one window at most, for the runs that workers may still hand back."""
         for pool in self._active:
-            if any(w.batch and w.batch.in_window and not w.is_doomed for w in pool.busy):
+            if any(w.batch and w.batch.in_window and not w.is_killed for w in pool.busy):
                 return False
-        for answer in self._withdrawals:
-            answer.set_result(self._withdraw(lambda _: True))
+        for future in self._withdrawals:
+            future.set_result(self._withdraw(lambda _: True))
         self._withdrawals.clear()
         return True
 
     def _free_slots(self) -> int:
-        return self._services.limits.max_runs - sum(len(pool.busy) for pool in self._active)
+        return self._context.limits.max_runs - sum(len(pool.busy) for pool in self._active)
 
-    def _hand_out(self) -> None:
-        """The oldest order goes first, unless its pool has no idle worker."""
+    def _assign(self) -> None:
+        """The oldest run goes first, unless its pool has no idle worker."""
         free = self._free_slots()
-        line = []
+        ready = []
         for pool in self._active:
-            # A question waits for a spare worker, so that it delays no run.
-            while pool.questions and len(pool.idle) > (
-                1 if pool.waiting and free > 0 and not pool.busy else 0
-            ):
-                pool.ask()
+            # A settings check waits for a spare worker, so that it delays no run.
+            while pool.checks and len(pool.idle) > (1 if pool.waiting and free > 0 and not pool.busy else 0):
+                pool.send_check()
             if pool.waiting:
-                line.append((pool.waiting[0].position, pool))
-        heapq.heapify(line)
-        while line and free > 0:
-            _, pool = heapq.heappop(line)
+                ready.append((pool.waiting[0].position, pool))
+        heapq.heapify(ready)
+        while ready and free > 0:
+            _, pool = heapq.heappop(ready)
             if not pool.idle:
                 pool.grow(free)
                 continue
-            # Where pools compete for slots, a batch would let later orders overtake earlier ones.
-            self._send(pool, in_batch=len(line) < free and self._services.launcher.can_batch)
+            # Where pools compete for slots, a batch would let later runs overtake earlier ones.
+            self._send(pool, in_batch=len(ready) < free and self._context.launcher.can_batch)
             free -= 1
             if pool.waiting:
-                heapq.heappush(line, (pool.waiting[0].position, pool))
+                heapq.heappush(ready, (pool.waiting[0].position, pool))
 
     def _send(self, pool: Pool, in_batch: bool) -> None:
         size = min(pool.batch_size, -(-len(pool.waiting) // len(pool.idle))) if in_batch else 1
         runs = [pool.waiting.popleft()]
-        while len(runs) < size and len(runs[-1].order.state) < _LARGE_STATE:
+        while len(runs) < size and len(runs[-1].request.state) < _LARGE_STATE:
             runs.append(pool.waiting.popleft())
         try:
             pool.send(runs)
@@ -193,28 +191,28 @@ class Dispatcher:
                 self._send(pool, in_batch=False)
                 return
             message = f"its settings could not be sent to a worker ({type(error).__name__}); use plain JSON"
-            self._services.end(pool.waiting.popleft().ending(Status.EXCEPTION, message))
-            self._has_news = True
+            self._context.end(pool.waiting.popleft().result(Status.EXCEPTION, message))
+            self._has_work = True
 
-    def _tidy(self, pool: Pool) -> None:
-        if pool.retired and pool.wind_down():
+    def _maintain(self, pool: Pool) -> None:
+        if pool.retired and pool.drain():
             self._remove(pool)
             return
-        if not pool.idle and (pool.questions or not pool.busy):
+        if not pool.idle and (pool.checks or not pool.busy):
             pool.grow(free_slots=0)
         if len(pool.idle) > 1 and not pool.waiting:
             self._schedule_trim()
-        if not (pool.waiting or pool.questions or pool.busy or len(pool.idle) > 1):
+        if not (pool.waiting or pool.checks or pool.busy or len(pool.idle) > 1):
             self._active.discard(pool)
 
     def _remove(self, pool: Pool) -> None:
         self.pools.discard(pool)
         self._active.discard(pool)
-        if self.current.get(pool.code) is pool:
-            del self.current[pool.code]
+        if self.current.get(pool.pool_spec) is pool:
+            del self.current[pool.pool_spec]
         if pool.owns_data_dir and not pool.loaded.done():
-            shutil.rmtree(pool.code.data_dir, ignore_errors=True)
-        guarded(pool.finish)
+            shutil.rmtree(pool.pool_spec.data_dir, ignore_errors=True)
+        call_safely(pool.finish)
 
     def _extras(self) -> list[tuple[Pool, Worker]]:
         extras = [(pool, worker) for pool in self._active for worker in pool.idle[:-1]]
@@ -222,31 +220,31 @@ class Dispatcher:
 
     def _schedule_trim(self) -> None:
         surplus = (
-            sum(len(pool.idle) - 1 for pool in self._active if pool.idle) - self._services.limits.max_runs
+            sum(len(pool.idle) - 1 for pool in self._active if pool.idle) - self._context.limits.max_runs
         )
-        if surplus > 0 or not self._trim_alarm.is_set:
+        if surplus > 0 or not self._trim_timer.is_set:
             self._trim()
 
     def _trim(self) -> None:
-        """Idle extras go after a while, and at once when there are more than could ever be busy."""
+        """Stops extra idle workers after a timeout, or at once if there are more than `max_runs`."""
         extras = self._extras()
         for index, (pool, worker) in enumerate(extras):
-            due = worker.idle_since + IDLE_EXTRAS_LAST
-            if due > monotonic() and len(extras) - index <= self._services.limits.max_runs:
-                self._trim_alarm.set(due, self._trim)
+            due = worker.idle_since + IDLE_TIMEOUT
+            if due > monotonic() and len(extras) - index <= self._context.limits.max_runs:
+                self._trim_timer.set(due, self._trim)
                 return
             pool.stop_idle(worker)
 
-    def shut_down(self, grace: float) -> None:
-        reason = "the host is shutting down"
-        for code in list(self.current):
-            self.retire(code)
+    def shut_down(self, reason: str, grace: float) -> None:
+        for pool_spec in list(self.current):
+            self.retire(pool_spec)
         for pool in self.pools:
-            pool.turn_away(Status.CANCELLED, reason)
+            pool.reject_waiting(Status.CANCELLED, reason)
             for worker in list(pool.workers):
                 if worker.phase is Phase.LOADING:
-                    worker.dismiss()
+                    worker.abort_load()
                 elif batch := worker.batch:
                     for run in filter(None, [batch.current, *batch.untaken]):
-                        worker.halt(run, Halt(Status.CANCELLED, reason, min(run.order.grace, grace)))
-            self.notice(pool)
+                        stop = StopRequest(Status.CANCELLED, reason, min(run.request.grace, grace))
+                        worker.stop_run(run, stop)
+            self.mark_active(pool)

@@ -1,4 +1,4 @@
-"""The workers of one release in one group, and what waits for them."""
+"""The workers of one release in one group, and the work that waits for them."""
 
 from collections import deque
 from collections.abc import Callable
@@ -14,38 +14,38 @@ from jobyard.model.manifest import JobClass
 from jobyard.model.run_request import PoolSpec
 from jobyard.model.run_status import Status
 from jobyard.model.units import format_duration
-from jobyard.workers.event_loop import Alarm, log
+from jobyard.workers.event_loop import Timer, log
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.output.secret_masking import Masker
 from jobyard.workers.output.validation import Violation, expect
 from jobyard.workers.process.active_run import ActiveRun
 from jobyard.workers.process.batch import Batch
-from jobyard.workers.process.handshake import write_up
+from jobyard.workers.process.handshake import build_handshake
 from jobyard.workers.process.worker import WINDOW, Phase, Worker
 from jobyard_runner.protocol import PluginCode
 
-_PATIENCE_WITH_QUICK_RUNS = 0.03
-_STARTING_AT_ONCE = 8
-_SMALLEST_BATCH, _LARGEST_BATCH = 8, 128
-_MOST_LINGERING = 8
-_FALSE_STARTS = 5
-_STEADY = 10.0  # seconds that an idle worker must live for its death to count as bad luck
+_GROW_DELAY = 0.03
+_MAX_STARTING = 8
+_MIN_BATCH, _MAX_BATCH = 8, 128
+_MAX_WITH_LEFTOVERS = 8
+_MAX_FAILURES = 5
+_MIN_LIFETIME = 10.0  # an idle worker that dies sooner than this delays the next start
 
 
 @dataclass
-class Question:
+class CheckRequest:
     """Settings to check."""
 
     items: list[Any]
-    answer: Future[list[Refused | None]] = field(default_factory=Future)
+    future: Future[list[Refused | None]] = field(default_factory=Future)
 
-    def take_answer(self, problems: list[Any]) -> None:
+    def on_reply(self, problems: list[Any]) -> None:
         if len(problems) != len(self.items):
-            raise Violation("it answered for other settings")
-        self.answer.set_result([None if problem is None else _refusal(*problem) for problem in problems])
+            raise Violation("it replied for other settings")
+        self.future.set_result([None if problem is None else _refusal(*problem) for problem in problems])
 
     def fail(self, message: str) -> None:
-        self.answer.set_result([Refused(message) for _ in self.items])
+        self.future.set_result([Refused(message) for _ in self.items])
 
 
 def _refusal(message: object, path: object) -> Refused:
@@ -59,24 +59,28 @@ class Pool:
     """Calls `changed` whenever the dispatcher may have something to do for it."""
 
     def __init__(
-        self, code: PoolSpec, plugin: PluginCode, services: FleetContext, changed: Callable[["Pool"], None]
+        self,
+        pool_spec: PoolSpec,
+        plugin: PluginCode,
+        context: FleetContext,
+        changed: Callable[["Pool"], None],
     ) -> None:
-        self.code = code
+        self.pool_spec = pool_spec
         self.workers: list[Worker] = []
-        self.idle: list[Worker] = []  # the one that worked last is last
+        self.idle: list[Worker] = []  # most recently used last
         self.busy: set[Worker] = set()
         self.waiting: deque[ActiveRun] = deque()
-        self.questions: deque[Question] = deque()
+        self.checks: deque[CheckRequest] = deque()
         self.loaded: Future[list[JobClass]] = Future()
         self.retired: Future[None] | None = None
-        self.batch_size = 4 * _SMALLEST_BATCH
+        self.batch_size = 4 * _MIN_BATCH
         self.owns_data_dir = False
         self.load_error = "it was unloaded before it had loaded"
         self._plugin = plugin
-        self._services = services
+        self._context = context
         self._changed = changed
-        self._alarm = Alarm(services.loop)
-        self._asked: dict[Worker, Question] = {}
+        self._timer = Timer(context.loop)
+        self._checking: dict[Worker, CheckRequest] = {}
         self._classes: list[JobClass] | None = None
         self._grow_at = self._retry_at = self._failed_at = 0.0
         self._runs_are_quick = False
@@ -94,45 +98,41 @@ class Pool:
         worker.run(runs)
         self.busy.add(self.idle.pop())
 
-    def ask(self) -> None:
-        worker, question = self.idle.pop(), self.questions.popleft()
-        self._asked[worker] = question
-        worker.check(question.items, question.take_answer)
+    def send_check(self) -> None:
+        worker, check = self.idle.pop(), self.checks.popleft()
+        self._checking[worker] = check
+        worker.check(check.items, check.on_reply)
 
     def grow(self, free_slots: int) -> None:
-        """Starts the workers that are called for, or arranges to look again when some may be."""
+        """Starts the workers that are needed now, or sets a timer to decide later."""
         loading = sum(worker.phase is Phase.LOADING for worker in self.workers)
-        serving = len(self.idle) + len(self.busy) + len(self._asked)
-        wanted = min(len(self.waiting), free_slots) + bool(self.questions)
-        if not serving and self.retired is None and self._failures < _FALSE_STARTS:
+        serving = len(self.idle) + len(self.busy) + len(self._checking)
+        wanted = min(len(self.waiting), free_slots) + bool(self.checks)
+        if not serving and self.retired is None and self._failures < _MAX_FAILURES:
             wanted = max(wanted, 1)
         if self.idle or wanted <= loading or (loading and self._classes is None):
             return
-        if (
-            self._runs_are_quick
-            and not self.questions
-            and any(w.batch and w.batch.in_window for w in self.busy)
-        ):
-            return  # the end of that window will tell
-        due = max(self._retry_at, self._grow_at if serving and not self.questions else 0)
-        if serving and len(self.waiting) > _LARGEST_BATCH and not self.questions:
-            due += _PATIENCE_WITH_QUICK_RUNS  # in such a crowd, a quick run may only be waiting for a core
-        if not serving and (self.waiting or self.questions):
+        if self._runs_are_quick and not self.checks and any(w.batch and w.batch.in_window for w in self.busy):
+            return  # decide when that window ends
+        due = max(self._retry_at, self._grow_at if serving and not self.checks else 0)
+        if serving and len(self.waiting) > _MAX_BATCH and not self.checks:
+            due += _GROW_DELAY  # with a long queue, a quick run may only be waiting for a core
+        if not serving and (self.waiting or self.checks):
             due = min(due, self._failed_at + 1)
         if monotonic() < due:
-            self._alarm.set(due, lambda: self._changed(self))
+            self._timer.set(due, lambda: self._changed(self))
             return
-        # Each run that has proved slow earns one more, so the pool doubles for as long as that goes on.
+        # One new worker for each slow run, so the pool doubles while runs stay slow.
         slow = sum(bool(worker.batch and worker.batch.current) for worker in self.busy)
-        for _ in range(min(wanted, 1 if self._failures else max(slow, 1), _STARTING_AT_ONCE) - loading):
+        for _ in range(min(wanted, 1 if self._failures else max(slow, 1), _MAX_STARTING) - loading):
             self._start_worker()
 
     def _start_worker(self) -> None:
-        services = self._services
+        context = self._context
         try:
-            services.ensure_channel()
-            hello = write_up(self.code, self._plugin, services, describe=self._classes is None)
-            self.workers.append(Worker(self.code, hello, services, self, self._on_loaded))
+            context.ensure_socket()
+            handshake = build_handshake(self.pool_spec, self._plugin, context, describe=self._classes is None)
+            self.workers.append(Worker(self.pool_spec, handshake, context, self, self._on_loaded))
         except (OSError, ZMQError) as error:
             self._back_off(monotonic())
             self._on_failure(f"no worker could be started: {error}", is_final=True)
@@ -144,8 +144,8 @@ class Pool:
             self._plugin = replace(self._plugin, classes=[found.path for found in self._classes], search=[])
 
     def on_idle(self, worker: Worker) -> None:
-        self._asked.pop(worker, None)
-        if worker.pass_env != self._services.pass_env:
+        self._checking.pop(worker, None)
+        if worker.pass_env != self._context.pass_env:
             worker.stop()
         else:
             self.idle.append(worker)
@@ -153,7 +153,7 @@ class Pool:
             self.loaded.set_result(self._classes)
         self._changed(self)
 
-    def on_batch_news(self, worker: Worker, batch: Batch, returned: list[ActiveRun]) -> None:
+    def on_batch_update(self, worker: Worker, batch: Batch, returned: list[ActiveRun]) -> None:
         if worker.batch is None:
             self.busy.discard(worker)
         if batch.completed or batch.current:
@@ -161,52 +161,50 @@ class Pool:
             self._retry_at = 0.0
         if batch.completed:
             self._runs_are_quick = 2 * batch.quick > batch.completed
-        # Quick runs, and workers that have yet to get their turn, wait for a core: another worker is no help.
+        # Quick runs, and workers that have not begun yet, wait for a core. Another worker would not help.
         if 2 * batch.quick > batch.completed or not (
             batch.completed or batch.current or worker.batch is None
         ):
-            self._grow_at = monotonic() + _PATIENCE_WITH_QUICK_RUNS
+            self._grow_at = monotonic() + _GROW_DELAY
         if returned or batch.completed == self.batch_size:
-            self.batch_size = min(max(2 * batch.completed, _SMALLEST_BATCH), _LARGEST_BATCH)
-        if worker.linger and (self.retired or self._lingering() > _MOST_LINGERING):
-            worker.linger = 0
-        self._put_back(returned)
+            self.batch_size = min(max(2 * batch.completed, _MIN_BATCH), _MAX_BATCH)
+        if worker.leftover_grace and (self.retired or self._count_with_leftovers() > _MAX_WITH_LEFTOVERS):
+            worker.leftover_grace = 0
+        self._requeue(returned)
         self._changed(self)
 
-    def _lingering(self) -> int:
-        return sum(bool(worker.linger) for worker in self.workers)
+    def _count_with_leftovers(self) -> int:
+        return sum(bool(worker.leftover_grace) for worker in self.workers)
 
-    def _put_back(self, returned: list[ActiveRun]) -> None:
+    def _requeue(self, returned: list[ActiveRun]) -> None:
         runs = []
         for run in returned:
-            if run.halt:
-                self._services.end(run.ending(run.halt.status, run.halt.message))
-            elif run.false_starts >= _FALSE_STARTS:
-                self._services.end(
-                    run.ending(Status.CRASHED, "one worker after another died before it began")
-                )
+            if run.stop_request:
+                self._context.end(run.result(run.stop_request.status, run.stop_request.message))
+            elif run.failed_sends >= _MAX_FAILURES:
+                self._context.end(run.result(Status.CRASHED, "one worker after another died before it began"))
             else:
                 runs.append(run)
         while runs and self.waiting and self.waiting[0].position < runs[-1].position:
             runs.insert(0, self.waiting.popleft())
         self.waiting.extendleft(sorted(runs, key=lambda run: run.position, reverse=True))
 
-    def on_gone(self, worker: Worker, cause: str, by_accident: bool) -> None:
+    def on_exit(self, worker: Worker, cause: str, is_transient: bool) -> None:
         self.workers.remove(worker)
         if worker in self.idle:
             self.idle.remove(worker)
-            log.warning("an idle worker of %s %s", self.code.plugin, cause)
-            if monotonic() - worker.idle_since < _STEADY:
-                self._back_off(worker.born_at)
-        if (question := self._asked.pop(worker, None)) and not question.answer.done():
-            question.fail(f"while it checked the settings, the worker {cause}")
-        if worker.phase is Phase.LOADING and not worker.is_dismissed:
-            self._back_off(worker.born_at)
-            self._on_failure(worker.load_error or self._explain_load(cause), is_final=not by_accident)
+            log.warning("an idle worker of %s %s", self.pool_spec.plugin, cause)
+            if monotonic() - worker.idle_since < _MIN_LIFETIME:
+                self._back_off(worker.created_at)
+        if (check := self._checking.pop(worker, None)) and not check.future.done():
+            check.fail(f"while it checked the settings, the worker {cause}")
+        if worker.phase is Phase.LOADING and not worker.load_aborted:
+            self._back_off(worker.created_at)
+            self._on_failure(worker.load_error or self._explain_load(cause), is_final=not is_transient)
         elif worker.phase is Phase.STOPPING:
             worker.teardown_failures.append(f"teardown did not finish: the worker {cause}")
         for failure in worker.teardown_failures:
-            log.warning("%s: %s", self.code.plugin, failure)
+            log.warning("%s: %s", self.pool_spec.plugin, failure)
         if self.retired:
             self._teardown_failures += worker.teardown_failures
         self._changed(self)
@@ -214,13 +212,13 @@ class Pool:
     def _explain_load(self, cause: str) -> str:
         if not cause.startswith("hung"):
             return f"while it loaded the code, the worker {cause}"
-        timeout = format_duration(self._services.limits.load_timeout)
+        timeout = format_duration(self._context.limits.load_timeout)
         return (
             f"loading took more than {timeout} (load_timeout), so move slow work to setup or run: it {cause}"
         )
 
-    def _back_off(self, born_at: float) -> None:
-        if born_at < self._failed_at:
+    def _back_off(self, created_at: float) -> None:
+        if created_at < self._failed_at:
             return  # workers that fail together count once
         self._failed_at = monotonic()
         self._retry_at = self._failed_at + (
@@ -230,45 +228,41 @@ class Pool:
 
     def _on_failure(self, message: str, is_final: bool) -> None:
         if self._classes is not None:
-            log.warning("%s: a new worker failed to load: %s", self.code.plugin, message)
-        if not (is_final or self._failures >= _FALSE_STARTS) or self.idle or self.busy or self._asked:
+            log.warning("%s: a new worker failed to load: %s", self.pool_spec.plugin, message)
+        if not (is_final or self._failures >= _MAX_FAILURES) or self.idle or self.busy or self._checking:
             return
-        self.turn_away(Status.CRASHED, f"the plugin could not be loaded: {message}")
+        self.reject_waiting(Status.CRASHED, f"the plugin could not be loaded: {message}")
         if self._classes is None:
             self.load_error = message
             self.retired = self.retired or Future()
 
-    def turn_away(self, status: Status, message: str) -> None:
+    def reject_waiting(self, status: Status, message: str) -> None:
         while self.waiting:
-            self._services.end(self.waiting.popleft().ending(status, message))
-        while self.questions:
-            self.questions.popleft().fail(message)
+            self._context.end(self.waiting.popleft().result(status, message))
+        while self.checks:
+            self.checks.popleft().fail(message)
 
     def stop_idle(self, worker: Worker) -> None:
         self.idle.remove(worker)
         worker.stop()
 
-    def wind_down(self) -> bool:
-        """For a pool that is retired. Returns whether nothing is left of it."""
-        if (
-            self.waiting
-            or self.questions
-            or any(worker.batch and worker.batch.untaken for worker in self.busy)
-        ):
+    def drain(self) -> bool:
+        """Stops a retired pool's workers once its work is done. Returns whether all have exited."""
+        if self.waiting or self.checks or any(w.batch and w.batch.untaken for w in self.busy):
             return False
         for worker in list(self.idle):
             self.stop_idle(worker)
         for worker in self.workers:
-            worker.linger = 0
+            worker.leftover_grace = 0
             if worker.phase is Phase.STOPPED and not worker.batch:
                 worker.kill()
             elif worker.phase is Phase.LOADING and self._classes is not None:
-                worker.dismiss()
+                worker.abort_load()
         return not self.workers
 
     def finish(self) -> None:
         assert self.retired
-        self._alarm.clear()
+        self._timer.clear()
         if not self.loaded.done():
             self.loaded.set_exception(Refused(self.load_error))
         if self._teardown_failures:

@@ -1,4 +1,4 @@
-"""An order on its way through the fleet."""
+"""A run that the fleet has accepted and not yet ended."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from jobyard.workers.output.run_log import RunLog
 
 
 @dataclass(frozen=True)
-class Halt:
+class StopRequest:
     """Why a run is being stopped."""
 
     status: Status
@@ -20,24 +20,24 @@ class Halt:
 
 @dataclass(slots=True, eq=False)
 class ActiveRun:
-    order: RunRequest
-    position: int  # among all orders, by arrival
+    request: RunRequest
+    position: int  # among all runs, by arrival
     queued_at: float
-    false_starts: int = 0  # workers that it was sent to, which were gone or unfit before they took it
-    halt: Halt | None = None
+    failed_sends: int = 0  # workers that died or went stale before they took it
+    stop_request: StopRequest | None = None
     started_at: Micros | None = None
-    announced: bool = False
+    start_published: bool = False
     progress: RunProgress | None = None  # not passed on yet
     log: RunLog | None = None
     sampled_memory: int | None = None
     sampled_cpu: float | None = None
     reported: RunResult | None = None  # by the worker, while output may still be in the pipe
 
-    def ending(self, status: Status, message: str, detail: str = "") -> RunResult:
-        """An ending that the host decides on."""
+    def result(self, status: Status, message: str, detail: str = "") -> RunResult:
+        """A result that the host decides, in place of the worker's."""
         reported = self.reported
         return RunResult(
-            self.order.run_id,
+            self.request.run_id,
             status,
             max(wall_clock(), self.started_at or 0),
             self.started_at,

@@ -1,52 +1,70 @@
-"""What a new worker is told."""
+"""Builds the handshake, the first message that a new worker reads."""
 
+import contextlib
 import secrets
+import sys
 from collections.abc import Sequence
+from functools import cache
 
 from jobyard.model.job_spec import JobSpec
 from jobyard.model.run_request import PoolSpec
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.launchers.env_vars import FOR_CHILD_PYTHONS, passed_variables
-from jobyard.workers.output.pipe_and_journal import raise_open_file_limit
-from jobyard_runner.protocol import Hello, PluginCode, SandboxPolicy
+from jobyard_runner.protocol import Handshake, PluginCode, SandboxPolicy
 
 _CLASS_ATTRIBUTES = [key for key in JobSpec.known_keys() if key not in ("class", "uses", "group")]
-# Any of these may be a link to somewhere else.
+# Any of these may be a symlink.
 _IN_HOME = ("", "state", "state/data", "plugin_store", "uploads", "jobyard.toml")
 
 
-def plugin_of(code: PoolSpec, classes: Sequence[str], search: Sequence[str] = ()) -> PluginCode:
+def plugin_of(pool_spec: PoolSpec, classes: Sequence[str], search: Sequence[str] = ()) -> PluginCode:
     return PluginCode(
-        root=str(code.root.absolute()),
-        import_paths=[str((code.root / path).absolute()) for path in code.import_paths],
-        site_packages=str(code.site_packages.absolute()) if code.site_packages else None,
-        data_dir=str(code.data_dir.absolute()),
+        root=str(pool_spec.root.absolute()),
+        import_paths=[str((pool_spec.root / path).absolute()) for path in pool_spec.import_paths],
+        site_packages=str(pool_spec.site_packages.absolute()) if pool_spec.site_packages else None,
+        data_dir=str(pool_spec.data_dir.absolute()),
         classes=list(classes),
         search=list(search),
     )
 
 
-def write_up(code: PoolSpec, plugin: PluginCode, services: FleetContext, describe: bool) -> Hello:
-    identity, curve = services.channel.new_credentials()
-    passed = {} if code.confined else passed_variables(services.pass_env)
-    return Hello(
+def build_handshake(
+    pool_spec: PoolSpec, plugin: PluginCode, context: FleetContext, describe: bool
+) -> Handshake:
+    identity, curve = context.socket.new_credentials()
+    passed = {} if pool_spec.confined else passed_variables(context.pass_env)
+    return Handshake(
         identity=identity,
-        address=services.channel.address,
+        address=context.socket.address,
         curve=curve,
         plugin=plugin,
-        sandbox=_walls(code, services) if code.confined else None,
+        sandbox=_sandbox_policy(pool_spec, context) if pool_spec.confined else None,
         env=FOR_CHILD_PYTHONS | passed,
         job_keys=_CLASS_ATTRIBUTES if describe else None,
-        load_timeout=services.limits.load_timeout,
+        load_timeout=context.limits.load_timeout,
         open_files=raise_open_file_limit(),
     )
 
 
-def _walls(code: PoolSpec, services: FleetContext) -> SandboxPolicy:
-    hidden = [*(services.home / name for name in _IN_HOME), *services.channel.folders]
+def _sandbox_policy(pool_spec: PoolSpec, context: FleetContext) -> SandboxPolicy:
+    hidden = [*(context.home / name for name in _IN_HOME), *context.socket.folders]
     return SandboxPolicy(
-        temp=str(services.channel.folder / secrets.token_hex(6)),
-        read=[str(path.absolute()) for path in code.read],
-        write=[str(path.absolute()) for path in code.write],
+        temp=str(context.socket.folder / secrets.token_hex(6)),
+        read=[str(path.absolute()) for path in pool_spec.read],
+        write=[str(path.absolute()) for path in pool_spec.write],
         hidden=[str(path) for path in hidden],
     )
+
+
+@cache
+def raise_open_file_limit() -> int | None:
+    """Returns the original limit, which workers get."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    return soft

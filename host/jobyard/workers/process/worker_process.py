@@ -1,4 +1,4 @@
-"""One worker process: its descriptors, its messages and its end, whatever it is doing."""
+"""One worker process: its descriptors, its messages and its exit."""
 
 import json
 import shutil
@@ -9,92 +9,92 @@ from time import monotonic
 from typing import Any
 
 from jobyard.model.run_request import PoolSpec
-from jobyard.workers.event_loop import Action, Alarm
+from jobyard.workers.event_loop import Action, Timer
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.output import validation
-from jobyard.workers.output.pipe_and_journal import Journal, OutputPipe
+from jobyard.workers.output.journal import Journal
+from jobyard.workers.output.pipe import OutputPipe
 from jobyard.workers.output.secret_masking import Masker
-from jobyard_runner.protocol import DONE, LOOK, Hello, encode
+from jobyard_runner.protocol import DONE, READ_JOURNAL, Handshake, encode
 
-_TAIL = 32 * 1024
-_LONGEST_DEATH = 20.0  # a process that waits on a dead disk or mount ignores even SIGKILL
-_MESSAGE_BURST, _MESSAGES_A_SECOND = 1000, 100
+_TAIL_SIZE = 32 * 1024
+_KILL_TIMEOUT = 20.0  # a process that waits on a dead disk or mount ignores even SIGKILL
+_MESSAGE_BURST, _MESSAGE_RATE = 1000, 100
 
 
 class WorkerProcess(ABC):
-    def __init__(self, code: PoolSpec, hello: Hello, services: FleetContext) -> None:
-        self.code = code
+    def __init__(self, pool_spec: PoolSpec, handshake: Handshake, context: FleetContext) -> None:
+        self.pool_spec = pool_spec
         self.pid: int | None = None
-        self.is_doomed = False
-        self.born_at = monotonic()
-        self._services = services
-        self._identity = hello.identity.encode()
-        self._temp = hello.sandbox.temp if hello.sandbox else None
+        self.is_killed = False
+        self.created_at = monotonic()
+        self._context = context
+        self._identity = handshake.identity.encode()
+        self._temp = handshake.sandbox.temp if handshake.sandbox else None
         self._masker = Masker()
-        self._alarm = Alarm(services.loop)
-        self._journal_is_sound = True
+        self._timer = Timer(context.loop)
+        self._journal_is_valid = True
         self._tail = b""
-        self._fault: str | None = None
-        self._asked_at, self._heard = monotonic(), 0
-        launched = services.launcher.launch(hello, services.channel.folder, self)
+        self._kill_cause: str | None = None
+        self._sent_at, self._received = monotonic(), 0
+        launched = context.launcher.launch(handshake, context.socket.folder, self)
         self._name = launched.name
         self._journal = Journal(launched.journal, launched.journal_start)
-        self._pipe = OutputPipe(services.loop, launched.output, self._on_output)
-        services.channel.listeners[self._identity] = self._on_message
+        self._pipe = OutputPipe(context.loop, launched.output, self._on_output)
+        context.socket.listeners[self._identity] = self._on_message
 
     @abstractmethod
     def on_usage(self, run_id: int, memory: int, cpu: float) -> None: ...
 
     @abstractmethod
-    def _follow(self, records: Iterable[Any]) -> None:
-        """Takes new records of the journal."""
+    def _apply_records(self, records: Iterable[Any]) -> None: ...
 
     @abstractmethod
     def _on_done(self) -> None: ...
 
     @abstractmethod
-    def _on_news(self, progress: list[Any] | None) -> None: ...
+    def _on_update(self, progress: list[Any] | None) -> None: ...
 
     @abstractmethod
-    def _on_gone(self, cause: str, reason: str | None) -> None: ...
+    def _after_exit(self, cause: str, reason: str | None) -> None: ...
 
     def on_spawned(self, pid: int) -> None:
         self.pid = pid
 
-    def _ask(self, *message: object) -> None:
+    def _send(self, *message: object) -> None:
         self._journal.recycle()
         self._tail = b""
-        self._asked_at, self._heard = monotonic(), 0
-        self._services.channel.send(self._identity, encode(message))
+        self._sent_at, self._received = monotonic(), 0
+        self._context.socket.send(self._identity, encode(message))
 
-    def _tell_keeper(self, kind: str, *arguments: object) -> None:
-        self._services.launcher.tell(kind, self._name, *arguments)
+    def _notify_supervisor(self, kind: str, *arguments: object) -> None:
+        self._context.launcher.send(kind, self._name, *arguments)
 
     def _on_output(self, data: bytes) -> None:
-        self._tail = (self._tail + data[-_TAIL:])[-_TAIL:]
+        self._tail = (self._tail + data[-_TAIL_SIZE:])[-_TAIL_SIZE:]
 
     def _on_message(self, message: bytes) -> None:
-        if self.is_doomed:
+        if self.is_killed:
             return
         if message == DONE:
-            self._distrust(self._on_done)
+            self._kill_on_error(self._on_done)
         else:
-            self._distrust(lambda: self._on_other_message(message))
+            self._kill_on_error(lambda: self._on_other_message(message))
 
     def _on_other_message(self, message: bytes) -> None:
-        self._heard += 1
-        if self._heard > _MESSAGE_BURST + _MESSAGES_A_SECOND * (monotonic() - self._asked_at):
+        self._received += 1
+        if self._received > _MESSAGE_BURST + _MESSAGE_RATE * (monotonic() - self._sent_at):
             raise validation.Violation("it sent too many messages")
-        if message == LOOK:
-            self._on_news(None)
+        if message == READ_JOURNAL:
+            self._on_update(None)
             return
         kind, *progress = validation.expect(list, json.loads(message))
         if kind != "progress":
             raise validation.Violation("it sent an unknown message")
-        self._on_news(progress)
+        self._on_update(progress)
 
-    def _distrust(self, action: Action) -> None:
-        """Runs something that reads what the worker wrote."""
+    def _kill_on_error(self, action: Action) -> None:
+        """Calls `action`, and kills the worker if what it wrote is malformed."""
         try:
             action()
         except validation.MALFORMED as error:
@@ -102,48 +102,48 @@ class WorkerProcess(ABC):
             self.kill(f"broke the protocol ({how}) and was killed")
 
     def _read_journal(self) -> None:
-        if self._journal_is_sound:
-            self._journal_is_sound = False
+        if self._journal_is_valid:
+            self._journal_is_valid = False
             # Escaped twice, a value can be many times its own size.
-            self._follow(self._journal.read(limit=24 * max(self._services.limits.max_value, 2**20)))
-            self._journal_is_sound = True
+            self._apply_records(self._journal.read(limit=24 * max(self._context.limits.max_value, 2**20)))
+            self._journal_is_valid = True
 
-    def kill(self, fault: str | None = None) -> None:
-        """`fault` completes "the worker ..."."""
-        if not self.is_doomed:
-            self.is_doomed = True
-            self._fault = fault
-            self._tell_keeper("kill")
-            self._alarm.set(
-                monotonic() + _LONGEST_DEATH, lambda: self.on_exited(None, "it could not be killed")
+    def kill(self, cause: str | None = None) -> None:
+        """`cause` completes "the worker ..."."""
+        if not self.is_killed:
+            self.is_killed = True
+            self._kill_cause = cause
+            self._notify_supervisor("kill")
+            self._timer.set(
+                monotonic() + _KILL_TIMEOUT, lambda: self.on_exited(None, "it could not be killed")
             )
 
     def on_exited(self, code: int | None, reason: str | None) -> None:
-        self.is_doomed = True
-        self._alarm.clear()
-        # First the journal and the pipe: a crashed worker's last results and lines are still there.
-        self._distrust(self._read_journal)
+        self.is_killed = True
+        self._timer.clear()
+        # Read first: a crashed worker's last results and lines are still there.
+        self._kill_on_error(self._read_journal)
         self._pipe.drain()
         self._pipe.close()
         self._journal.close()
-        del self._services.channel.listeners[self._identity]
-        self._services.launcher.release(self._name)
+        del self._context.socket.listeners[self._identity]
+        self._context.launcher.release(self._name)
         if self._temp:
             threading.Thread(target=shutil.rmtree, args=(self._temp, True), name="jobyard-cleanup").start()
-        self._on_gone(self._masker.text(self._cause_of_death(code, reason), 2000), reason)
+        self._after_exit(self._masker.text(self._exit_cause(code, reason), 2000), reason)
 
-    def _cause_of_death(self, code: int | None, reason: str | None) -> str:
-        if self._fault:
-            return self._fault
-        if reason == "keeper":
-            return "was lost when the process that keeps the workers died"
+    def _exit_cause(self, code: int | None, reason: str | None) -> str:
+        if self._kill_cause:
+            return self._kill_cause
+        if reason == "supervisor":
+            return "was lost when the workers' supervisor died"
         if code is None:
             return f"failed: {reason}"
         output = self._tail.decode(errors="replace")
-        place = validation.place_in_dump(output, self.code.root.absolute())
+        place = validation.place_in_dump(output, self.pool_spec.root.absolute())
         return f"hung{place}" if validation.has_hung(output) else validation.describe_exit(code) + place
 
-    def _last_words(self) -> str:
+    def _last_output(self) -> str:
         return self._masker.text(
-            validation.last_words(self._masker.mask(self._tail.decode(errors="replace"))), 4000
+            validation.last_output(self._masker.mask(self._tail.decode(errors="replace"))), 4000
         )

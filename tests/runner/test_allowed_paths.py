@@ -1,6 +1,8 @@
 import pytest
 
-reach = pytest.importorskip("jobyard_runner.linux.allowed_paths", reason="needs Linux", exc_type=ImportError)
+allowed_paths = pytest.importorskip(
+    "jobyard_runner.linux.allowed_paths", reason="needs Linux", exc_type=ImportError
+)
 
 
 def test_what_only_the_hosts_account_may_read_counts_as_private(tmp_path):
@@ -10,5 +12,5 @@ def test_what_only_the_hosts_account_may_read_counts_as_private(tmp_path):
     for name, mode in [("hosts", 0o644), ("service/password", 0o640), ("keys/key", 0o644)]:
         (tmp_path / name).touch()
         (tmp_path / name).chmod(mode)
-    found = set(reach.private_entries(str(tmp_path)))
+    found = set(allowed_paths.private_entries(str(tmp_path)))
     assert found == {str(tmp_path / "service/password"), str(tmp_path / "keys")}
