@@ -17,7 +17,7 @@ def postgres():
 
 
 class FakeClock:
-    """Stands still at the start of 2027, until it is set."""
+    """Stays at the start of 2027, until it is set."""
 
     now = 1_798_761_600_000_000
 

@@ -203,7 +203,7 @@ def refusals(rule, caller):
     return rule.outsiders or (404,) if caller in ("guest", "outsider") else (403,)
 
 
-def deeds(world):
+def audit_entries(world):
     return [entry["id"] for entry in world.admin.get("/audit")["items"] if entry["outcome"] == "ok"][:1]
 
 
@@ -212,10 +212,10 @@ def test_a_route_serves_those_who_may_and_nobody_else(world, route):
     rules = RULES[route.replace(API, "")]  # a new route needs a rule above
     for rule in rules if isinstance(rules, list) else [rules]:
         first = CALLERS.index(rule.least)
-        parts, before = rule.parts(world), deeds(world)
+        parts, before = rule.parts(world), audit_entries(world)
         for caller in CALLERS[:first]:
             assert_is_problem(world.send(caller, route, parts)[0], *refusals(rule, caller))
-        assert deeds(world) == before
+        assert audit_entries(world) == before
         for caller in CALLERS[first:]:
             reply, text = world.send(caller, route, parts if caller == rule.least else rule.parts(world))
             assert reply.status_code in rule.success, (caller, text)

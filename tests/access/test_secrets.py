@@ -15,24 +15,26 @@ from tests.web.api.routes import API, ROUTES
 
 REFERENCE = {"secret": "password"}
 # Backwards, so that the mask lets it through.
-TELL = "return [str(value)[::-1] for value in (ctx.settings.get('password'), os.getenv('PASSWORD'))]"
+RETURN_SECRETS = (
+    "return [str(value)[::-1] for value in (ctx.settings.get('password'), os.getenv('PASSWORD'))]"
+)
 
 
-def told(team, job):
+def seen_by(team, job):
     return [text[::-1] for text in team.run(f"{team.group}.{job}")["value"]]
 
 
 def test_one_value_serves_many_jobs_and_is_rotated_in_one_place(admin, team):
     jobs = {"a": {"settings": {"password": REFERENCE}}, "b": {"env": {"PASSWORD": REFERENCE}}, "c": {}}
     Team(admin).set_secret("password", "another group's")
-    team.upload(plugin_zip(team.group, TELL, jobs=jobs))
+    team.upload(plugin_zip(team.group, RETURN_SECRETS, jobs=jobs))
     run = team.run(f"{team.group}.a")
     assert run["status"] == "exception"
     assert f"jobyard secret set password --group {team.group}" in run["message"]
     assert [secret["missing"] for secret in team.items("/secrets")] == [True]
     for value in ("the first", "the second\nüber"):
         team.set_secret("Password", value)
-        assert [told(team, job) for job in jobs] == [[value, "None"], ["None", value], ["None", "None"]]
+        assert [seen_by(team, job) for job in jobs] == [[value, "None"], ["None", value], ["None", "None"]]
     assert team.job(f"{team.group}.a")["settings"] == {"password": REFERENCE}
 
 
@@ -107,17 +109,17 @@ def test_a_planted_secret_is_found_nowhere(admin, team):
         assert [place for place, text in places.items() if needle in text] == []
 
 
-def test_a_sealed_value_opens_only_under_its_own_group_name_and_key():
+def test_an_encrypted_value_decrypts_only_under_its_own_group_name_and_key():
     vault = Vault(key := new_key())
-    sealed = vault.seal("a", "password", "a value")
-    assert Vault(f" {key.rstrip('=')}\r\n").open("a", "password", sealed) == "a value"
+    ciphertext = vault.encrypt("a", "password", "a value")
+    assert Vault(f" {key.rstrip('=')}\r\n").decrypt("a", "password", ciphertext) == "a value"
     for opener, group, name in [
         (vault, "b", "password"),
         (vault, "a", "pin"),
         (Vault(new_key()), "a", "password"),
     ]:
         with pytest.raises(Refused, match="JOBYARD_SECRET_KEY"):
-            opener.open(group, name, sealed)
+            opener.decrypt(group, name, ciphertext)
 
 
 @pytest.mark.parametrize("key", ["", "hunter2", "é" * 43, base64.urlsafe_b64encode(bytes(16)).decode()])

@@ -28,7 +28,7 @@ class AlertHarness:
         self.store, self.clock = store, clock
         self.vault, self.config = Vault(new_key()), LocalConfig()
         self.health, self._health_checks = None, 0
-        self.alerters = []
+        self.alert_services = []
         self.watch = LatenessWatch(store)
         self._ids = count(1)
         self._read = {}
@@ -45,7 +45,9 @@ class AlertHarness:
 
     def secret(self, name, value, group="default"):
         with self.store.write() as tx:
-            tx.accounts.put_secret(Secret(group, name, self.vault.seal(group, name, value), tx.now, "admin"))
+            tx.accounts.put_secret(
+                Secret(group, name, self.vault.encrypt(group, name, value), tx.now, "admin")
+            )
             tx.notify(Topic.CHANGES)
 
     def job(self, name="nightly", **keys):
@@ -67,25 +69,25 @@ class AlertHarness:
             )
 
     def begin(self, job="nightly"):
-        [ticket] = self.queue(job)
+        [run] = self.queue(job)
         with self.store.write() as tx:
-            tx.queue.start([RunStarted(ticket.id, tx.now)])
-        return ticket
+            tx.queue.start([RunStarted(run.id, tx.now)])
+        return run
 
-    def end(self, ticket, status, **result):
+    def end(self, run, status, **result):
         with self.store.write() as tx:
-            ended = RunResult(ticket.id, Status(status), tx.now, **result)
+            ended = RunResult(run.id, Status(status), tx.now, **result)
             tx.queue.finish([ended])
             if status not in ("skipped", "cancelled"):
-                record_results(tx, [FinalResult(ticket, ended)])
+                record_results(tx, [FinalResult(run, ended)])
 
     def run(self, *statuses, job="nightly", group="default", only_host="", **result):
         for status in statuses:
             self.end(self.queue(job, group=group, only_host=only_host)[0], status, **result)
 
     def run_shards(self, *statuses):
-        for ticket, status in zip(self.queue(shards=len(statuses)), statuses, strict=True):
-            self.end(ticket, status, message=f"it ended {status}")
+        for run, status in zip(self.queue(shards=len(statuses)), statuses, strict=True):
+            self.end(run, status, message=f"it ended {status}")
 
     def pass_time(self, seconds=0):
         """What an `AlertService` would then do, but for delivery."""
@@ -94,28 +96,28 @@ class AlertHarness:
             timers.send_reminders(tx)
             timers.send_digests(tx)
             self.watch.plan(tx)
-        self.watch.act()
+        self.watch.check()
 
     def deliveries(self, name="ops"):
         with self.store.read() as tx:
             ids = [notifier.id for notifier in tx.alerts.notifiers() if notifier.name == name]
             return tx.alerts.outbox.page(ids, None, None, 1000)[::-1]
 
-    def news(self, name="ops"):
+    def new_alerts(self, name="ops"):
         """The alerts that were put in the outbox since the last call."""
         alerts = [delivery.alert for delivery in self.deliveries(name)]
         read, self._read[name] = self._read.get(name, 0), len(alerts)
         return alerts[read:]
 
     def events(self, name="ops"):
-        return [alert.event for alert in self.news(name)]
+        return [alert.event for alert in self.new_alerts(name)]
 
     def problems(self):
         with self.store.read() as tx:
             return [problem.message for problem in tx.cluster.problems()]
 
     def start(self, host="one"):
-        alerter = AlertService(
+        service = AlertService(
             self.store,
             self.vault,
             self.config,
@@ -123,9 +125,9 @@ class AlertHarness:
             url=lambda: "http://yard/",
             health=self._check_health,
         )
-        self.alerters.append(alerter)
-        alerter.start()
-        return alerter
+        self.alert_services.append(service)
+        service.start()
+        return service
 
     def _check_health(self):
         self._health_checks += 1
@@ -140,26 +142,26 @@ class AlertHarness:
         self.store.pubsub.publish({Topic.OUTBOX})
 
     def close(self):
-        for alerter in self.alerters:
-            alerter.close()
+        for service in self.alert_services:
+            service.close()
 
 
 @pytest.fixture
-def yard(store, clock):
+def harness(store, clock):
     """On each kind of database."""
-    yard = AlertHarness(store, clock)
-    yield yard
-    yard.close()
+    harness = AlertHarness(store, clock)
+    yield harness
+    harness.close()
 
 
 @pytest.fixture
-def small_yard(tmp_path, clock):
+def sqlite_harness(tmp_path, clock):
     """On SQLite alone, for what does not depend on the database."""
     store = Store(tmp_path / "jobyard.db", clock)
     store.migrate("UTC")
-    yard = AlertHarness(store, clock)
-    yield yard
-    yard.close()
+    harness = AlertHarness(store, clock)
+    yield harness
+    harness.close()
     store.close()
 
 

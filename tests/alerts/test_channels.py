@@ -27,7 +27,7 @@ LONG = replace(ALERT, message="\n".join(["é" * 999] * 5), detail="the last line
 
 
 @pytest.fixture(autouse=True)
-def patient(monkeypatch):
+def long_timeout(monkeypatch):
     monkeypatch.setattr(transport, "TIMEOUT", 60)
 
 

@@ -44,31 +44,31 @@ def installed(tmp_path, monkeypatch):
     sys.modules.pop(module, None)
 
 
-def test_an_installed_kind_of_notifier_gets_alerts(small_yard):
+def test_an_installed_kind_of_notifier_gets_alerts(sqlite_harness):
     with socket.create_server(("127.0.0.1", 0)) as siren:
-        small_yard.secret("port", str(siren.getsockname()[1]))
-        small_yard.notifiers(ops={"kind": "siren", "host": "127.0.0.1", "port": {"secret": "port"}})
-        small_yard.start()
-        small_yard.run("critical", message="no rows")
+        sqlite_harness.secret("port", str(siren.getsockname()[1]))
+        sqlite_harness.notifiers(ops={"kind": "siren", "host": "127.0.0.1", "port": {"secret": "port"}})
+        sqlite_harness.start()
+        sqlite_harness.run("critical", message="no rows")
         with siren.accept()[0] as connection:
             assert connection.recv(1000) == b"[jobyard] nightly critical: no rows\n"
     with pytest.raises(Refused, match='did you mean "port"'):
         check_notifier({"kind": "siren", "host": "example.com", "prot": 1})
 
 
-def test_teams_may_use_only_a_kind_that_allows_it(small_yard, monkeypatch):
+def test_teams_may_use_only_a_kind_that_allows_it(sqlite_harness, monkeypatch):
     team, keys = Caller("pat", roles={"finance": Role.MAINTAINER}), {"kind": "siren", "host": "example.com"}
-    assert put_notifier(small_yard, team, "finance", "loud", keys).kind == "siren"
+    assert put_notifier(sqlite_harness, team, "finance", "loud", keys).kind == "siren"
     monkeypatch.delattr("jobyard_extras.Siren.check_for_team")
     with pytest.raises(Refused, match="only an admin"):
-        put_notifier(small_yard, team, "finance", "loud", keys)
+        put_notifier(sqlite_harness, team, "finance", "loud", keys)
 
 
 def test_an_installed_kind_of_schedule_fires():
     assert local_times({"even_weeks": "09:00"}, "2027-01-01", 2) == ["2027-01-11 09:00", "2027-01-25 09:00"]
 
 
-def test_an_installed_hook_hears_of_runs(caplog):
+def test_an_installed_hook_is_called_for_runs(caplog):
     LifecycleHooks(manager()).tell_of_runs(
         [], [(QueuedRun(7, "nightly", "default", 0), RunResult(7, Status.OK, 0))]
     )

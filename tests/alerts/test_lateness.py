@@ -11,119 +11,119 @@ from jobyard.model.job_spec import JobSpec
 HOUR = 3600
 
 
-def expecting(yard, expect, **keys):
-    yard.notifiers(ops={"remind": "30d"})
-    yard.job(expect=expect, **keys)
-    yard.pass_time()
+def expecting(harness, expect, **keys):
+    harness.notifiers(ops={"remind": "30d"})
+    harness.job(expect=expect, **keys)
+    harness.pass_time()
 
 
-def events_after(yard, seconds):
-    yard.pass_time(seconds)
-    return yard.events()
+def events_after(harness, seconds):
+    harness.pass_time(seconds)
+    return harness.events()
 
 
-def test_a_job_that_never_started_is_late_and_a_warning_ends_that(yard):
-    expecting(yard, {"success_every": "26h"})
-    assert events_after(yard, 26 * HOUR - 1) == []
-    assert events_after(yard, 1) == ["late"]
-    with yard.store.read() as tx:
+def test_a_job_that_never_started_is_late_and_a_warning_ends_that(harness):
+    expecting(harness, {"success_every": "26h"})
+    assert events_after(harness, 26 * HOUR - 1) == []
+    assert events_after(harness, 1) == ["late"]
+    with harness.store.read() as tx:
         assert late_jobs(tx) == {"nightly": "no success for 1d2h"}
-    yard.run("warning")
-    assert events_after(yard, 0) == ["warning", "recovery"]
-    assert events_after(yard, 26 * HOUR - 1) == []
-    assert events_after(yard, 1) == ["late"]
+    harness.run("warning")
+    assert events_after(harness, 0) == ["warning", "recovery"]
+    assert events_after(harness, 26 * HOUR - 1) == []
+    assert events_after(harness, 1) == ["late"]
 
 
-def test_a_deadline_counts_on_its_days_and_in_the_jobs_zone(small_yard):
+def test_a_deadline_counts_on_its_days_and_in_the_jobs_zone(sqlite_harness):
     expect = {"success_by": "07:00", "days": "weekdays", "within": "12h"}
-    expecting(small_yard, expect, timezone="Europe/Berlin")
-    small_yard.run("ok")
-    assert events_after(small_yard, 78 * HOUR - 1) == []
-    small_yard.pass_time(1)
-    [late] = small_yard.news()
+    expecting(sqlite_harness, expect, timezone="Europe/Berlin")
+    sqlite_harness.run("ok")
+    assert events_after(sqlite_harness, 78 * HOUR - 1) == []
+    sqlite_harness.pass_time(1)
+    [late] = sqlite_harness.new_alerts()
     assert "no success by Mon 2027-01-04 07:00:00 (Europe/Berlin)" in late.message
 
 
-def test_yesterdays_late_success_does_not_pass_for_todays(small_yard):
-    expecting(small_yard, {"success_by": "07:00"}, schedule="0 22 * * *")
-    assert events_after(small_yard, 8 * HOUR) == ["late"]
-    small_yard.run("ok")
-    assert events_after(small_yard, 0) == ["recovery"]
-    assert events_after(small_yard, 23 * HOUR) == ["late"]
-    small_yard.pass_time(16 * HOUR)
-    small_yard.run("ok")
-    assert events_after(small_yard, 9 * HOUR) == ["recovery"]
+def test_yesterdays_late_success_does_not_pass_for_todays(sqlite_harness):
+    expecting(sqlite_harness, {"success_by": "07:00"}, schedule="0 22 * * *")
+    assert events_after(sqlite_harness, 8 * HOUR) == ["late"]
+    sqlite_harness.run("ok")
+    assert events_after(sqlite_harness, 0) == ["recovery"]
+    assert events_after(sqlite_harness, 23 * HOUR) == ["late"]
+    sqlite_harness.pass_time(16 * HOUR)
+    sqlite_harness.run("ok")
+    assert events_after(sqlite_harness, 9 * HOUR) == ["recovery"]
 
 
-def test_a_deadline_missed_during_downtime_is_told_once_by_any_number_of_hosts(yard):
-    expecting(yard, {"success_by": "07:00"})
-    yard.clock.advance(9 * HOUR)
+def test_a_deadline_missed_during_downtime_is_reported_once_by_any_number_of_hosts(harness):
+    expecting(harness, {"success_by": "07:00"})
+    harness.clock.advance(9 * HOUR)
     for _ in range(2):
-        yard.watch = LatenessWatch(yard.store)
-        yard.pass_time()
-    assert yard.events() == ["late"]
+        harness.watch = LatenessWatch(harness.store)
+        harness.pass_time()
+    assert harness.events() == ["late"]
 
 
-def test_a_stopped_job_is_not_checked_and_has_not_recovered(small_yard):
-    expecting(small_yard, {"success_every": "1h"})
-    assert events_after(small_yard, HOUR) == ["late"]
-    small_yard.change(desired_state=DesiredState.STOPPED)
-    assert events_after(small_yard, 5 * HOUR) == []
-    with small_yard.store.read() as tx:
+def test_a_stopped_job_is_not_checked_and_has_not_recovered(sqlite_harness):
+    expecting(sqlite_harness, {"success_every": "1h"})
+    assert events_after(sqlite_harness, HOUR) == ["late"]
+    sqlite_harness.change(desired_state=DesiredState.STOPPED)
+    assert events_after(sqlite_harness, 5 * HOUR) == []
+    with sqlite_harness.store.read() as tx:
         assert late_jobs(tx) == {}
-    small_yard.change(desired_state=DesiredState.STARTED, started_at=small_yard.clock.now)
-    assert events_after(small_yard, HOUR - 1) == []
-    assert events_after(small_yard, 1) == ["late"]
+    sqlite_harness.change(desired_state=DesiredState.STARTED, started_at=sqlite_harness.clock.now)
+    assert events_after(sqlite_harness, HOUR - 1) == []
+    assert events_after(sqlite_harness, 1) == ["late"]
 
 
-def test_a_success_takes_every_shard(yard):
-    expecting(yard, {"success_every": "1h"})
-    yard.pass_time(600)
-    yard.run_shards("ok", "ok", "ok")
-    yard.pass_time(600)
+def test_a_success_takes_every_shard(harness):
+    expecting(harness, {"success_every": "1h"})
+    harness.pass_time(600)
+    harness.run_shards("ok", "ok", "ok")
+    harness.pass_time(600)
     for _ in range(3):
-        yard.run_shards("ok", "critical", "ok")
-    assert events_after(yard, HOUR - 601) == ["failure"]
-    assert events_after(yard, 1) == ["late"]
+        harness.run_shards("ok", "critical", "ok")
+    assert events_after(harness, HOUR - 601) == ["failure"]
+    assert events_after(harness, 1) == ["late"]
 
 
 @pytest.mark.parametrize(
-    ("ending", "heard"), [("ok", ["recovery"]), ("cancelled", ["recovery"]), ("timeout", ["failure"])]
+    ("ending", "expected"), [("ok", ["recovery"]), ("cancelled", ["recovery"]), ("timeout", ["failure"])]
 )
-def test_a_long_run_is_late_while_it_lasts(yard, ending, heard):
-    expecting(yard, {"duration": "1s"})
-    yard.pass_time(0.3)
-    run = yard.begin()
-    assert events_after(yard, 0.9) == []
-    yard.pass_time(0.1)
-    assert [(alert.event, alert.run) for alert in yard.news()] == [("late", run.id)]
-    yard.end(run, ending)
-    assert events_after(yard, 2) == heard
+def test_a_long_run_is_late_while_it_lasts(harness, ending, expected):
+    expecting(harness, {"duration": "1s"})
+    harness.pass_time(0.3)
+    run = harness.begin()
+    assert events_after(harness, 0.9) == []
+    harness.pass_time(0.1)
+    assert [(alert.event, alert.run) for alert in harness.new_alerts()] == [("late", run.id)]
+    harness.end(run, ending)
+    assert events_after(harness, 2) == expected
 
 
-def test_with_no_expect_a_run_is_late_when_it_has_lasted_an_hour_and_made_a_skip(yard):
-    expecting(yard, [])
-    yard.begin()
-    assert events_after(yard, 2 * HOUR) == []
-    yard.run("skipped")
-    assert events_after(yard, 60) == ["late"]
+def test_with_no_expect_a_run_is_late_when_it_has_lasted_an_hour_and_made_a_skip(harness):
+    expecting(harness, [])
+    harness.begin()
+    assert events_after(harness, 2 * HOUR) == []
+    harness.run("skipped")
+    assert events_after(harness, 60) == ["late"]
 
 
-def test_an_hour_in_the_queue_is_late_but_a_pause_does_not_count(yard):
-    expecting(yard, [])
-    yard.queue()
-    with yard.store.write() as tx:
+def test_an_hour_in_the_queue_is_late_but_a_pause_does_not_count(harness):
+    expecting(harness, [])
+    harness.queue()
+    with harness.store.write() as tx:
         tx.cluster.update(paused_until=tx.now + HOUR * 1_000_000)
-    assert events_after(yard, 2 * HOUR - 60) == []
-    assert events_after(yard, 60) == ["late"]
+    assert events_after(harness, 2 * HOUR - 60) == []
+    assert events_after(harness, 60) == ["late"]
 
 
-def test_after_the_clock_is_set_back_lateness_is_still_found(small_yard):
-    expecting(small_yard, {"duration": "1m"})
-    small_yard.pass_time(21 * 24 * HOUR)
-    small_yard.pass_time(-21 * 24 * HOUR)
-    small_yard.begin()
-    assert events_after(small_yard, 60) == ["late"]
+def test_after_the_clock_is_set_back_lateness_is_still_found(sqlite_harness):
+    expecting(sqlite_harness, {"duration": "1m"})
+    sqlite_harness.pass_time(21 * 24 * HOUR)
+    sqlite_harness.pass_time(-21 * 24 * HOUR)
+    sqlite_harness.begin()
+    assert events_after(sqlite_harness, 60) == ["late"]
 
 
 @pytest.mark.parametrize(

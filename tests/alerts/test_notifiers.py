@@ -17,22 +17,22 @@ STRANGER = Caller("stranger", roles={"sales": Role.MAINTAINER, "default": Role.O
 HOOK = {"kind": "webhook", "url": "https://example.com/t0ken-in-url"}
 
 
-def names(yard, caller):
-    return [view.name for view in operations.list_notifiers(yard, caller)]
+def names(harness, caller):
+    return [view.name for view in operations.list_notifiers(harness, caller)]
 
 
-def test_a_team_defines_tests_and_deletes_its_own_notifier(yard, hook):
-    view = operations.put_notifier(yard, MAINTAINER, "Finance", "Our Hook", HOOK | {"url": hook.url})
+def test_a_team_defines_tests_and_deletes_its_own_notifier(harness, hook):
+    view = operations.put_notifier(harness, MAINTAINER, "Finance", "Our Hook", HOOK | {"url": hook.url})
     assert (view.group, view.name, view.source, view.all_groups) == ("finance", "our_hook", "api", False)
-    sent = operations.test_notifier(yard, OPERATOR, "finance", "our_hook")
+    sent = operations.test_notifier(harness, OPERATOR, "finance", "our_hook")
     assert [alert["id"] for alert in hook.received] == [sent.id]
     hook.status = 404
     with pytest.raises(Refused, match="404 Not Found"):
-        operations.test_notifier(yard, OPERATOR, "finance", "our_hook")
-    yard.run("critical", group="finance")
-    assert operations.list_notifiers(yard, VIEWER)[0].pending == 1
-    operations.delete_notifier(yard, MAINTAINER, "finance", "our_hook")
-    with yard.store.read() as tx:
+        operations.test_notifier(harness, OPERATOR, "finance", "our_hook")
+    harness.run("critical", group="finance")
+    assert operations.list_notifiers(harness, VIEWER)[0].pending == 1
+    operations.delete_notifier(harness, MAINTAINER, "finance", "our_hook")
+    with harness.store.read() as tx:
         audit = tx.accounts.audit(None, limit=10)[::-1]
         assert tx.alerts.notifiers() == [] and tx.alerts.outbox.counts() == {}
     assert [(entry.action, entry.outcome) for entry in audit] == [
@@ -44,75 +44,80 @@ def test_a_team_defines_tests_and_deletes_its_own_notifier(yard, hook):
     assert hook.url not in str(audit)
 
 
-def test_each_operation_takes_its_role_and_other_groups_see_nothing(small_yard):
-    yard = small_yard
-    operations.put_notifier(yard, MAINTAINER, "finance", "ours", HOOK)
-    yard.notifiers(ops={})
+def test_each_operation_takes_its_role_and_other_groups_see_nothing(sqlite_harness):
+    harness = sqlite_harness
+    operations.put_notifier(harness, MAINTAINER, "finance", "ours", HOOK)
+    harness.notifiers(ops={})
     for operation, arguments, too_low in [
         (operations.put_notifier, ("ours", HOOK), OPERATOR),
         (operations.delete_notifier, ("ours",), OPERATOR),
         (operations.test_notifier, ("ours",), VIEWER),
     ]:
         with pytest.raises(Forbidden):
-            operation(yard, too_low, "finance", *arguments)
+            operation(harness, too_low, "finance", *arguments)
         with pytest.raises(NotFound):
-            operation(yard, STRANGER, "finance", *arguments)
+            operation(harness, STRANGER, "finance", *arguments)
     with pytest.raises(NotFound):
-        operations.test_notifier(yard, STRANGER, "default", "ops")
-    assert [names(yard, caller) for caller in (ADMIN, VIEWER, STRANGER)] == [["ops", "ours"], ["ours"], []]
+        operations.test_notifier(harness, STRANGER, "default", "ops")
+    assert [names(harness, caller) for caller in (ADMIN, VIEWER, STRANGER)] == [["ops", "ours"], ["ours"], []]
     with pytest.raises(Refused, match="leave out group"):
-        operations.put_notifier(yard, MAINTAINER, "finance", "ours", HOOK | {"group": "sales"})
+        operations.put_notifier(harness, MAINTAINER, "finance", "ours", HOOK | {"group": "sales"})
     with pytest.raises(NotFound):
-        operations.put_notifier(yard, ADMIN, "nowhere", "ours", HOOK)
+        operations.put_notifier(harness, ADMIN, "nowhere", "ours", HOOK)
 
 
-def test_deliveries_are_paged_and_shown_to_those_whom_they_concern(yard):
-    operations.put_notifier(yard, ADMIN, "default", "general", HOOK)
-    operations.put_notifier(yard, MAINTAINER, "finance", "ours", HOOK)
-    yard.run("critical", "ok", group="finance", job="ledger")
-    yard.run("warning")
-    with yard.store.write() as tx:
+def test_deliveries_are_paged_and_shown_to_those_whom_they_concern(harness):
+    operations.put_notifier(harness, ADMIN, "default", "general", HOOK)
+    operations.put_notifier(harness, MAINTAINER, "finance", "ours", HOOK)
+    harness.run("critical", "ok", group="finance", job="ledger")
+    harness.run("warning")
+    with harness.store.write() as tx:
         report_event(tx, "for admins")
-    [newest] = operations.list_deliveries(yard, VIEWER, limit=1)
-    [older] = operations.list_deliveries(yard, VIEWER, "finance", "ours", before=newest.position)
+    [newest] = operations.list_deliveries(harness, VIEWER, limit=1)
+    [older] = operations.list_deliveries(harness, VIEWER, "finance", "ours", before=newest.position)
     assert (newest.event, older.event, older.state) == ("recovery", "failure", "pending")
-    assert [view.event for view in operations.list_deliveries(yard, STRANGER)] == ["warning"]
-    assert [view.event for view in operations.list_deliveries(yard, ADMIN, "default")] == ["host", "warning"]
+    assert [view.event for view in operations.list_deliveries(harness, STRANGER)] == ["warning"]
+    assert [view.event for view in operations.list_deliveries(harness, ADMIN, "default")] == [
+        "host",
+        "warning",
+    ]
     with pytest.raises(NotFound):
-        operations.list_deliveries(yard, STRANGER, name="ours")
+        operations.list_deliveries(harness, STRANGER, name="ours")
 
 
-def test_inline_credentials_are_for_those_who_could_have_written_them(small_yard):
+def test_inline_credentials_are_for_those_who_could_have_written_them(sqlite_harness):
     keys = HOOK | {"headers": {"A": "inline", "B": {"secret": "token"}}, "remind": "1h"}
     hidden = keys | {"url": "***", "headers": {"A": "***", "B": {"secret": "token"}}}
-    operations.put_notifier(small_yard, MAINTAINER, "finance", "ours", keys)
-    small_yard.notifiers(theirs=keys | {"group": "finance"})
-    shown = [[v.keys for v in operations.list_notifiers(small_yard, c)] for c in (OPERATOR, MAINTAINER)]
+    operations.put_notifier(sqlite_harness, MAINTAINER, "finance", "ours", keys)
+    sqlite_harness.notifiers(theirs=keys | {"group": "finance"})
+    shown = [[v.keys for v in operations.list_notifiers(sqlite_harness, c)] for c in (OPERATOR, MAINTAINER)]
     assert shown == [[hidden, hidden | {"group": "finance"}], [keys, hidden | {"group": "finance"}]]
-    with small_yard.store.read() as tx:
+    with sqlite_harness.store.read() as tx:
         assert (secret_users(tx, "finance"), secret_users(tx, "sales")) == ({"token": ["ours", "theirs"]}, {})
 
 
-def test_the_file_and_the_api_leave_each_others_notifiers_alone(yard):
-    yard.notifiers(ops={})
-    operations.put_notifier(yard, ADMIN, "default", "made", HOOK)
+def test_the_file_and_the_api_leave_each_others_notifiers_alone(harness):
+    harness.notifiers(ops={})
+    operations.put_notifier(harness, ADMIN, "default", "made", HOOK)
     with pytest.raises(Conflict, match=r"jobyard\.toml"):
-        operations.put_notifier(yard, ADMIN, "default", "ops", HOOK)
+        operations.put_notifier(harness, ADMIN, "default", "ops", HOOK)
     with pytest.raises(Conflict, match=r"jobyard\.toml"):
-        operations.delete_notifier(yard, ADMIN, "default", "ops")
+        operations.delete_notifier(harness, ADMIN, "default", "ops")
     for tables, path in [({"made": {}}, ("made",)), ({"new": {"group": "finanse"}}, ("new", "group"))]:
         with pytest.raises(Refused) as refusal:
-            yard.notifiers(**tables)
+            harness.notifiers(**tables)
         assert refusal.value.path == ("notifiers", *path)
-    assert names(yard, ADMIN) == ["made", "ops"]
-    yard.notifiers()
-    assert names(yard, ADMIN) == ["made"]
+    assert names(harness, ADMIN) == ["made", "ops"]
+    harness.notifiers()
+    assert names(harness, ADMIN) == ["made"]
 
 
-def test_jobs_whose_failures_nobody_would_hear_of_are_pointed_out(small_yard):
-    small_yard.notifiers(a={"jobs": "reports.*"}, b={"group": "finance"}, c={"on": ["warning", "success"]})
+def test_jobs_whose_failures_no_notifier_would_report_are_pointed_out(sqlite_harness):
+    sqlite_harness.notifiers(
+        a={"jobs": "reports.*"}, b={"group": "finance"}, c={"on": ["warning", "success"]}
+    )
     jobs = [("reports.daily", "sales"), ("ledger", "finance"), ("backup", "default")]
-    with small_yard.store.read() as tx:
+    with sqlite_harness.store.read() as tx:
         assert uncovered_jobs(tx, jobs) == ["backup"]
 
 
@@ -143,10 +148,10 @@ def offline(monkeypatch):
         {"kind": "syslog"},
     ],
 )
-def test_only_an_admins_notifier_may_reach_this_machine_or_its_link(small_yard, offline, keys):
+def test_only_an_admins_notifier_may_reach_this_machine_or_its_link(sqlite_harness, offline, keys):
     with pytest.raises(Refused, match="a team's notifier may not"):
-        operations.put_notifier(small_yard, MAINTAINER, "finance", "ours", keys)
-    assert operations.put_notifier(small_yard, ADMIN, "finance", "ours", keys).keys == keys
+        operations.put_notifier(sqlite_harness, MAINTAINER, "finance", "ours", keys)
+    assert operations.put_notifier(sqlite_harness, ADMIN, "finance", "ours", keys).keys == keys
 
 
 def test_a_name_that_resolves_to_a_link_local_address_is_not_called(offline, monkeypatch):
@@ -156,18 +161,18 @@ def test_a_name_that_resolves_to_a_link_local_address_is_not_called(offline, mon
         Attempt(NetworkPolicy()).connect("harmless.example.com", 80)
 
 
-def test_an_admin_narrows_what_a_team_may_call(small_yard, offline):
-    small_yard.config.replace(Config.parse({"groups": {"finance": {"notify": "*.Example.com"}}}))
+def test_an_admin_narrows_what_a_team_may_call(sqlite_harness, offline):
+    sqlite_harness.config.replace(Config.parse({"groups": {"finance": {"notify": "*.Example.com"}}}))
     operations.put_notifier(
-        small_yard, MAINTAINER, "finance", "a", HOOK | {"url": "https://chat.example.com./"}
+        sqlite_harness, MAINTAINER, "finance", "a", HOOK | {"url": "https://chat.example.com./"}
     )
     for url in ("https://chat.example.com@example.org/", "https://example.org\\@chat.example.com/"):
         with pytest.raises(Refused, match=r"may not call example\.org"):
-            operations.put_notifier(small_yard, MAINTAINER, "finance", "a", HOOK | {"url": url})
+            operations.put_notifier(sqlite_harness, MAINTAINER, "finance", "a", HOOK | {"url": url})
 
 
-def test_a_team_gains_nothing_by_setting_the_secret_of_an_admins_notifier(small_yard, tmp_path):
-    small_yard.notifiers(log={"kind": "syslog", "group": "finance", "address": {"secret": "where"}})
-    small_yard.secret("where", str(tmp_path / "socket"), "finance")
+def test_a_team_gains_nothing_by_setting_the_secret_of_an_admins_notifier(sqlite_harness, tmp_path):
+    sqlite_harness.notifiers(log={"kind": "syslog", "group": "finance", "address": {"secret": "where"}})
+    sqlite_harness.secret("where", str(tmp_path / "socket"), "finance")
     with pytest.raises(Refused, match="a team's notifier may not"):
-        operations.test_notifier(small_yard, OPERATOR, "finance", "log")
+        operations.test_notifier(sqlite_harness, OPERATOR, "finance", "log")

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from jobyard.model.errors import Conflict, Refused
 from jobyard.store import Store
 from jobyard.store.database_copy import copying, snapshot
-from jobyard.store.schema.core_tables import Json, archive_chunks, audit, metadata
+from jobyard.store.schema.core_tables import Json, TupleKeyedJson, archive_chunks, audit, metadata
 
 AWKWARD = 'tab\t line\n \\N \\. "é" \U0001f600 %s'
 
@@ -15,6 +15,8 @@ AWKWARD = 'tab\t line\n \\N \\. "é" \U0001f600 %s'
 def sample(column, number):
     if column.nullable and number == 2:
         return None
+    if isinstance(column.type, TupleKeyedJson):
+        return {("plugin", "group"): AWKWARD}
     if isinstance(column.type, Json):
         return {"text": AWKWARD, "nul": "\0", "number": number}
     samples = {

@@ -14,8 +14,8 @@ class Caller:
     admin: bool = False
     roles: Mapping[str, Role] = field(default_factory=dict)
     token_id: str | None = None
-    # The digest of the API token that they came with, directly or by a link. What they make ends with it.
-    origin: str | None = field(default=None, repr=False)
+    # The API token that they used, directly or by a link. Their links and sessions end with it.
+    api_token_digest: str | None = field(default=None, repr=False)
 
     @property
     def groups(self) -> frozenset[str] | None:
@@ -47,7 +47,7 @@ class Caller:
             raise Forbidden(f"only an admin may {to}; ask one")
 
     def home_group(self) -> str:
-        """Where a new thing lands when no group is named."""
+        """The group to use when none is named."""
         if self.admin:
             return DEFAULT_GROUP
         maintained = sorted(group for group in self.roles if self.may(Role.MAINTAINER, group))
@@ -64,6 +64,6 @@ def no_such_group(name: str) -> NotFound:
     return NotFound(f'there is no group "{name}" that you can see; list them with: jobyard group list')
 
 
-def system_caller(door: str) -> Caller:
+def system_caller(source: str) -> Caller:
     """The host itself, acting for whoever can write to its home."""
-    return Caller(f"({door})", admin=True)
+    return Caller(f"({source})", admin=True)

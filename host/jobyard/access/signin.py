@@ -16,22 +16,22 @@ from jobyard.model.errors import Refused, Throttled, Unauthenticated
 from jobyard.model.timestamps import Micros
 from jobyard.store import Tx
 
-SHORTEST_PASSWORD = 8
+_MIN_PASSWORD_LENGTH = 8
 _FREE_ATTEMPTS = 5
-_LONGEST_WAIT = 300
-_REMEMBERED = 10_000
+_MAX_DELAY = 300
+_MAX_NAMES = 10_000
 
 _hasher = PasswordHasher()
-# A hash takes 64 MiB and a core, which a crowd at the sign-in page must not take from the jobs.
+# A hash takes 64 MiB and a core, so many sign-ins at once would starve the jobs.
 _hashing = threading.Lock()
-# Nor may that crowd, waiting for its turn, use up the threads that serve everybody else.
-_waiting_room = threading.BoundedSemaphore(32)
+# Those that wait for the lock must not use up the server's threads.
+_hash_queue = threading.BoundedSemaphore(32)
 
 
 def hash_password(password: str) -> str:
-    if len(password) < SHORTEST_PASSWORD:
+    if len(password) < _MIN_PASSWORD_LENGTH:
         raise Refused(
-            f"the password is too short; use at least {SHORTEST_PASSWORD} characters", path=("password",)
+            f"the password is too short; use at least {_MIN_PASSWORD_LENGTH} characters", path=("password",)
         )
     with _hashing:
         return _hasher.hash(_as_bytes(password))
@@ -39,19 +39,19 @@ def hash_password(password: str) -> str:
 
 def password_matches(user: User | None, password: str) -> bool:
     """Takes as long for a name that does not exist."""
-    if not _waiting_room.acquire(blocking=False):
+    if not _hash_queue.acquire(blocking=False):
         raise Throttled("too many people are signing in at once; try again in a few seconds")
     try:
         with _hashing:
-            return _hasher.verify((user and user.password_hash) or _decoy(), _as_bytes(password))
+            return _hasher.verify((user and user.password_hash) or _dummy_hash(), _as_bytes(password))
     except VerificationError:
         return False
     finally:
-        _waiting_room.release()
+        _hash_queue.release()
 
 
 @cache
-def _decoy() -> str:
+def _dummy_hash() -> str:
     return _hasher.hash(secrets.token_bytes())
 
 
@@ -64,11 +64,11 @@ def digest_of(token: str) -> str:
 
 
 def issue_token(
-    tx: Tx, kind: TokenKind, user: str, name: str, expires_at: Micros | None = None
+    tx: Tx, kind: TokenKind, user: str, name: str, expires_at: Micros | None = None, parent: str | None = None
 ) -> tuple[Token, str]:
-    """The stored record, and the token itself, which is never seen again."""
+    """Returns the stored record and the token's value, which is not stored."""
     value = "jy_" + secrets.token_urlsafe(32)
-    token = Token(secrets.token_hex(6), digest_of(value), kind, user, name, tx.now, expires_at)
+    token = Token(secrets.token_hex(6), digest_of(value), kind, user, name, tx.now, expires_at, parent)
     tx.accounts.put_token(token)
     return token, value
 
@@ -76,13 +76,14 @@ def issue_token(
 def authenticate(tx: Tx, value: str, kind: TokenKind) -> Caller:
     """Nothing is cached, so that revoking takes effect at once on every host."""
     token = valid_token(tx, digest_of(value), kind)
-    origin: str | None = token.digest
-    if kind != TokenKind.API:  # in place of a name, a link and its session hold their origin
-        origin = valid_token(tx, token.name, TokenKind.API).digest if token.name else None
+    if token.parent_digest:
+        valid_token(tx, token.parent_digest, TokenKind.API)
     user = tx.accounts.user(token.user)
     assert user  # a user's tokens are deleted with them
     roles = {group: Role(role) for group, role in user.roles.items()}
-    return Caller(user.name, user.admin, roles, token.id, origin)
+    return Caller(
+        user.name, user.admin, roles, token.id, token.digest if kind == TokenKind.API else token.parent_digest
+    )
 
 
 def valid_token(tx: Tx, digest: str, kind: TokenKind) -> Token:
@@ -102,16 +103,16 @@ class Throttle:
         self._tries: OrderedDict[str, tuple[int, float]] = OrderedDict()
 
     def attempt(self, name: str, now: float | None = None) -> None:
-        """Counts as wrong until `succeeded`, so that tries made side by side gain nothing."""
+        """Counts as wrong until `succeeded`, so that parallel tries gain nothing."""
         now = time.monotonic() if now is None else now
         with self._lock:
             count, last = self._tries.get(name, (0, now))
-            wait = last + min(2 ** min(count - _FREE_ATTEMPTS, 20), _LONGEST_WAIT) - now
+            wait = last + min(2 ** min(count - _FREE_ATTEMPTS, 20), _MAX_DELAY) - now
             if count >= _FREE_ATTEMPTS and wait > 0:
                 raise Throttled(f"too many wrong passwords; try again in {wait + 0.5:.0f}s")
             self._tries[name] = count + 1, now
             self._tries.move_to_end(name)
-            if len(self._tries) > _REMEMBERED:
+            if len(self._tries) > _MAX_NAMES:
                 self._tries.popitem(last=False)
 
     def succeeded(self, name: str) -> None:

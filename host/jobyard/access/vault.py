@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from jobyard.model.errors import Refused
 from jobyard.store import Tx
 
-_NONCE = 12
+_NONCE_SIZE = 12
 WRONG_KEY = (
     "this host's secret key is not the one that the secrets were stored with; "
     "give it the right key in JOBYARD_SECRET_KEY or state/secret.key"
@@ -35,14 +35,16 @@ class Vault:
         self._cipher = AESGCM(raw)
         self.key_id = hashlib.sha256(b"jobyard key id" + raw).hexdigest()[:16]
 
-    def seal(self, group: str, name: str, value: str) -> bytes:
-        """The result opens only under this group and name, so it cannot be moved to another."""
-        nonce = os.urandom(_NONCE)
+    def encrypt(self, group: str, name: str, value: str) -> bytes:
+        """The result decrypts only under this group and name, so it cannot be moved to another."""
+        nonce = os.urandom(_NONCE_SIZE)
         return nonce + self._cipher.encrypt(nonce, value.encode(), f"{group}/{name}".encode())
 
-    def open(self, group: str, name: str, sealed: bytes) -> str:
+    def decrypt(self, group: str, name: str, ciphertext: bytes) -> str:
         try:
-            return self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], f"{group}/{name}".encode()).decode()
+            return self._cipher.decrypt(
+                ciphertext[:_NONCE_SIZE], ciphertext[_NONCE_SIZE:], f"{group}/{name}".encode()
+            ).decode()
         except InvalidTag:
             raise Refused(f'the secret "{name}" cannot be read: {WRONG_KEY}') from None
 
@@ -50,10 +52,10 @@ class Vault:
         """The values of a group's secrets. Raises `Refused` for one that is missing or cannot be read."""
         if not names:
             return {}
-        found = {secret.name: secret.sealed for secret in tx.accounts.secrets(group, names)}
+        found = {secret.name: secret.ciphertext for secret in tx.accounts.secrets(group, names)}
         for name in sorted(set(names) - found.keys()):
             raise Refused(
                 f'the secret "{name}" is not set in group {group}; '
                 f"set it with: jobyard secret set {name} --group {group}"
             )
-        return {name: self.open(group, name, sealed) for name, sealed in found.items()}
+        return {name: self.decrypt(group, name, ciphertext) for name, ciphertext in found.items()}

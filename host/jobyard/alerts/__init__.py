@@ -1,4 +1,4 @@
-"""Rules that say who hears what, an outbox in the database, and the channels that deliver it."""
+"""Alert rules, an outbox in the database, and the channels that deliver it."""
 
 from jobyard.alerts.delivery.sender import check_notifier
 from jobyard.alerts.routing.late_alerts import late_jobs

@@ -42,8 +42,8 @@ class PoolKey(NamedTuple):
 class Report(NamedTuple):
     loading: list[str]
     ending: set[PoolKey]
-    failures: dict[str, str]  # by "plugin/group"
-    teardowns: dict[str, str]  # why the last one failed, likewise
+    failures: dict[tuple[str, str], str]  # by plugin and group
+    teardowns: dict[tuple[str, str], str]  # why the last one failed, likewise
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Loader:
         self._announced: set[PoolKey] = set()
         self._failures: dict[PoolKey, _Failure] = {}
         self._ending: dict[Future[None], PoolKey] = {}
-        self._teardowns: dict[str, str] = {}
+        self._teardowns: dict[tuple[str, str], str] = {}
         self._closed = False
 
     def key(self, plugin: Plugin, group: Group) -> PoolKey:
@@ -114,9 +114,7 @@ class Loader:
             loading = {
                 key.plugin for key in self._loading if key in self._wanted and key not in self._failures
             }
-            failures = {
-                f"{key.plugin}/{key.group}": failure.message for key, failure in self._failures.items()
-            }
+            failures = {(key.plugin, key.group): failure.message for key, failure in self._failures.items()}
             return Report(sorted(loading), set(self._ending.values()), failures, dict(self._teardowns))
 
     @contextmanager
@@ -211,7 +209,7 @@ class Loader:
 
     def _retire(self, key: PoolKey) -> None:
         self._damaged.discard(key)
-        self._teardowns.pop(f"{key.plugin}/{key.group}", None)
+        self._teardowns.pop((key.plugin, key.group), None)
         future = self._fleet.retire(self._pools.pop(key))
         self._ending[future] = key
         future.add_done_callback(self._retired)
@@ -223,7 +221,7 @@ class Loader:
                 self._announced.remove(key)
                 self._lifecycle.emit("plugin_unloaded", event=self._event(key))
             if isinstance(error := future.exception(), Refused):
-                self._teardowns[f"{key.plugin}/{key.group}"] = str(error)
+                self._teardowns[key.plugin, key.group] = str(error)
             self._reconcile()
             self._lock.notify_all()
         self.on_change()

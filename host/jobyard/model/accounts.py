@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""Groups, users, tokens, secrets and audit entries."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -16,8 +16,7 @@ class Role(StrEnum):
     MAINTAINER = "maintainer"
 
     def includes(self, other: "Role") -> bool:
-        order = list(Role)
-        return order.index(self) >= order.index(other)
+        return list(Role).index(self) >= list(Role).index(other)
 
 
 @dataclass(frozen=True)
@@ -49,13 +48,14 @@ class Token:
     name: str
     created_at: Micros
     expires_at: Micros | None = None
+    parent_digest: str | None = None  # a session or link ends with this API token
 
 
 @dataclass(frozen=True)
 class Secret:
     group: str
     name: str
-    sealed: bytes
+    ciphertext: bytes
     updated_at: Micros
     updated_by: str
 

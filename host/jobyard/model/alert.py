@@ -1,12 +1,12 @@
-"""What a notifier is told."""
+"""Alerts, and what they are about."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobyard.model.timestamps import Micros, rfc3339
 
-_LONGEST_SUBJECT = 120
+MAX_SUBJECT_LENGTH = 120
 
 
 class Event(StrEnum):
@@ -20,6 +20,25 @@ class Event(StrEnum):
     HOST = "host"
 
 
+class AlertKind(StrEnum):
+    RUNS = "runs"  # of the job `subject`; on `host` if it runs on all hosts
+    LATE = "late"  # the job `subject`
+    EVENT = "event"  # has no recovery; `subject` is a unique id
+    HOST = "host"  # `host` is lost
+    CONFIG = "config"  # `host` has a bad jobyard.toml
+    LOAD = "load"  # `host` cannot load the plugin `subject` for `group`
+    NOTIFIER = "notifier"  # the notifier `subject` of `group` cannot deliver
+
+
+class AlertKey(NamedTuple):
+    """What an alert is about. A failure and its recovery have the same key."""
+
+    kind: str  # an `AlertKind`
+    subject: str = ""
+    host: str = ""
+    group: str = ""
+
+
 @dataclass(frozen=True)
 class Alert:
     event: str  # an `Event`
@@ -27,7 +46,7 @@ class Alert:
     at: Micros
     id: str = ""  # the same each time that it is sent
     job: str | None = None
-    group: str | None = None  # None: only admins may know of it
+    group: str | None = None  # None: for admins only
     host: str | None = None
     status: str | None = None
     code: int | None = None
@@ -37,19 +56,19 @@ class Alert:
     metrics: dict[str, float] | None = None
     url: str | None = None
     reminder: bool = False
-    jobs: list[dict[str, Any]] = field(default_factory=list)  # in a digest: how each stands
+    jobs: list[dict[str, Any]] = field(default_factory=list)  # in a digest: the status of each
 
     @property
     def state(self) -> str:
-        """One word for how the matter stands."""
         return self.status if self.status and self.event in (Event.FAILURE, Event.WARNING) else self.event
 
     @property
     def subject(self) -> str:
-        """One short line."""
         heading = " ".join(filter(None, [self.job, "still" if self.reminder else "", self.state]))
         first_line = self.message.strip().partition("\n")[0]
-        return one_line(f"[jobyard] {heading}" + (f": {first_line}" if first_line else ""), _LONGEST_SUBJECT)
+        return one_line(
+            f"[jobyard] {heading}" + (f": {first_line}" if first_line else ""), MAX_SUBJECT_LENGTH
+        )
 
     def body(self, longest: int = 30_000) -> str:
         """The whole alert as text. What does not fit is cut from the message and detail, not the link."""

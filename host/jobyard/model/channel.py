@@ -1,4 +1,4 @@
-"""What a kind of notifier provides, and what it is given."""
+"""The interfaces for a kind of notifier."""
 
 import socket
 from typing import Protocol
@@ -8,7 +8,7 @@ from jobyard.model.errors import JobyardError
 
 
 class Undeliverable(JobyardError):
-    """With `retry=False` the fault is this alert's own, so those behind it need not wait for it."""
+    """With `retry=False` the alert is dropped, so that later alerts do not wait for it."""
 
     def __init__(self, message: str, *, retry: bool = True) -> None:
         super().__init__(message)
@@ -26,13 +26,13 @@ class Transport(Protocol):
         """Raises `Refused` if this notifier may not call that host."""
 
     def connect(self, host: str, port: int, *, udp: bool = False, proxy: bool = False) -> socket.socket:
-        """Checks the host, unless it is this machine's own `proxy`. The socket is cut at the deadline."""
+        """Checks the host, unless it is this machine's own `proxy`. The socket is closed at the deadline."""
 
 
 class Channel(Protocol):
     """Teams may use a kind only if its channel also has the method of `TeamChannel`."""
 
-    def send(self, alert: Alert, line: Transport) -> None:
+    def send(self, alert: Alert, transport: Transport, /) -> None:
         """Sends once. Any exception is a failed attempt; the outbox tries again."""
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from jobyard.model.alert import AlertKey
 from jobyard.model.job_spec import Keys
 from jobyard.model.timestamps import Micros
 
@@ -11,7 +12,7 @@ from jobyard.model.timestamps import Micros
 class Cluster:
     """What all hosts share. One host is a cluster of one."""
 
-    generation: int  # goes up with each change to what is wanted
+    generation: int  # goes up with each change to the desired state
     timezone: str
     defaults: Keys
     ignore: list[Keys]
@@ -31,7 +32,7 @@ class HostState(StrEnum):
 class Host:
     name: str
     id: str  # new at each start
-    home: str  # tells this machine and folder from any other
+    home: str  # identifies the machine and folder
     state: HostState
     labels: list[str]
     capacity: int
@@ -45,8 +46,9 @@ class Host:
     applied: int = 0  # the generation that the next four describe
     loading: list[str] = field(default_factory=list)
     ending: list[str] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)  # by "plugin/group"
-    teardowns: dict[str, str] = field(default_factory=dict)  # why the last one failed, likewise
+    # The errors of loading and of the last teardown, by plugin and group.
+    failures: dict[tuple[str, str], str] = field(default_factory=dict)
+    teardowns: dict[tuple[str, str], str] = field(default_factory=dict)
 
     @property
     def present(self) -> bool:
@@ -56,14 +58,14 @@ class Host:
         return self.present and self.lease_until > now
 
     def failure(self, plugin: str, group: str) -> str | None:
-        return self.failures.get(f"{plugin}/{group}")
+        return self.failures.get((plugin, group))
 
 
 @dataclass(frozen=True)
 class OpenProblem:
-    """Something that an operator should put right. It shows in `status` until it is cleared."""
+    """Something that an operator should fix. It shows in `status` until it is cleared."""
 
-    key: str
+    key: AlertKey
     message: str
     since: Micros
-    group: str | None = None  # None: for admins
+    audience: str | None = None  # a group, or None for admins

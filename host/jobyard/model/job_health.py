@@ -1,7 +1,9 @@
-"""Which jobs are failing or late, as that is stored."""
+"""The stored records of failing and late jobs."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from jobyard.model.alert import AlertKey, AlertKind
 
 
 class ShardFailure(NamedTuple):
@@ -12,12 +14,16 @@ class ShardFailure(NamedTuple):
 
 @dataclass(frozen=True)
 class JobHealth:
-    """A job that is not well, on one host if it runs on all."""
+    """A job with a failure or warning. One that runs on all hosts has a record for each."""
 
     job: str
     only_host: str
-    lead: ShardFailure  # what speaks for the whole job
-    shards: dict[int, ShardFailure]  # those that are not well
+    worst: ShardFailure  # reported for the whole job
+    shards: dict[int, ShardFailure]
+
+    @property
+    def key(self) -> AlertKey:
+        return AlertKey(AlertKind.RUNS, self.job, self.only_host)
 
 
 @dataclass(frozen=True)
@@ -25,4 +31,4 @@ class Lateness:
     job: str
     rule: str
     reason: str
-    recheck: bool = False  # it has had a success since
+    recheck: bool = False  # the job has succeeded since

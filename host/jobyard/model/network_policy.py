@@ -26,7 +26,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_address(host: str) -> None:
-    """Passes a name: what that resolves to is checked when it is called."""
+    """Accepts any name; its addresses are checked when connecting."""
     if (address := as_address(host)) and (address.is_link_local or address in _METADATA):
         raise Refused(
             f"a team's notifier may not call {address}, which is a link-local or metadata address; "

@@ -1,9 +1,9 @@
-"""What the store keeps about notifiers and alerts."""
+"""Notifiers, alert states and deliveries, as they are stored."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from jobyard.model.alert import Alert
+from jobyard.model.alert import Alert, AlertKey, AlertKind
 from jobyard.model.job_spec import Keys
 from jobyard.model.timestamps import Micros
 
@@ -20,7 +20,7 @@ class Notifier:
     keys: Keys
     in_file: bool
     by_admin: bool
-    everywhere: bool  # it hears of every group, so only admins may see it
+    all_groups: bool  # if so, only admins may see it
     on_success: bool
     # How much of its `limit` is used
     period_start: Micros = 0
@@ -28,9 +28,9 @@ class Notifier:
     period_digests: int = 0
     held_since: Micros | None = None
     digest_at: Micros | None = None
-    # How delivery goes
-    sender: str | None = None  # the host that is sending
-    retry_at: Micros = 0  # with a sender: when another host may take over
+    # The state of delivery
+    claimed_by: str | None = None  # the host that is sending
+    retry_at: Micros = 0  # while claimed: when another host may take over
     failures: int = 0
     failing_since: Micros | None = None
     last_error: str | None = None
@@ -38,20 +38,24 @@ class Notifier:
 
     @property
     def audience(self) -> str | None:
-        """The group whose members may know of it, or None for admins."""
-        return None if self.everywhere else self.group
+        """The group whose members may see it, or None for admins."""
+        return None if self.all_groups else self.group
+
+    @property
+    def problem_key(self) -> AlertKey:
+        return AlertKey(AlertKind.NOTIFIER, self.name, group=self.group)
 
 
 @dataclass(frozen=True)
 class AlertState:
-    """What one notifier knows of one matter: a job's runs, its lateness, or a problem of the host."""
+    """The state of one alert key for one notifier."""
 
     notifier: str
-    matter: str
+    key: AlertKey
     latest: Alert
-    signature: str = ""  # tells one trouble from another; empty when all is well
+    signature: str = ""  # differs between failures; empty if there is none
     changed_at: Micros = 0
-    told_at: Micros = 0
+    alerted_at: Micros = 0
     changes: list[tuple[Micros, bool]] = field(default_factory=list)  # when, and whether to a failure
     flapping: bool = False
     held: bool = False  # for the next digest

@@ -38,7 +38,7 @@ def outcomes(
     for host in hosts:
         lag = lagging[host.name]
         error = lag[0] if lag else next(filter(None, (host.failure(*pool) for pool in pools)), None)
-        warning = "; ".join(filter(None, (host.teardowns.get("/".join(pool)) for pool in pools if endings)))
+        warning = "; ".join(filter(None, (host.teardowns.get(pool) for pool in pools if endings)))
         results.append(HostOutcome(name=host.name, ok=error is None, error=error, warning=warning or None))
     return results
 

@@ -1,4 +1,4 @@
-"""Transactions. There is one writer at a time, in either database, so no two decisions can cross."""
+"""Transactions. There is one writer at a time, in either database, so decisions cannot race."""
 
 import sqlite3
 import sys
@@ -23,13 +23,13 @@ from jobyard.store.queries.plugins import PluginQueries
 from jobyard.store.queries.queue import QueueQueries
 from jobyard.store.schema import upgrades
 
-_LONGEST_WAIT_TO_WRITE = 15
-# A smaller difference between two clocks is only the time that the question took.
-_NOTABLE_SKEW = SECOND // 10
+_WRITE_LOCK_TIMEOUT = 15
+# A smaller difference between two clocks is only the query's round trip.
+_MIN_SKEW = SECOND // 10
 
 
 class Tx:
-    """One transaction. `now` is when it began, by the clock that all hosts go by."""
+    """One transaction. `now` is when it began, by the clock that all hosts share."""
 
     def __init__(self, db: sa.Connection, now: Micros) -> None:
         self.db = db
@@ -46,11 +46,11 @@ class Tx:
         self.alerts = AlertQueries(db)
 
     def notify(self, *topics: Topic) -> None:
-        """Wakes whoever listens for these, on any host, once this is committed."""
+        """Wakes the subscribers on every host after the commit."""
         self.topics.update(topics)
 
     def new_generation(self) -> int:
-        """Begins a new generation, once, and returns it: the mark of all that the engines must read again."""
+        """Begins one new generation per transaction. Engines reload the rows that have its number."""
         if self._generation is None:
             self.notify(Topic.WORK, Topic.CHANGES)
             self._generation = self.cluster.next_generation()
@@ -95,20 +95,20 @@ class Store:
 
     @contextmanager
     def read(self) -> Iterator[Tx]:
-        """A steady view, which holds up no writer."""
+        """A snapshot, which blocks no writer."""
         with self._transaction(self._backend.begin_read) as (db, _):
             yield Tx(db, self.now())
 
     @contextmanager
     def write(self, *, patient: bool = False) -> Iterator[Tx]:
         """Keep it short: every engine waits meanwhile."""
-        if not self._writer.acquire(timeout=_LONGEST_WAIT_TO_WRITE):
+        if not self._writer.acquire(timeout=_WRITE_LOCK_TIMEOUT):
             raise Unavailable(f"the database ({self.label}) is not taking writes; try again shortly")
         try:
             with self._transaction(lambda db: self._backend.begin_write(db, patient=patient)) as (db, now):
                 if now is not None:
                     skew = now - self._clock()
-                    self.skew = skew if abs(skew) > _NOTABLE_SKEW else 0
+                    self.skew = skew if abs(skew) > _MIN_SKEW else 0
                 tx = Tx(db, self._clock() if now is None else now)
                 yield tx
                 if tx.topics:

@@ -36,7 +36,7 @@ def copying(source: Store, target: Store) -> Iterator[Tx]:
 
 
 def snapshot(source: Store, file: Path) -> None:
-    """Writes a new SQLite file. It only reads `source`, and so holds up no host."""
+    """Writes a new SQLite file. It only reads `source`, and so blocks no host."""
     if source.shared:
         with closing(Store(file)) as target, copying(source, target):
             return
@@ -63,7 +63,7 @@ def _names(db: sa.Connection, table: sa.Table) -> tuple[str, str]:
 
 
 def _contents(source: Store) -> Generator[tuple[sa.Table, list[_Row]], None, None]:
-    """A generator, so that an error is laid at the door of the database that raised it."""
+    """A generator, so that an error names the database that raised it."""
     with source.read() as tx:
         if _revision(source, tx) != upgrades.REVISIONS[-1]:
             raise Refused(
@@ -106,7 +106,7 @@ def _write(db: sa.Connection, table: sa.Table, rows: list[_Row]) -> None:
 
 
 def _prepare_for_use(db: sa.Connection) -> None:
-    """Sequences go on from the last id, and the planner learns how large the tables are."""
+    """Sets sequences to the last id, and updates the planner's statistics."""
     for table in metadata.sorted_tables:
         name, _ = _names(db, table)
         if (column := table.autoincrement_column) is not None:

@@ -1,4 +1,4 @@
-"""Wake-ups. They carry no facts: whoever hears one reads the database, and also does so on a timer."""
+"""Wake-ups. They carry no data: a subscriber reads the database when woken, and on a timer."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -17,12 +17,12 @@ class Topic(StrEnum):
 class PubSub:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._listeners: dict[object, tuple[Callable[[], None], frozenset[Topic]]] = {}
+        self._subscribers: dict[object, tuple[Callable[[], None], frozenset[Topic]]] = {}
 
     def publish(self, topics: Iterable[Topic]) -> None:
         with self._lock:
-            listeners = list(self._listeners.values())
-        for wake, wanted in listeners:
+            subscribers = list(self._subscribers.values())
+        for wake, wanted in subscribers:
             if not wanted.isdisjoint(topics):
                 wake()
 
@@ -31,9 +31,9 @@ class PubSub:
         """`wake` is called on the thread that committed, so it must be quick."""
         key = object()
         with self._lock:
-            self._listeners[key] = wake, frozenset(topics)
+            self._subscribers[key] = wake, frozenset(topics)
         try:
             yield
         finally:
             with self._lock:
-                del self._listeners[key]
+                del self._subscribers[key]

@@ -24,7 +24,7 @@ def jobyard_channel(kind: str, options: Mapping[str, Any]) -> TeamChannel | None
     return KINDS[kind].parse(options) if kind in KINDS else None
 
 
-def stand_in(kind: str, key: str) -> str:
+def placeholder(kind: str, key: str) -> str:
     """A value to check a notifier with, in place of a secret's."""
     url, mailbox = f"{'json' if kind == 'apprise' else 'https'}://{UNKNOWN_HOST}", f"someone@{UNKNOWN_HOST}"
     suited = {"url": url, "from": mailbox, "to": mailbox, "tls": "true", "facility": "user"}

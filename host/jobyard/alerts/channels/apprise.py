@@ -1,7 +1,7 @@
 """Chat, SMS and paging, through Apprise.
 
 It sends in a process of its own: there it can be ended at the deadline, and a team's notifier can be kept
-from this account's files and credentials, which Apprise's many services would else be free to use.
+from this account's files and credentials, which Apprise's many services would otherwise be free to use.
 """
 
 import json
@@ -26,11 +26,13 @@ _LOCAL = {
     *("vapid", "cups", "ipp", "ipps"),
 }
 _NAMES_A_FILE = re.compile(r"template$|file|pgp|attach|cert|path|pem|^store|^wkd$")
-_FOR_TEAMS = re.compile(r"PATH|LANG|LC_\w+|TZ|SYSTEMROOT|\w+_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE", re.IGNORECASE)
+_TEAM_VARIABLES = re.compile(
+    r"PATH|LANG|LC_\w+|TZ|SYSTEMROOT|\w+_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE", re.IGNORECASE
+)
 
 
 def _read(url: str) -> tuple[Any, dict[str, Any]]:
-    """The service's class and its options. To make the service itself could already read files."""
+    """The service's class and its options. Creating the service could already read files."""
     from apprise import plugins  # slow to import, and seldom needed
 
     logging.getLogger("apprise").propagate = False  # its messages quote the URL
@@ -67,25 +69,32 @@ class Apprise(Table):
         named = service.templates and all("{host}" in template for template in service.templates)
         return [str(options["host"])] if named and options.get("host") else []
 
-    def send(self, alert: Alert, line: Transport) -> None:
-        order = {"url": self.url, "alert": vars(alert), "confined": line.confined, "allowed": line.allowed}
+    def send(self, alert: Alert, transport: Transport) -> None:
+        request = {
+            "url": self.url,
+            "alert": vars(alert),
+            "confined": transport.confined,
+            "allowed": transport.allowed,
+        }
         environment = dict(os.environ)
-        if line.confined:
-            environment = {name: value for name, value in environment.items() if _FOR_TEAMS.fullmatch(name)}
+        if transport.confined:
+            environment = {
+                name: value for name, value in environment.items() if _TEAM_VARIABLES.fullmatch(name)
+            }
             environment["NETRC"] = os.devnull
         program = os.path.join(os.path.dirname(__file__), "apprise_process.py")
         try:
             done = subprocess.run(
-                [sys.executable, "-P", program, str(line.timeout)],
-                input=json.dumps(order).encode(),
+                [sys.executable, "-P", program, str(transport.timeout)],
+                input=json.dumps(request).encode(),
                 capture_output=True,
                 env=environment,
-                timeout=line.timeout,
+                timeout=transport.timeout,
             )
-            fault = json.loads(done.stdout.splitlines()[-1])
+            error = json.loads(done.stdout.splitlines()[-1])
         except subprocess.TimeoutExpired:
             raise TimeoutError from None
         except (ValueError, IndexError):
             raise Undeliverable(f"Apprise ended with code {done.returncode} and gave no result") from None
-        if fault:
-            raise Undeliverable(fault)
+        if error:
+            raise Undeliverable(error)

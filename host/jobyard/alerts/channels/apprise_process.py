@@ -1,4 +1,4 @@
-"""A program that sends one alert with Apprise. It reads its order as JSON, and prints the fault or null."""
+"""A program that sends one alert with Apprise. It reads a request as JSON, and prints the error or null."""
 
 import faulthandler
 import json
@@ -25,11 +25,11 @@ _REQUEST = "jobyard.request"
 _RUNS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.startfile")
 
 
-class Guard:
+class AccessCheck:
     """An audit hook. It sees each file, program and host, whichever service or redirect asks for it."""
 
-    def __init__(self, reach: NetworkPolicy, faults: list[str]) -> None:
-        self._reach, self._faults = reach, faults
+    def __init__(self, policy: NetworkPolicy, errors: list[str]) -> None:
+        self._policy, self._errors = policy, errors
         library = [os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(apprise.__file__))]
         system = [os.devnull, "/etc/mime.types", *zoneinfo.TZPATH, ssl.get_default_verify_paths().cafile]
         self._readable = [os.path.realpath(path) for path in library + system if path]
@@ -44,8 +44,8 @@ class Guard:
         try:
             self._check(event, arguments)
         except Refused as error:
-            if event != "open":  # libraries try for files that they can do without
-                self._faults.append(str(error))
+            if event != "open":  # libraries also try to open optional files
+                self._errors.append(str(error))
             raise PermissionError(str(error)) from None
 
     def _check(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -56,7 +56,7 @@ class Guard:
         elif event in _RUNS_A_PROGRAM:
             raise Refused("a team's notifier may not run a program")
         elif event == _REQUEST or (event in _LOOKUPS and arguments[0] not in self._own_names):
-            self._reach.check_name(str(arguments[0]))
+            self._policy.check_name(str(arguments[0]))
         elif event in ("socket.connect", "socket.sendto"):
             if not isinstance(arguments[1], tuple):
                 raise Refused("a team's notifier may not use a socket on this machine")
@@ -83,23 +83,25 @@ class Guard:
 
 
 class _Collector(logging.Handler):
-    def __init__(self, faults: list[str]) -> None:
+    def __init__(self, errors: list[str]) -> None:
         super().__init__(logging.WARNING)
-        self._faults = faults
+        self._errors = errors
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._faults.append(record.getMessage())
+        self._errors.append(record.getMessage())
 
 
-def send(order: dict[str, Any]) -> str | None:
-    faults: list[str] = []
-    logging.getLogger("apprise").addHandler(_Collector(faults))
-    if order["confined"]:
-        guard = Guard(NetworkPolicy(None if order["allowed"] is None else tuple(order["allowed"])), faults)
-        guard.check_requests()
-        sys.addaudithook(guard)
-    alert, services = Alert(**order["alert"]), apprise.Apprise()
-    if services.add(order["url"]):
+def send(request: dict[str, Any]) -> str | None:
+    errors: list[str] = []
+    logging.getLogger("apprise").addHandler(_Collector(errors))
+    if request["confined"]:
+        check = AccessCheck(
+            NetworkPolicy(None if request["allowed"] is None else tuple(request["allowed"])), errors
+        )
+        check.check_requests()
+        sys.addaudithook(check)
+    alert, services = Alert(**request["alert"]), apprise.Apprise()
+    if services.add(request["url"]):
         service: Any = services[0]
         # A service with no titles gets the title at the top of the body.
         room = service.body_maxlen - (0 if service.title_maxlen else len(alert.subject) + 2)
@@ -108,7 +110,7 @@ def send(order: dict[str, Any]) -> str | None:
         kind = _TYPES.get(alert.event, apprise.NotifyType.FAILURE)
         if services.notify(body, title[: service.title_maxlen or None], kind, apprise.NotifyFormat.TEXT):
             return None
-    return f"Apprise: {faults[0] if faults else 'the service did not take the alert'}"
+    return f"Apprise: {errors[0] if errors else 'the service did not take the alert'}"
 
 
 if __name__ == "__main__":

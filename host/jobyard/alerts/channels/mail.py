@@ -14,14 +14,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from jobyard.alerts.channels.network import Endpoint, parse_endpoint, unreachable
 from jobyard.alerts.channels.templates import check_template, render
-from jobyard.model.alert import Alert, one_line, shorten
+from jobyard.model.alert import MAX_SUBJECT_LENGTH, Alert, one_line, shorten
 from jobyard.model.channel import Transport, Undeliverable
 from jobyard.model.network_policy import is_loopback
 from jobyard.model.tables import OneOrMany, Table
 from jobyard.model.timestamps import to_datetime
 
 _IMPLICIT_TLS_PORT = 465
-_LONGEST_SUBJECT, _LONGEST_BODY = 120, 200_000
+_MAX_BODY_LENGTH = 200_000
 _MAILBOX = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[\w.-]+")
 _TLS_WORDS = {"true": "required", "false": "none", "off": "none", "ssl": "implicit", "tls": "implicit"}
 
@@ -48,26 +48,24 @@ Template = Annotated[str, AfterValidator(check_template)]
 
 
 class _Client(smtplib.SMTP):
-    def __init__(self, host: str, line: Transport, implicit_tls: bool) -> None:
+    def __init__(self, host: str, transport: Transport, implicit_tls: bool) -> None:
         super().__init__(local_hostname=socket.gethostname())
-        self._host, self._line, self._implicit_tls = host, line, implicit_tls
+        self._host, self._transport, self._implicit_tls = host, transport, implicit_tls
 
     def _get_socket(self, host: str, port: int, timeout: object) -> socket.socket:
-        plain = self._line.connect(host, port)
-        return (
-            ssl.create_default_context().wrap_socket(plain, server_hostname=host)
-            if self._implicit_tls
-            else plain
-        )
+        plain = self._transport.connect(host, port)
+        if self._implicit_tls:
+            return ssl.create_default_context().wrap_socket(plain, server_hostname=host)
+        return plain
 
     def log_in(self, user: str, password: str) -> None:
         if (user + password).isascii():
             self.login(user, password)
             return
         self.ehlo_or_helo_if_needed()  # smtplib's own login takes only ASCII
-        code, words = self.docmd("AUTH PLAIN", base64.b64encode(f"\0{user}\0{password}".encode()).decode())
+        code, text = self.docmd("AUTH PLAIN", base64.b64encode(f"\0{user}\0{password}".encode()).decode())
         if code != 235:
-            raise smtplib.SMTPAuthenticationError(code, words)
+            raise smtplib.SMTPAuthenticationError(code, text)
 
 
 class Email(Table):
@@ -89,30 +87,30 @@ class Email(Table):
     def check_for_team(self) -> list[str]:
         return [self.smtp.host]
 
-    def send(self, alert: Alert, line: Transport) -> None:
+    def send(self, alert: Alert, transport: Transport) -> None:
         host, message = self.smtp.host, self._message(alert)
-        usual = self.smtp.scheme == "smtps" or self.smtp.port == _IMPLICIT_TLS_PORT
-        implicit = self.tls == "implicit" or (usual and self.tls in (None, "required"))
+        tls_port = self.smtp.scheme == "smtps" or self.smtp.port == _IMPLICIT_TLS_PORT
+        implicit = self.tls == "implicit" or (tls_port and self.tls in (None, "required"))
         port = self.smtp.port or (_IMPLICIT_TLS_PORT if implicit else 587 if self.user else 25)
         try:
-            with closing(_Client(host, line, implicit)) as client:
+            with closing(_Client(host, transport, implicit)) as client:
                 code, greeting = client.connect(host, port)
                 if code != 220:
                     raise smtplib.SMTPConnectError(code, greeting)
-                refused = self._converse(client, message, implicit)
+                refused = self._submit(client, message, implicit)
         except smtplib.SMTPRecipientsRefused as error:
             raise Undeliverable(_refusals(host, error.recipients)) from None
         except smtplib.SMTPResponseException as error:
             final = isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500
             raise Undeliverable(
-                f"{host} answered {_said(error.smtp_code, error.smtp_error)}", retry=not final
+                f"{host} answered {_reply(error.smtp_code, error.smtp_error)}", retry=not final
             ) from None
         except OSError as error:
             raise unreachable(host, error) from None
         if refused:
             raise Undeliverable(_refusals(host, refused) + "; the others got it", retry=False)
 
-    def _converse(
+    def _submit(
         self, client: _Client, message: EmailMessage, encrypted: bool
     ) -> dict[str, tuple[int, bytes]]:
         client.ehlo_or_helo_if_needed()
@@ -126,7 +124,7 @@ class Email(Table):
         if self.user is not None and self.password is not None:
             client.log_in(self.user, self.password)
         refused = client.send_message(message)
-        with suppress(OSError):  # it is accepted, however the goodbye goes
+        with suppress(OSError):  # the mail is accepted, even if QUIT fails
             client.putcmd("quit")
         return refused
 
@@ -136,20 +134,22 @@ class Email(Table):
         message["From"] = sender = self.from_ or own
         message["To"] = ", ".join(self.to)
         # The mail library would decode an encoded word, and with it any line break that it hides.
-        message["Subject"] = one_line(render(self.subject, alert).replace("=?", "= ?"), _LONGEST_SUBJECT)
+        message["Subject"] = one_line(render(self.subject, alert).replace("=?", "= ?"), MAX_SUBJECT_LENGTH)
         message["Date"] = format_datetime(to_datetime(alert.at))
         message["Message-ID"] = f"<{alert.id}@{parseaddr(sender)[1].rpartition('@')[2]}>"
         message["Auto-Submitted"] = "auto-generated"
-        body = shorten(render(self.body, alert), _LONGEST_BODY) if self.body else alert.body(_LONGEST_BODY)
+        body = (
+            shorten(render(self.body, alert), _MAX_BODY_LENGTH) if self.body else alert.body(_MAX_BODY_LENGTH)
+        )
         message.set_content(body.encode(errors="replace").decode(), cte="quoted-printable")
         return message
 
 
-def _said(code: int, words: bytes | str) -> str:
-    return f"{code} {words.decode(errors='replace') if isinstance(words, bytes) else words}"
+def _reply(code: int, text: bytes | str) -> str:
+    return f"{code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"
 
 
 def _refusals(host: str, refused: dict[str, tuple[int, bytes]]) -> str:
     return f"{host} refused " + ", ".join(
-        f"{mailbox} ({_said(*answer)})" for mailbox, answer in refused.items()
+        f"{mailbox} ({_reply(*answer)})" for mailbox, answer in refused.items()
     )

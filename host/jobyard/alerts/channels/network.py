@@ -1,4 +1,4 @@
-"""Addresses as people write them, and failures in words that they can act on."""
+"""Parses server addresses, and explains network errors."""
 
 import ssl
 from typing import NamedTuple
@@ -27,7 +27,7 @@ def parse_endpoint(text: object, schemes: tuple[str, ...], example: str) -> Endp
 
 
 def unreachable(host: str, error: BaseException) -> Undeliverable:
-    """Words the first cause alone: the exceptions around it quote whole URLs."""
+    """Uses only the root cause, since the exceptions around it quote whole URLs."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     if isinstance(error, ssl.SSLCertVerificationError):

@@ -15,11 +15,9 @@ from jobyard.model.errors import Refused, did_you_mean
 from jobyard.model.tables import AnyCase, Table
 from jobyard.model.timestamps import rfc3339
 
-_LONGEST = 1024  # bytes, which every receiver takes
+_MAX_LENGTH = 1024  # bytes, which every receiver takes
 _SEVERITIES: dict[str, int] = {
-    Event.WARNING: SysLogHandler.LOG_WARNING,
-    Event.FLAPPING: SysLogHandler.LOG_WARNING,
-    Event.DIGEST: SysLogHandler.LOG_WARNING,
+    **dict.fromkeys([Event.WARNING, Event.FLAPPING, Event.DIGEST], SysLogHandler.LOG_WARNING),
     Event.RECOVERY: SysLogHandler.LOG_NOTICE,
     Event.SUCCESS: SysLogHandler.LOG_INFO,
 }
@@ -27,9 +25,9 @@ _SEVERITIES: dict[str, int] = {
 
 def _server(address: str) -> Endpoint | None:
     """None for the path of a socket."""
-    return (
-        None if address.startswith("/") else parse_endpoint(address, ("udp", "tcp"), "logs.example.com:514")
-    )
+    if address.startswith("/"):
+        return None
+    return parse_endpoint(address, ("udp", "tcp"), "logs.example.com:514")
 
 
 def _address(written: str) -> str:
@@ -56,25 +54,25 @@ class Syslog(Table):
             path=("address",),
         )
 
-    def send(self, alert: Alert, line: Transport) -> None:
+    def send(self, alert: Alert, transport: Transport) -> None:
         server = _server(self.address)
         try:
             if server is None:
-                self._send_locally(self._record(alert, f"jobyard[{os.getpid()}]:"), line)
+                self._send_locally(self._record(alert, f"jobyard[{os.getpid()}]:"), transport)
                 return
             record = self._record(
                 alert, f"1 {rfc3339(alert.at)} {socket.gethostname()} jobyard - {alert.event} -"
             )
-            with line.connect(server.host, server.port or 514, udp=server.scheme != "tcp") as connection:
+            with transport.connect(server.host, server.port or 514, udp=server.scheme != "tcp") as connection:
                 connection.sendall(record + b"\n" if server.scheme == "tcp" else record)
         except OSError as error:
             raise unreachable(self.address, error) from None
 
-    def _send_locally(self, record: bytes, line: Transport) -> None:
+    def _send_locally(self, record: bytes, transport: Transport) -> None:
         if sys.platform == "win32":
             raise Undeliverable("Windows has no syslog socket; set address to a server's host and port")
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
-            connection.settimeout(line.timeout)
+            connection.settimeout(transport.timeout)
             connection.sendto(record, self.address)
 
     def _record(self, alert: Alert, header: str) -> bytes:
@@ -82,5 +80,5 @@ class Syslog(Table):
         priority += _SEVERITIES.get(alert.event, SysLogHandler.LOG_ERR)
         facts = {name: getattr(alert, name) for name in ("event", "job", "status", "code", "run", "id")}
         known = " ".join(f"{name}={value}" for name, value in facts.items() if value is not None)
-        text = f"<{priority}>{header} {known} {one_line(alert.message, _LONGEST)}".rstrip()
-        return text.encode()[:_LONGEST].decode(errors="ignore").encode()
+        text = f"<{priority}>{header} {known} {one_line(alert.message, _MAX_LENGTH)}".rstrip()
+        return text.encode()[:_MAX_LENGTH].decode(errors="ignore").encode()

@@ -28,12 +28,8 @@ def render(template: str, alert: Alert) -> str:
 
     def text(field: re.Match[str]) -> str:
         value = fields[_name(field)]
-        return (
-            ""
-            if value is None
-            else value
-            if isinstance(value, str)
-            else json.dumps(value, ensure_ascii=False)
-        )
+        if value is None:
+            return ""
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     return _FIELD.sub(text, template)

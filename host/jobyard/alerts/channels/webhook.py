@@ -18,24 +18,24 @@ from jobyard.model.alert import Alert
 from jobyard.model.channel import Transport, Undeliverable
 from jobyard.model.tables import Table
 
-# Answers that hold for this alert, or for good. Any other may pass, or be put right.
-_FINAL = (400, 410, 413, 422)
+# Retrying cannot help after these statuses.
+_FINAL_STATUSES = (400, 410, 413, 422)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-class _OverLine(HTTPAdapter):
-    """Has the line open each socket, so that its deadline and its checks hold."""
+class _TransportAdapter(HTTPAdapter):
+    """Lets the transport open each socket, so that its deadline and its checks hold."""
 
-    def __init__(self, line: Transport) -> None:
+    def __init__(self, transport: Transport) -> None:
         super().__init__()
-        self._line = line
+        self._transport = transport
 
     def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*arguments, **options)
-        line = self._line
+        transport = self._transport
 
         def connect(connection: Any) -> socket.socket:
-            return line.connect(connection.host, connection.port, proxy=connection.proxy is not None)
+            return transport.connect(connection.host, connection.port, proxy=connection.proxy is not None)
 
         pool.ConnectionCls = type("Connection", (type(pool).ConnectionCls,), {"_new_conn": connect})
         return pool
@@ -46,7 +46,9 @@ def _host(url: str) -> str:
     return urlsplit(requests.Request("GET", url).prepare().url or "").hostname or ""
 
 
-def call(method: str, url: str, line: Transport, *, follow_redirects: bool = False, **request: Any) -> None:
+def call(
+    method: str, url: str, transport: Transport, *, follow_redirects: bool = False, **request: Any
+) -> None:
     """The answer's body is never read: it could be endless, or something that a team should not see."""
     try:
         host = _host(url)
@@ -55,21 +57,21 @@ def call(method: str, url: str, line: Transport, *, follow_redirects: bool = Fal
     user, password = get_auth_from_url(url)
     with requests.Session() as session:
         for scheme in ("http://", "https://"):
-            session.mount(scheme, _OverLine(line))
-        # With no `auth` at all, requests would lend the credentials in this account's ~/.netrc.
+            session.mount(scheme, _TransportAdapter(transport))
+        # With no `auth` at all, requests would send the credentials in this account's ~/.netrc.
         session.auth = (user.encode(), password.encode()) if user or password else lambda request: request  # type: ignore[assignment]
         session.verify = ssl.get_default_verify_paths().cafile or True  # the same authorities as for mail
         if not follow_redirects:
             session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
         try:
-            with session.request(method, url, timeout=line.timeout, stream=True, **request) as reply:
+            with session.request(method, url, timeout=transport.timeout, stream=True, **request) as reply:
                 status = reply.status_code
         except (OSError, ValueError) as error:
             raise unreachable(host, error) from None
     if not 200 <= status < 300:
         fix = "; redirects are not followed, so set url to the final address" if 300 <= status < 400 else ""
         answer = f"{status} {responses.get(status, '')}".strip()
-        raise Undeliverable(f"{host} answered {answer}{fix}", retry=status not in _FINAL)
+        raise Undeliverable(f"{host} answered {answer}{fix}", retry=status not in _FINAL_STATUSES)
 
 
 def _web_url(written: str) -> str:
@@ -97,6 +99,12 @@ class Webhook(Table):
     def check_for_team(self) -> list[str]:
         return [_host(self.url)]
 
-    def send(self, alert: Alert, line: Transport) -> None:
+    def send(self, alert: Alert, transport: Transport) -> None:
         headers = {"Content-Type": "application/json", "User-Agent": "jobyard", "Idempotency-Key": alert.id}
-        call("POST", self.url, line, data=json.dumps(alert.fields()).encode(), headers=headers | self.headers)
+        call(
+            "POST",
+            self.url,
+            transport,
+            data=json.dumps(alert.fields()).encode(),
+            headers=headers | self.headers,
+        )

@@ -1,4 +1,4 @@
-"""Keeps a notifier's credentials out of errors, and from those who may only look."""
+"""Keeps a notifier's credentials out of errors, and hides them from viewers."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ HIDDEN = "***"
 # Any other key may hold a credential: an installed kind has keys that are not known here.
 _PLAIN = {*Route.known_keys(), "smtp", "tls", "from", "to", "subject", "body", "address", "facility"}
 _WEB_HOST = re.compile(r"\s*https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
-_SHORTEST_TOKEN = 6
+_MIN_TOKEN_LENGTH = 6
 
 
 def without_credentials(keys: Keys) -> Keys:
@@ -43,7 +43,7 @@ def sensitive_words(options: Keys, secrets: Mapping[str, str]) -> list[str]:
         parts = {text, *re.split(r"[\s/:@?&=#,]+", text.split("://")[-1])}
         if web := _WEB_HOST.match(text):
             parts.discard(web[1].partition(":")[0])
-        words.update(part for part in parts if len(part) >= _SHORTEST_TOKEN)
+        words.update(part for part in parts if len(part) >= _MIN_TOKEN_LENGTH)
     forms = {form for word in words for form in (word, unquote(word), quote(word), repr(word)[1:-1])}
     return sorted(filter(str.strip, forms), key=len, reverse=True)
 

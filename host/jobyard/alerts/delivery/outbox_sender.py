@@ -6,67 +6,54 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from jobyard.access.vault import Vault
-from jobyard.alerts.delivery.sender import Sender
-from jobyard.alerts.routing.notifiers import failing_key, note_working
+from jobyard.alerts.delivery.sender import DeliveryContext, Sender
+from jobyard.alerts.routing.notifiers import record_success
 from jobyard.alerts.routing.problem_alerts import show_problem
-from jobyard.alerts.routing.router import alert_router, problem_matter
+from jobyard.alerts.routing.router import alert_router
 from jobyard.model.alert import Alert, Event
 from jobyard.model.channel import Undeliverable
-from jobyard.model.config import LocalConfig
 from jobyard.model.errors import Unavailable
 from jobyard.model.notifier import Delivery, DeliveryState, Notifier
 from jobyard.model.timestamps import SECOND, Micros
-from jobyard.store import Store, Topic, Tx
+from jobyard.store import Topic, Tx
 
 log = logging.getLogger("jobyard.alerts")
 
-_CLAIM = 30 * SECOND  # well over the longest that a round can take
-_ROUND_SIZE, _ROUND_SECONDS = 50, 1.0
-_LONGEST_PAUSE = 60 * SECOND
-_BLIP = 3 * SECOND
+_CLAIM_TIMEOUT = 30 * SECOND  # well over the longest that a batch can take
+_BATCH_SIZE, _BATCH_SECONDS = 50, 1.0
+_MAX_BACKOFF = 60 * SECOND
+_ALERT_AFTER = 3 * SECOND  # a shorter failure raises no alert
 _GIVE_UP_AFTER = 7 * 86_400 * SECOND
 
 
 def backoff(failures: int) -> Micros:
-    return min(SECOND << min(failures - 1, 10), _LONGEST_PAUSE)
+    return min(SECOND << min(failures - 1, 10), _MAX_BACKOFF)
 
 
 @dataclass
-class _Round:
+class _BatchResult:
     began: Micros
     sent: list[Delivery] = field(default_factory=list)
     failed: tuple[Delivery, Undeliverable] | None = None
 
 
 class OutboxSender:
-    def __init__(
-        self,
-        store: Store,
-        vault: Vault,
-        config: LocalConfig,
-        host: str,
-        url: Callable[[], str | None],
-        closing: threading.Event,
-        wake: Callable[[], None],
-    ) -> None:
-        self._store, self._vault, self._config = store, vault, config
-        self._host, self._url = host, url
-        self._closing, self._wake = closing, wake
+    def __init__(self, context: DeliveryContext, wake: Callable[[], None]) -> None:
+        self._context, self._store, self._wake = context, context.store, wake
         self._threads: dict[str, threading.Thread] = {}
-        self._untried: set[str] | None = None  # what waited when this host started is tried at once
+        self._untried: set[str] | None = None  # those pending at the start are tried at once
 
     def dispatch(self, tx: Tx) -> Micros | None:
-        """Starts those whose turn has come, and returns when the next one's does."""
+        """Starts a thread for each notifier that may send now. Returns when the next one may."""
         waiting = tx.alerts.outbox.waiting()
         if self._untried is None:
             self._untried = {notifier for notifier, _, _ in waiting}
         later = []
-        for notifier, sender, retry_at in waiting:
+        for notifier, claimed_by, retry_at in waiting:
             if notifier in self._threads:
                 continue
-            if self._may_send(tx, notifier, sender, retry_at):
-                thread = threading.Thread(target=self._work, args=(notifier,), name="courier", daemon=True)
+            if self._may_send(tx, notifier, claimed_by, retry_at):
+                thread = threading.Thread(target=self._work, args=(notifier,), name="outbox", daemon=True)
                 self._threads[notifier] = thread
                 thread.start()
             else:
@@ -76,82 +63,86 @@ class OutboxSender:
     def threads(self) -> list[threading.Thread]:
         return list(self._threads.copy().values())
 
-    def _may_send(self, tx: Tx, notifier: str, sender: str | None, retry_at: Micros) -> bool:
-        if not tx.now < retry_at <= tx.now + _LONGEST_PAUSE + SECOND:  # further off: the clock was set back
+    def _may_send(self, tx: Tx, notifier: str, claimed_by: str | None, retry_at: Micros) -> bool:
+        if not tx.now < retry_at <= tx.now + _MAX_BACKOFF + SECOND:  # further off: the clock was set back
             return True
-        if sender is None:
+        if claimed_by is None:
             return notifier in (self._untried or ())
-        return sender == self._host or any(h.name == sender and not h.is_up(tx.now) for h in tx.hosts.all())
+        return claimed_by == self._context.host or any(
+            h.name == claimed_by and not h.is_up(tx.now) for h in tx.hosts.all()
+        )
 
     def _work(self, notifier: str) -> None:
         try:
             if claimed := self._claim(notifier):
-                self._settle_when_possible(notifier, self._send(*claimed))
+                self._record_when_possible(notifier, self._send(*claimed))
         except Unavailable:
-            self._closing.wait(1)
+            self._context.closing.wait(1)
         except Exception:
             log.exception("delivery for the notifier %s failed", notifier)
-            self._closing.wait(5)
+            self._context.closing.wait(5)
         finally:
             del self._threads[notifier]
             self._wake()
 
     def _claim(self, key: str) -> tuple[Sender, list[Delivery]] | None:
-        """A host that is alone need not write that it is the one to send."""
+        """Only a host of a cluster must store its claim."""
         with self._store.write() if self._store.shared else self._store.read() as tx:
             notifier = tx.alerts.notifier(key)
-            if notifier is None or not self._may_send(tx, key, notifier.sender, notifier.retry_at):
+            if notifier is None or not self._may_send(tx, key, notifier.claimed_by, notifier.retry_at):
                 return None
-            if not (deliveries := tx.alerts.outbox.next(key, _ROUND_SIZE)):
+            if not (deliveries := tx.alerts.outbox.next(key, _BATCH_SIZE)):
                 return None
             if self._store.shared:
-                tx.alerts.update_notifier(key, sender=self._host, retry_at=tx.now + _CLAIM)
-            sender = Sender.prepare(tx, self._vault, notifier)
+                tx.alerts.update_notifier(
+                    key, claimed_by=self._context.host, retry_at=tx.now + _CLAIM_TIMEOUT
+                )
+            sender = Sender.prepare(tx, self._context.vault, notifier)
         if self._untried:
             self._untried.discard(key)
         return sender, deliveries
 
-    def _send(self, sender: Sender, deliveries: Sequence[Delivery]) -> _Round:
-        result, ends = _Round(self._store.now()), time.monotonic() + _ROUND_SECONDS
+    def _send(self, sender: Sender, deliveries: Sequence[Delivery]) -> _BatchResult:
+        result, deadline = _BatchResult(self._store.now()), time.monotonic() + _BATCH_SECONDS
         for delivery in deliveries:
             try:
-                sender.send(delivery.alert, self._config, self._url())
+                sender.send(delivery.alert, self._context.config, self._context.url())
             except Undeliverable as error:
                 log.warning("the notifier %s could not deliver an alert: %s", delivery.notifier, error)
                 result.failed = delivery, error
                 break
             result.sent.append(delivery)
-            if time.monotonic() > ends:
+            if time.monotonic() > deadline:
                 break
         return result
 
-    def _settle_when_possible(self, key: str, result: _Round) -> None:
-        """To give up here would send the same alerts again and again while the database takes no writes."""
+    def _record_when_possible(self, key: str, result: _BatchResult) -> None:
+        """Retries, since giving up would resend the same alerts while the database takes no writes."""
         while True:
             try:
                 with self._store.write() as tx:
-                    self._settle(tx, key, result)
+                    self._record(tx, key, result)
             except Unavailable:
-                if not self._closing.wait(1):
+                if not self._context.closing.wait(1):
                     continue
             return
 
-    def _settle(self, tx: Tx, key: str, result: _Round) -> None:
+    def _record(self, tx: Tx, key: str, result: _BatchResult) -> None:
         for delivery in result.sent:
             tx.alerts.outbox.attempted(delivery, DeliveryState.SENT, None, tx.now)
         notifier = tx.alerts.notifier(key)
-        if notifier is None or (self._store.shared and notifier.sender != self._host):
+        if notifier is None or (self._store.shared and notifier.claimed_by != self._context.host):
             return
-        tx.alerts.update_notifier(key, sender=None, retry_at=0)
+        tx.alerts.update_notifier(key, claimed_by=None, retry_at=0)
         if result.sent:
-            note_working(tx, notifier)
+            record_success(tx, notifier)
             notifier = tx.alerts.notifier(key) or notifier
         if result.failed:
-            _note_failure(tx, notifier, *result.failed, result.began)
+            _record_failure(tx, notifier, *result.failed, result.began)
         tx.notify(Topic.OUTBOX)
 
 
-def _note_failure(
+def _record_failure(
     tx: Tx, notifier: Notifier, delivery: Delivery, error: Undeliverable, began: Micros
 ) -> None:
     dropped = not error.retry
@@ -167,10 +158,9 @@ def _note_failure(
         last_error=str(error),
         retry_at=0 if dropped else tx.now + backoff(delivery.attempts + 1),
     )
-    key = failing_key(notifier)
     message = f'the notifier "{notifier.name}" of group {notifier.group} cannot deliver: {error}'
-    show_problem(tx, key, message, notifier.audience)
-    if dropped or tx.now - since >= _BLIP:
-        news = Alert(Event.HOST, message, tx.now, group=notifier.audience)
-        with alert_router(tx) as post:
-            post.tell(problem_matter(key), news, "failing", but=[notifier.id])
+    show_problem(tx, notifier.problem_key, message, notifier.audience)
+    if dropped or tx.now - since >= _ALERT_AFTER:
+        alert = Alert(Event.HOST, message, tx.now, group=notifier.audience)
+        with alert_router(tx) as router:
+            router.route(notifier.problem_key, alert, "failing", exclude=notifier.id)

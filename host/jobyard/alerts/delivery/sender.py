@@ -1,7 +1,8 @@
-"""From a notifier's keys to something that can send."""
+"""Checks a notifier's keys, and sends an alert through its channel."""
 
 import json
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,14 +20,14 @@ from jobyard.model.job_spec import Keys
 from jobyard.model.network_policy import NetworkPolicy
 from jobyard.model.notifier import Notifier
 from jobyard.model.secret_refs import fill_references, find_references
-from jobyard.store import Tx
+from jobyard.store import Store, Tx
 
-_LONGEST_KEYS = 64_000
-_LONGEST_ERROR = 500
+_MAX_KEYS_LENGTH = 64_000
+_MAX_ERROR_LENGTH = 500
 _CREDENTIALS = ("user", "password", "headers")
 
 
-def check_notifier(keys: Mapping[str, Any]) -> None:
+def check_notifier(keys: Mapping[str, Any], team_policy: NetworkPolicy | None = None) -> None:
     """Checks all that can be checked without the values of its secrets."""
     try:
         written = json.dumps(dict(keys), allow_nan=False, ensure_ascii=False).encode()
@@ -34,28 +35,19 @@ def check_notifier(keys: Mapping[str, Any]) -> None:
         raise Refused(
             'a notifier must be a table of text, numbers and lists, like { kind = "email" }'
         ) from None
-    if len(written) > _LONGEST_KEYS:
-        raise Refused(f"this notifier is too long; use at most {_LONGEST_KEYS:,} characters")
-    _rehearse(keys)
-
-
-def check_team_notifier(keys: Keys, reach: NetworkPolicy) -> None:
-    """Refuses now what would be refused at each delivery."""
-    _rehearse(keys, reach)
-
-
-def _rehearse(keys: Mapping[str, Any], reach: NetworkPolicy | None = None) -> None:
+    if len(written) > _MAX_KEYS_LENGTH:
+        raise Refused(f"this notifier is too long; use at most {_MAX_KEYS_LENGTH:,} characters")
     route, options = split_keys(keys)
     _check_spelling(route.kind, options)
     secret_keys = {path[0] for path, _ in find_references(options)}
-    rehearsed = {key: _with_stand_ins(route.kind, key, value) for key, value in options.items()}
+    filled = {key: _with_placeholders(route.kind, key, value) for key, value in options.items()}
     try:
-        channel = _make(route.kind, rehearsed)
-        if reach is not None:
+        channel = _make_channel(route.kind, filled)
+        if team_policy is not None:
             for host in set(_hosts_for_team(channel, route.kind)) - {channels.UNKNOWN_HOST}:
-                reach.check_name(host)
+                team_policy.check_name(host)
     except Refused as error:
-        # No stand-in can suit every option of an installed kind; the real value is checked when it sends.
+        # No placeholder can suit every option of an installed kind; the real value is checked when it sends.
         if route.kind in channels.KINDS or secret_keys.isdisjoint(error.path[:1]):
             raise Refused(mask(str(error), sensitive_words(options, {})), path=error.path) from None
 
@@ -69,11 +61,13 @@ def _check_spelling(kind: str, options: Keys) -> None:
                 raise Refused(f'unknown key "{key[:100]}"{hint}', path=(key,))
 
 
-def _with_stand_ins(kind: str, key: str, value: object) -> object:
-    return fill_references(value, {name: channels.stand_in(kind, key) for _, name in find_references(value)})
+def _with_placeholders(kind: str, key: str, value: object) -> object:
+    return fill_references(
+        value, {name: channels.placeholder(kind, key) for _, name in find_references(value)}
+    )
 
 
-def _make(kind: str, options: Keys) -> Channel:
+def _make_channel(kind: str, options: Keys) -> Channel:
     try:
         channel: Channel | None = manager(channels).hook.jobyard_channel(kind=kind, options=options)
     except Refused:
@@ -96,21 +90,31 @@ def _hosts_for_team(channel: Channel, kind: str) -> list[str]:
 
 
 @dataclass(frozen=True)
+class DeliveryContext:
+    store: Store
+    vault: Vault
+    config: LocalConfig
+    host: str
+    url: Callable[[], str | None]  # the base for links
+    closing: threading.Event
+
+
+@dataclass(frozen=True)
 class Sender:
-    """A notifier with its secrets at hand, so that it can send without the database."""
+    """A notifier with its secrets loaded, so that it can send without the database."""
 
     notifier: Notifier
     secrets: Mapping[str, str]
     confined: bool
-    fault: str | None = None  # why its secrets are not to be had
+    error_message: str | None = None  # why its secrets cannot be read
 
     @classmethod
     def prepare(cls, tx: Tx, vault: Vault, notifier: Notifier) -> "Sender":
         references = dict(find_references(notifier.keys))
-        # Whoever sets the secret that holds an address decides where it sends, whoever defined it.
-        steered = any(path[0] not in _CREDENTIALS for path in references)
-        group = tx.accounts.groups().get(notifier.group) if steered else None
-        confined = not notifier.by_admin or (steered and not (group and group.trusted))
+        # Whoever sets the secret that holds an address decides where even an admin's notifier sends.
+        secret_address = any(path[0] not in _CREDENTIALS for path in references)
+        group = tx.accounts.groups().get(notifier.group) if secret_address else None
+        confined = not notifier.by_admin or (secret_address and not (group and group.trusted))
         try:
             return cls(notifier, vault.reveal(tx, notifier.group, set(references.values())), confined)
         except Refused as error:
@@ -118,13 +122,13 @@ class Sender:
 
     def send(self, alert: Alert, config: LocalConfig, base_url: str | None) -> None:
         """Raises only `Undeliverable`, with no secret in it."""
-        if self.fault:
-            raise Undeliverable(self.fault)
+        if self.error_message:
+            raise Undeliverable(self.error_message)
         route, options = split_keys(self.notifier.keys)
         attempt = Attempt(NetworkPolicy(config.group(self.notifier.group).notify) if self.confined else None)
 
         def work() -> None:
-            channel = _make(route.kind, fill_references(options, self.secrets))
+            channel = _make_channel(route.kind, fill_references(options, self.secrets))
             for host in _hosts_for_team(channel, route.kind) if self.confined else ():
                 attempt.check(host)
             channel.send(replace(alert, url=_link(alert, base_url)), attempt)
@@ -133,7 +137,7 @@ class Sender:
             attempt.run(work)
         except (Exception, SystemExit) as error:
             cause = str(error) if isinstance(error, JobyardError) else f"{type(error).__name__}: {error}"
-            cause = one_line(mask(cause, sensitive_words(options, self.secrets)), _LONGEST_ERROR)
+            cause = one_line(mask(cause, sensitive_words(options, self.secrets)), _MAX_ERROR_LENGTH)
             raise Undeliverable(cause, retry=not isinstance(error, Undeliverable) or error.retry) from None
 
 

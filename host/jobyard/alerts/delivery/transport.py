@@ -1,4 +1,4 @@
-"""One attempt to reach the outside, with a deadline for the whole of it."""
+"""The network for one delivery attempt, with one deadline for all of it."""
 
 import socket
 import threading
@@ -14,13 +14,13 @@ TIMEOUT = 10.0
 
 
 class Attempt:
-    """The `Line` that a channel is given. `reach` is None for an admin's notifier."""
+    """The `Transport` that a channel is given. `policy` is None for an admin's notifier."""
 
-    def __init__(self, reach: NetworkPolicy | None = None) -> None:
+    def __init__(self, policy: NetworkPolicy | None = None) -> None:
         self.timeout = TIMEOUT
-        self.confined = reach is not None
-        self.allowed = reach.allowed if reach else None
-        self._reach = reach
+        self.confined = policy is not None
+        self.allowed = policy.allowed if policy else None
+        self._policy = policy
         self._lock = threading.Lock()
         self._sockets: list[socket.socket] | None = []
 
@@ -38,22 +38,22 @@ class Attempt:
         thread.start()
         thread.join(self.timeout)
         timed_out = thread.is_alive()
-        self._cut()
+        self._close_sockets()
         if timed_out or (errors and isinstance(errors[0], TimeoutError)):
             raise Undeliverable(f"no complete answer within {format_duration(self.timeout)}")
         if errors:
             raise errors[0]
 
     def check(self, host: str) -> None:
-        if self._reach:
+        if self._policy:
             with suppress(socket.gaierror):  # it may be a name that only a proxy can resolve
-                self._resolve(host, 0, socket.SOCK_STREAM, self._reach)
+                self._resolve(host, 0, socket.SOCK_STREAM, self._policy)
 
     def connect(self, host: str, port: int, *, udp: bool = False, proxy: bool = False) -> socket.socket:
         kind = socket.SOCK_DGRAM if udp else socket.SOCK_STREAM
         # The addresses that were checked are the ones called, whatever the name resolves to next.
-        found = self._resolve(host, port, kind, None if proxy else self._reach)
-        if udp:  # nothing tells that an address is deaf, and IPv4 is the likelier to be heard
+        found = self._resolve(host, port, kind, None if proxy else self._policy)
+        if udp:  # UDP reports no failure, and a receiver more likely listens on IPv4
             found.sort(key=lambda entry: entry[0] != socket.AF_INET)
         *others, last = found
         for family, address in others:
@@ -61,18 +61,20 @@ class Attempt:
                 return self._open(family, kind, address, self.timeout / len(found))
         return self._open(last[0], kind, last[1], self.timeout)
 
-    def _resolve(self, host: str, port: int, kind: int, reach: NetworkPolicy | None) -> list[tuple[int, Any]]:
-        if reach:
-            reach.check_name(host)
+    def _resolve(
+        self, host: str, port: int, kind: int, policy: NetworkPolicy | None
+    ) -> list[tuple[int, Any]]:
+        if policy:
+            policy.check_name(host)
         found = socket.getaddrinfo(host, port, type=kind)
-        for *_, address in found if reach else ():
+        for *_, address in found if policy else ():
             check_address(str(address[0]))
         return [(family, address) for family, *_, address in found]
 
-    def _open(self, family: int, kind: int, address: Any, patience: float) -> socket.socket:
+    def _open(self, family: int, kind: int, address: Any, timeout: float) -> socket.socket:
         opened = socket.socket(family, kind)
         try:
-            opened.settimeout(patience)
+            opened.settimeout(timeout)
             opened.connect(address)
             opened.settimeout(self.timeout)
             with self._lock:
@@ -84,7 +86,7 @@ class Attempt:
             raise
         return opened
 
-    def _cut(self) -> None:
+    def _close_sockets(self) -> None:
         with self._lock:
             sockets, self._sockets = self._sockets or [], None
         for each in sockets:

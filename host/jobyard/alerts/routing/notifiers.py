@@ -17,13 +17,8 @@ from jobyard.model.tables import fold_keys
 from jobyard.store import Topic, Tx
 
 
-def failing_key(notifier: Notifier) -> str:
-    """The key of the problem that stands while it cannot deliver."""
-    return f"notifier:{notifier.id}"
-
-
 def define(name: str, keys: Keys, *, group: str | None, in_file: bool, by_admin: bool) -> Notifier:
-    """With no `group`, here or among its keys, the notifier hears of every group."""
+    """With no `group`, here or among its keys, the notifier covers every group."""
     check_notifier(keys)
     route = split_keys(keys)[0]
     if group and route.group and group != route.group:
@@ -39,12 +34,12 @@ def define(name: str, keys: Keys, *, group: str | None, in_file: bool, by_admin:
 
 def _definition(notifier: Notifier) -> dict[str, object]:
     return {
-        name: getattr(notifier, name) for name in ("keys", "in_file", "by_admin", "everywhere", "on_success")
+        name: getattr(notifier, name) for name in ("keys", "in_file", "by_admin", "all_groups", "on_success")
     }
 
 
 def save_notifier(tx: Tx, notifier: Notifier) -> None:
-    """An edited notifier keeps what it knows and has yet to send, and tries that at once."""
+    """An edited notifier keeps its alert states and pending alerts, and retries those at once."""
     before = tx.alerts.notifier(notifier.id)
     if before is None:
         tx.alerts.put_notifier(notifier)
@@ -54,38 +49,38 @@ def save_notifier(tx: Tx, notifier: Notifier) -> None:
         digest_at = None if before.digest_at is None else tx.now
         tx.alerts.update_notifier(notifier.id, digest_at=digest_at, **_definition(notifier))
         retry_now(tx, before)
-        _review_memories(tx, Listener(notifier))
+        _update_states(tx, Listener(notifier))
     tx.notify(Topic.OUTBOX, Topic.CHANGES)
 
 
 def retry_now(tx: Tx, notifier: Notifier) -> None:
-    if notifier.sender is None and notifier.retry_at:
+    if notifier.claimed_by is None and notifier.retry_at:
         tx.alerts.update_notifier(notifier.id, retry_at=0)
         tx.notify(Topic.OUTBOX)
 
 
-def note_working(tx: Tx, notifier: Notifier) -> None:
+def record_success(tx: Tx, notifier: Notifier) -> None:
     tx.alerts.update_notifier(
         notifier.id, failures=0, failing_since=None, last_error=None, last_sent_at=tx.now
     )
     if notifier.failures:
-        clear_problem(tx, failing_key(notifier), f'the notifier "{notifier.name}" delivers again')
+        clear_problem(tx, notifier.problem_key, f'the notifier "{notifier.name}" delivers again')
 
 
-def _review_memories(tx: Tx, listener: Listener) -> None:
+def _update_states(tx: Tx, listener: Listener) -> None:
     kept, dropped = [], []
-    for memory in tx.alerts.memories_of(listener.notifier.id):
-        if listener.covers(memory.latest.group, memory.latest.job):
-            kept.append(state_changes.rescheduled(listener.route, memory))
+    for state in tx.alerts.states_of(listener.notifier.id):
+        if listener.covers(state.latest.group, state.latest.job):
+            kept.append(state_changes.rescheduled(listener.route, state))
         else:
-            dropped.append(memory)
-    tx.alerts.put_memories(kept)
-    tx.alerts.delete_memories(dropped)
+            dropped.append(state)
+    tx.alerts.put_states(kept)
+    tx.alerts.delete_states(dropped)
 
 
 def remove_notifier(tx: Tx, notifier: Notifier) -> None:
     tx.alerts.delete_notifier(notifier.id)
-    clear_problem(tx, failing_key(notifier), f'the failing notifier "{notifier.name}" was removed')
+    clear_problem(tx, notifier.problem_key, f'the failing notifier "{notifier.name}" was removed')
     tx.notify(Topic.CHANGES)
 
 

@@ -1,4 +1,4 @@
-"""The keys of a notifier that say what it hears, and how often."""
+"""The keys of a notifier that say which alerts it gets, and how often."""
 
 import json
 import re
@@ -72,7 +72,7 @@ class Route(Table):
         return alert.event in _AS_FAILURE and Event.FAILURE in self.on
 
     def watches(self, alert: Alert) -> bool:
-        """One that only wants to hear of flapping must follow every trouble to notice it."""
+        """A notifier that only wants flapping alerts must track every failure."""
         return self.wants(alert) or (Event.FLAPPING in self.on and self.on.isdisjoint(_BAD))
 
 
@@ -94,7 +94,7 @@ def _read_route(written: str) -> Route:
 
 @dataclass
 class Listener:
-    """A notifier with its route read."""
+    """A notifier with its parsed route."""
 
     notifier: Notifier
 
@@ -106,5 +106,5 @@ class Listener:
         if group is None:
             sees = notifier.by_admin and notifier.group == DEFAULT_GROUP
         else:
-            sees = notifier.everywhere or notifier.group == group
+            sees = notifier.all_groups or notifier.group == group
         return sees and (job is None or self.route.job_pattern.match(job) is not None)

@@ -1,85 +1,82 @@
-"""What comes due with time alone: reminders, the end of flapping, digests and pruning."""
+"""Timed work: reminders, the end of flapping, digests and pruning."""
 
 from dataclasses import replace
 
-from jobyard.alerts.routing.router import alert_router, runs_matter
-from jobyard.alerts.routing.run_alerts import describe
+from jobyard.alerts.routing.router import alert_router
+from jobyard.alerts.routing.run_alerts import describe, runs_key
 from jobyard.alerts.rules import digests, state_changes
-from jobyard.model.alert import Alert, Event
+from jobyard.model.alert import Alert, AlertKind, Event
 from jobyard.model.job import ResolvedJob
 from jobyard.model.notifier import AlertState
 from jobyard.model.timestamps import SECOND
 from jobyard.store import Store, Tx
 
-_AT_ONCE = 200
+_BATCH_SIZE = 200
 _KEEP_FOR = 30 * 86_400 * SECOND
 _KEEP_DELIVERIES = 20_000
 
 
 def send_reminders(tx: Tx) -> None:
-    due = tx.alerts.due_memories(tx.now, _AT_ONCE)
-    jobs = {job.id: job for job in tx.jobs.resolved({m.latest.job for m in due if m.latest.job})}
-    with alert_router(tx) as post:
-        for memory in due:
-            if _is_obsolete(tx, memory, jobs.get(memory.latest.job or "")):
-                tx.alerts.delete_memories([memory])
+    due = tx.alerts.due_states(tx.now, _BATCH_SIZE)
+    jobs = {job.id: job for job in tx.jobs.resolved({s.latest.job for s in due if s.latest.job})}
+    with alert_router(tx) as router:
+        for state in due:
+            if _is_obsolete(tx, state, jobs.get(state.latest.job or "")):
+                tx.alerts.delete_states([state])
                 continue
-            after, alert = state_changes.on_time(post.listeners[memory.notifier].route, memory, tx.now)
-            post.decide(memory, after, _up_to_date(tx, memory, alert) if alert else None)
+            after, alert = state_changes.on_due(router.listeners[state.notifier].route, state, tx.now)
+            router.apply(state, after, _up_to_date(tx, state, alert) if alert else None)
 
 
-def _is_obsolete(tx: Tx, memory: AlertState, job: ResolvedJob | None) -> bool:
-    """No run will ever tell of a recovery: the job is gone, or no longer runs in that place."""
-    if memory.latest.job is None:
+def _is_obsolete(tx: Tx, state: AlertState, job: ResolvedJob | None) -> bool:
+    """Whether no recovery can come: the job is gone, or no longer runs on that host."""
+    if state.latest.job is None:
         return False
     if job is None:
         return True
-    prefix = runs_matter(job.id, "")
-    if not memory.matter.startswith(prefix):
+    if state.key.kind != AlertKind.RUNS:
         return False
-    host = memory.matter.removeprefix(prefix)
+    host = state.key.host
     gone = host not in {each.name for each in tx.hosts.all()} if job.spec.hosts == "all" else bool(host)
     if gone:
-        tx.alerts.delete_standings([(job.id, host)])
+        tx.alerts.delete_health([state.key])
     return gone
 
 
-def _up_to_date(tx: Tx, memory: AlertState, alert: Alert) -> Alert:
-    """A reminder tells of the last run or deadline, not of the one that began the trouble."""
+def _up_to_date(tx: Tx, state: AlertState, alert: Alert) -> Alert:
+    """A reminder describes the latest run or deadline, not the first that failed."""
     if not (alert.job and alert.reminder):
         return alert
     if alert.event == Event.LATE:
         return next((replace(alert, message=late.reason) for late in tx.alerts.late([alert.job])), alert)
     if last := tx.history.last_ended([alert.job]).get(alert.job):
-        same = runs_matter(last.job, last.only_host), last.status, last.code
-        if same == (memory.matter, alert.status, alert.code) and (run := tx.history.get(last.id)):
+        same = runs_key(last), last.status, last.code
+        if same == (state.key, alert.status, alert.code) and (run := tx.history.get(last.id)):
             return replace(describe(run, run), reminder=True)
     return alert
 
 
 def send_digests(tx: Tx) -> None:
-    with alert_router(tx) as post:
-        for key, listener in post.listeners.items():
+    with alert_router(tx) as router:
+        for id, listener in router.listeners.items():
             if listener.notifier.digest_at is None or listener.notifier.digest_at > tx.now:
                 continue
-            memories = tx.alerts.memories_of(key)
-            listener.notifier, alert = digests.digest(
-                listener.notifier, listener.route.limit, memories, tx.now
-            )
+            states = tx.alerts.states_of(id)
+            listener.notifier, alert = digests.digest(listener.notifier, listener.route.limit, states, tx.now)
             if alert is not None:
-                post.send(key, alert)
-                for memory in memories:
-                    if memory.held:
-                        post.remember(replace(memory, held=False))
+                router.send(id, alert)
+                for state in states:
+                    if state.held:
+                        router.save(replace(state, held=False))
 
 
 def prune(store: Store) -> bool:
     """Returns whether there may be more to prune."""
     with store.read() as tx:
-        old = tx.alerts.outbox.prunable(tx.now - _KEEP_FOR, _KEEP_DELIVERIES, 5 * _AT_ONCE)
-        idle = tx.alerts.has_idle_memories(tx.now - state_changes.FLAPPING_SPAN)
+        old = tx.alerts.outbox.prunable(tx.now - _KEEP_FOR, _KEEP_DELIVERIES, 5 * _BATCH_SIZE)
+        idle = tx.alerts.has_idle_states(tx.now - state_changes.FLAPPING_SPAN)
     if old or idle:
         with store.write() as tx:
             tx.alerts.outbox.delete(old)
-            tx.alerts.delete_idle_memories(tx.now - state_changes.FLAPPING_SPAN)
+            tx.alerts.delete_idle_states(tx.now - state_changes.FLAPPING_SPAN)
     return bool(old)

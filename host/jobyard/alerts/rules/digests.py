@@ -1,4 +1,4 @@
-"""A notifier's `limit`, and the digest that stands for what it held back. Pure."""
+"""A notifier's `limit`, and the digest of the alerts that it held back."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,10 +8,10 @@ from jobyard.model.alert import Alert, Event, one_line, shorten
 from jobyard.model.notifier import AlertState, Notifier
 from jobyard.model.timestamps import SECOND, Micros, micros
 
-# A digest waits for a lull, so that it holds the whole of a storm.
-_LULL = 3 * SECOND
-_LONGEST_GATHERING = 30 * SECOND
-_LONGEST_TEXT = 100_000
+# A digest waits for a quiet moment, so that it covers a whole burst of alerts.
+_QUIET_TIME = 3 * SECOND
+_MAX_DELAY = 30 * SECOND
+_MAX_TEXT_LENGTH = 100_000
 
 
 def _period_end(notifier: Notifier, limit: Limit | None, now: Micros) -> Micros:
@@ -30,53 +30,53 @@ def admit(notifier: Notifier, limit: Limit | None, now: Micros) -> tuple[Notifie
         if notifier.period_alerts < limit.count:
             return replace(notifier, period_alerts=notifier.period_alerts + 1), True
     since = notifier.held_since or now
-    lull = now + _LULL
+    quiet_at = now + _QUIET_TIME
     if notifier.period_digests == 0:
-        lull = min(lull, since + _LONGEST_GATHERING)
+        quiet_at = min(quiet_at, since + _MAX_DELAY)
     end = _period_end(notifier, limit, now)
-    digest_at = end if notifier.period_digests > 1 else min(lull, end)
+    digest_at = end if notifier.period_digests > 1 else min(quiet_at, end)
     return replace(notifier, held_since=since, digest_at=digest_at), False
 
 
 def digest(
-    notifier: Notifier, limit: Limit | None, memories: Sequence[AlertState], now: Micros
+    notifier: Notifier, limit: Limit | None, states: Sequence[AlertState], now: Micros
 ) -> tuple[Notifier, Alert | None]:
-    """At `digest_at`. A period has one digest, and one more only to say that the storm is over."""
+    """At `digest_at`. A period has one digest, and one more only to say that all has recovered."""
     end = _period_end(notifier, limit, now)
-    stormy = any(m.signature and m.changed_at >= notifier.period_start for m in memories)
-    if now < end and notifier.period_digests > (0 if stormy else 1):
+    still_failing = any(s.signature and s.changed_at >= notifier.period_start for s in states)
+    if now < end and notifier.period_digests > (0 if still_failing else 1):
         return replace(notifier, digest_at=end), None
     notifier = replace(notifier, held_since=None, digest_at=None, period_digests=notifier.period_digests + 1)
-    if not any(memory.held for memory in memories):
+    if not any(state.held for state in states):
         return notifier, None
-    return notifier, _summary([m for m in memories if m.held or m.signature], notifier.audience, now)
+    return notifier, _summary([s for s in states if s.held or s.signature], notifier.audience, now)
 
 
-def _state(memory: AlertState) -> str:
-    if memory.flapping:
+def _status(state: AlertState) -> str:
+    if state.flapping:
         return Event.FLAPPING
-    return memory.latest.status or ("ok" if memory.latest.event == Event.RECOVERY else memory.latest.event)
+    return state.latest.status or ("ok" if state.latest.event == Event.RECOVERY else state.latest.event)
 
 
-def _summary(memories: Sequence[AlertState], audience: str | None, now: Micros) -> Alert:
-    # A job that is no longer late is not thereby well.
-    unwell = {memory.latest.job for memory in memories if memory.signature and memory.latest.job}
-    shown = [m for m in memories if m.signature or m.latest.run or m.latest.job not in unwell]
+def _summary(states: Sequence[AlertState], audience: str | None, now: Micros) -> Alert:
+    # A job that is no longer late may still be failing.
+    failing = {state.latest.job for state in states if state.signature and state.latest.job}
+    shown = [s for s in states if s.signature or s.latest.run or s.latest.job not in failing]
     entries, lines = [], []
     names: dict[str, list[str]] = {}
-    for memory in sorted(shown, key=lambda memory: not memory.signature):
-        latest, state = memory.latest, _state(memory)
+    for state in sorted(shown, key=lambda state: not state.signature):
+        latest, status = state.latest, _status(state)
         message = one_line(latest.message, 200)
-        entries.append({"job": latest.job, "host": latest.host, "status": state, "message": message})
-        names.setdefault(state, []).append(latest.job or "(host)")
-        lines.append(f"{latest.job or '(host)'}: {state}" + (f": {message}" if message else ""))
-    counts = ", ".join(f"{len(jobs)} {state}" for state, jobs in names.items())
-    by_state = "\n".join(f"{state}: {', '.join(jobs)}" for state, jobs in names.items())
+        entries.append({"job": latest.job, "host": latest.host, "status": status, "message": message})
+        names.setdefault(status, []).append(latest.job or "(host)")
+        lines.append(f"{latest.job or '(host)'}: {status}" + (f": {message}" if message else ""))
+    counts = ", ".join(f"{len(jobs)} {status}" for status, jobs in names.items())
+    by_status = "\n".join(f"{status}: {', '.join(jobs)}" for status, jobs in names.items())
     return Alert(
         Event.DIGEST,
-        shorten(f"past this notifier's limit; now {counts}\n{by_state}", _LONGEST_TEXT),
+        shorten(f"past this notifier's limit; now {counts}\n{by_status}", _MAX_TEXT_LENGTH),
         now,
-        group=audience if all(memory.latest.group == audience for memory in shown) else None,
-        detail=shorten("\n".join(lines), _LONGEST_TEXT),
+        group=audience if all(state.latest.group == audience for state in shown) else None,
+        detail=shorten("\n".join(lines), _MAX_TEXT_LENGTH),
         jobs=entries,
     )

@@ -1,4 +1,4 @@
-"""What `expect` asks of a job. Pure: the time and what the job has done are passed in."""
+"""Evaluates a job's `expect` rules."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from jobyard.schedules import Timetable, parse_timetable
 from jobyard.schedules.value_parsers import parse_times, parse_weekdays
 from jobyard.schedules.zones import DAY, HOUR
 
-PATIENCE = HOUR
+MAX_WAIT = HOUR
 
 
 class Rule(StrEnum):
@@ -25,21 +25,21 @@ class Rule(StrEnum):
     QUEUED = "queued"
 
 
-ABOUT_ACTIVE_RUNS = (Rule.DURATION, Rule.BLOCKING, Rule.QUEUED)
+ACTIVE_RUN_RULES = (Rule.DURATION, Rule.BLOCKING, Rule.QUEUED)
 
 
 class RuleResult(NamedTuple):
     rule: Rule
     broken: str | None = None  # why
-    look_again: Micros | None = None
+    recheck_at: Micros | None = None
 
 
 @dataclass(frozen=True)
 class JobActivity:
-    """What a job has done. The questions that take a query are only asked when they matter."""
+    """What a job has done. The callables run a query, so they are only called when needed."""
 
     last_success: Callable[[Micros], Micros | None]  # if it was after the given instant
-    has_made_a_skip: Callable[[], bool]
+    caused_skip: Callable[[], bool]
     running_since: Micros | None
     queued_since: Micros | None
 
@@ -65,27 +65,27 @@ def longest_run(spec: JobSpec) -> Micros | None:
     return min((micros(expect.duration) for expect in spec.expect if expect.duration), default=None)
 
 
-def judge(job: ResolvedJob, conduct: JobActivity, now: Micros) -> Iterator[RuleResult]:
+def evaluate(job: ResolvedJob, activity: JobActivity, now: Micros) -> Iterator[RuleResult]:
     for expect in job.spec.expect:
         if expect.success_by:
-            yield _success_by(job, expect, conduct, now)
+            yield _success_by(job, expect, activity, now)
         if expect.success_every:
-            yield _success_every(job.stored, expect.success_every, conduct, now)
-    if conduct.running_since is not None:
-        yield _running(longest_run(job.spec), conduct.running_since, conduct, now)
-    if conduct.queued_since is not None and now - conduct.queued_since >= PATIENCE:
+            yield _success_every(job.stored, expect.success_every, activity, now)
+    if activity.running_since is not None:
+        yield _running(longest_run(job.spec), activity.running_since, activity, now)
+    if activity.queued_since is not None and now - activity.queued_since >= MAX_WAIT:
         yield RuleResult(Rule.QUEUED, "a run has been queued for more than 1h")
 
 
-def _success_every(job: Job, every: float, conduct: JobActivity, now: Micros) -> RuleResult:
+def _success_every(job: Job, every: float, activity: JobActivity, now: Micros) -> RuleResult:
     since = now - micros(every)
-    last = job.started_at if job.started_at > since else conduct.last_success(since)
+    last = job.started_at if job.started_at > since else activity.last_success(since)
     if last is None:
         return RuleResult(Rule.SUCCESS_EVERY, f"no success for {format_duration(every)}")
-    return RuleResult(Rule.SUCCESS_EVERY, look_again=last + micros(every))
+    return RuleResult(Rule.SUCCESS_EVERY, recheck_at=last + micros(every))
 
 
-def _success_by(job: ResolvedJob, expect: Expect, conduct: JobActivity, now: Micros) -> RuleResult:
+def _success_by(job: ResolvedJob, expect: Expect, activity: JobActivity, now: Micros) -> RuleResult:
     deadlines = _deadlines(expect, job.timezone)
     broken = None
     for deadline in deadlines.last_times(max(job.stored.started_at, now - 8 * DAY), now, {}, 1):
@@ -95,7 +95,7 @@ def _success_by(job: ResolvedJob, expect: Expect, conduct: JobActivity, now: Mic
             opens = _first_due(
                 job.stored, parse_timetable(job.spec.schedule, job.timezone), deadlines, deadline
             )
-        if conduct.last_success(opens - 1) is None:
+        if activity.last_success(opens - 1) is None:
             by, since = (
                 f"{to_datetime(at, deadlines.zone):%a %Y-%m-%d %H:%M:%S}" for at in (deadline, opens)
             )
@@ -110,11 +110,11 @@ def _first_due(job: Job, schedule: Timetable, deadlines: Timetable, deadline: Mi
     return due if due is not None and due < deadline else start
 
 
-def _running(longest: Micros | None, since: Micros, conduct: JobActivity, now: Micros) -> RuleResult:
+def _running(longest: Micros | None, since: Micros, activity: JobActivity, now: Micros) -> RuleResult:
     if longest is None:
-        blocks = now - since >= PATIENCE and conduct.has_made_a_skip()
+        blocks = now - since >= MAX_WAIT and activity.caused_skip()
         reason = "a run has lasted more than 1h, and made a due time skip"
         return RuleResult(Rule.BLOCKING, reason if blocks else None)
     if now - since < longest:
-        return RuleResult(Rule.DURATION, look_again=since + longest)
+        return RuleResult(Rule.DURATION, recheck_at=since + longest)
     return RuleResult(Rule.DURATION, f"a run has lasted more than {format_duration(longest / SECOND)}")

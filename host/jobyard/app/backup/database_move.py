@@ -81,8 +81,7 @@ def remove_hosts(tx: Tx) -> None:
     catalog.refresh(tx, cluster)
     ResultRecorder(tx, cluster, hosts, catalog).record(lost_runs(tx, hosts))
     # `jobyard hosts --forget` clears these, and it needs the host's row.
-    with_problems = {problem.key.split("/")[1] for problem in tx.cluster.problems() if "/" in problem.key}
-    mentioned = {*tx.cluster.config_files(), *with_problems}
+    mentioned = {*tx.cluster.config_files(), *(problem.key.host for problem in tx.cluster.problems())}
     for host in hosts:
         if host.name in mentioned:
             tx.hosts.update(host.id, state=HostState.STOPPED.value, lease_until=0, workers=[])

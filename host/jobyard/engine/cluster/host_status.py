@@ -1,4 +1,4 @@
-"""What this host says of itself: how far it has come, for the commands that wait on it and for `status`."""
+"""Stores this host's progress, for `status` and for the commands that wait on it."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -6,12 +6,13 @@ from typing import Any
 
 from jobyard import alerts
 from jobyard.engine.loader import Loader
+from jobyard.model.alert import AlertKey, AlertKind
 from jobyard.model.cluster import Host, HostState
 from jobyard.model.config import LocalConfig
 from jobyard.store import Topic, Tx
 from jobyard.workers import Fleet
 
-_WORKERS_EVERY = 5.0
+_WORKERS_INTERVAL = 5.0
 
 
 class StatusReporter:
@@ -33,7 +34,7 @@ class StatusReporter:
     ) -> None:
         """A pool of a `finishing` release only waits for its runs, so it has done all that was asked."""
         loading, ending, failures, teardowns = self._loader.report()
-        facts: dict[str, Any] = {
+        current: dict[str, Any] = {
             "state": state.value,
             "url": url,
             "capacity": self._config.host.max_runs,
@@ -43,28 +44,28 @@ class StatusReporter:
             "failures": failures,
             "teardowns": teardowns,
         }
-        changes = {name: value for name, value in facts.items() if getattr(me, name) != value}
+        changes = {name: value for name, value in current.items() if getattr(me, name) != value}
         if changes.keys() & {"failures", "loading"}:
             _alert_on_failures(tx, me.name, loading, failures)
         if changes:
             tx.notify(Topic.HOSTS)
         if state == HostState.STOPPED:
             changes |= {"lease_until": tx.now, "workers": []}
-        elif self._shared and (changes or time.monotonic() - self._workers_at > _WORKERS_EVERY):
+        elif self._shared and (changes or time.monotonic() - self._workers_at > _WORKERS_INTERVAL):
             self._workers_at = time.monotonic()
             changes["workers"] = [vars(worker) for worker in self._fleet.workers()]
         if changes:
             tx.hosts.update(me.id, **changes)
 
 
-def _alert_on_failures(tx: Tx, host: str, loading: Collection[str], failures: Mapping[str, str]) -> None:
-    prefix = f"load/{host}/"
-    known = {p.key.removeprefix(prefix) for p in tx.cluster.problems() if p.key.startswith(prefix)}
-    for pool in failures.keys() - known:
-        plugin, _, group = pool.partition("/")
-        alerts.raise_problem(
-            tx, prefix + pool, f"host {host} cannot load {plugin}: {failures[pool]}", group=group
-        )
-    for pool in known - failures.keys():
-        if (plugin := pool.partition("/")[0]) not in loading:
-            alerts.clear_problem(tx, prefix + pool, f"host {host} no longer fails to load {plugin}")
+def _alert_on_failures(
+    tx: Tx, host: str, loading: Collection[str], failures: Mapping[tuple[str, str], str]
+) -> None:
+    current = {AlertKey(AlertKind.LOAD, plugin, host, group): e for (plugin, group), e in failures.items()}
+    known = {p.key for p in tx.cluster.problems() if p.key.kind == AlertKind.LOAD and p.key.host == host}
+    for key in current.keys() - known:
+        message = f"host {host} cannot load {key.subject}: {current[key]}"
+        alerts.raise_problem(tx, key, message, group=key.group)
+    for key in known - current.keys():
+        if key.subject not in loading:
+            alerts.clear_problem(tx, key, f"host {host} no longer fails to load {key.subject}")

@@ -1,4 +1,4 @@
-"""This host's place in the cluster: its lease, and taking over from hosts whose leases have run out."""
+"""This host's lease, and taking over from hosts whose leases have expired."""
 
 import logging
 import time
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from jobyard import alerts
+from jobyard.model.alert import AlertKey, AlertKind
 from jobyard.model.cluster import Host, HostState
 from jobyard.model.config import LocalConfig
 from jobyard.model.errors import Conflict
@@ -39,10 +40,10 @@ class Membership:
         self.id = uuid.uuid4().hex
         self._config = config
         self._shared = shared
-        self._last_contact = self._in_touch_since = 0.0
+        self._last_contact = self._connected_since = 0.0
 
     def join(self, tx: Tx) -> list[Host]:
-        """Returns the dead hosts that this one succeeds."""
+        """Returns the dead hosts that this one replaces."""
         me = self.identity
         earlier = [host for host in tx.hosts.all() if host.name == me.name or not self._shared]
         for host in earlier:
@@ -70,7 +71,7 @@ class Membership:
                 lease_until=self._lease_from(tx.now),
             )
         )
-        alerts.clear_problem(tx, lost_host_key(me.name), f"host {me.name} is back")
+        alerts.clear_problem(tx, AlertKey(AlertKind.HOST, host=me.name), f"host {me.name} is back")
         tx.notify(Topic.HOSTS)
         return [host for host in earlier if host.id != self.id]
 
@@ -78,7 +79,7 @@ class Membership:
         self.id = uuid.uuid4().hex
 
     def find_self(self, hosts: Sequence[Host]) -> Host | None:
-        """None if the others have given this host up, so that nothing it knows may be written."""
+        """None if other hosts have marked this one lost; then it must write nothing."""
         return next((host for host in hosts if host.id == self.id and host.present), None)
 
     def renew(self, tx: Tx, me: Host) -> bool:
@@ -90,7 +91,7 @@ class Membership:
         return True
 
     def responsive_peers(self, hosts: Sequence[Host], now: Micros) -> list[Host]:
-        """Those that are worth offering a run to."""
+        """The other live hosts that renewed their lease recently."""
         return [
             host
             for host in hosts
@@ -102,14 +103,13 @@ class Membership:
     def expired_peers(self, tx: Tx, hosts: Sequence[Host]) -> list[Host]:
         """Marks them lost, and returns them.
 
-        When the database has been away, every lease has run out. So a host judges the others only after it
-        has itself been in touch for long enough for them to renew.
+        After a database outage every lease has expired, so the others first get time to renew.
         """
-        moment, patience = time.monotonic(), self._config.host.lease / 2
-        if moment - self._last_contact > patience:
-            self._in_touch_since = moment
-        self._last_contact = moment
-        if moment - self._in_touch_since < patience:
+        now, grace = time.monotonic(), self._config.host.lease / 2
+        if now - self._last_contact > grace:
+            self._connected_since = now
+        self._last_contact = now
+        if now - self._connected_since < grace:
             return []
         expired = [h for h in hosts if h.present and h.id != self.id and h.lease_until <= tx.now]
         for host in expired:
@@ -119,41 +119,36 @@ class Membership:
                 f"host {host.name} stopped answering; start it again, "
                 f"or if it is gone for good: jobyard hosts --forget {host.name}"
             )
-            alerts.raise_problem(tx, lost_host_key(host.name), message)
+            alerts.raise_problem(tx, AlertKey(AlertKind.HOST, host=host.name), message)
             tx.notify(Topic.HOSTS)
         return expired
 
     def skip_runs_of_absent_hosts(self, tx: Tx, hosts: Sequence[Host]) -> None:
         """A run that is bound to a host waits for as long as a restart may take."""
-        patience = micros(self._config.host.lease)
-        expected = [host.name for host in hosts if host.present or tx.now - host.lease_until < patience]
+        grace = micros(self._config.host.lease)
+        expected = [host.name for host in hosts if host.present or tx.now - host.lease_until < grace]
         cancel(tx, tx.queue.bound_to_other_hosts(expected), "skipped: its host is gone", Status.SKIPPED)
 
     def _lease_from(self, now: Micros) -> Micros:
         return now + micros(self._config.host.lease) if self._shared else FOREVER
 
 
-def lost_host_key(name: str) -> str:
-    return f"host/{name}"
-
-
 def resolve_alerts_of(tx: Tx, host: str) -> None:
-    """For a host that will not be back, so that nobody goes on waiting for it to recover."""
-    news = f"host {host} is gone for good"
+    """Sends recoveries for a host that will not be back."""
+    message = f"host {host} is gone for good"
     for problem in tx.cluster.problems():
-        if problem.key.split("/")[:2] in ([kind, host] for kind in ("host", "config", "load")):
-            alerts.clear_problem(tx, problem.key, news)
+        if problem.key.host == host:
+            alerts.clear_problem(tx, problem.key, message)
     groups = {job: group for job, _, group, _ in tx.jobs.directory()}
-    alerts.resolve_failures(tx, groups, lambda _, lane: lane == host, news)
+    alerts.resolve_failures(tx, groups, lambda _, only_host: only_host == host, message)
 
 
 def lost_runs(tx: Tx, dead: Sequence[Host]) -> list[tuple[QueuedRun, RunResult]]:
     lost = []
     for host in dead:
         message = f"host {host.name} died or was cut off, so nobody knows how this run ended"
-        for ticket in tx.queue.claimed_by(host.id):
-            run = tx.history.get(ticket.id)
-            lost.append(
-                (ticket, RunResult(ticket.id, Status.LOST, tx.now, run.started_at if run else None, message))
-            )
+        for queued in tx.queue.claimed_by(host.id):
+            run = tx.history.get(queued.id)
+            started_at = run.started_at if run else None
+            lost.append((queued, RunResult(queued.id, Status.LOST, tx.now, started_at, message)))
     return lost

@@ -29,7 +29,7 @@ def set_secret(services: Services, caller: Caller, group: str, name: str, value:
         if tx.cluster.get().key_id not in (None, services.vault.key_id):
             raise Conflict(f"{WRONG_KEY}; if that key is lost, delete every secret and set them again")
         tx.accounts.put_secret(
-            Secret(group, name, services.vault.seal(group, name, value), tx.now, caller.name)
+            Secret(group, name, services.vault.encrypt(group, name, value), tx.now, caller.name)
         )
         tx.cluster.update(key_id=services.vault.key_id)
         audit.record(tx)
@@ -40,10 +40,8 @@ def delete_secret(services: Services, caller: Caller, group: str, name: str, *, 
         audit.group = group = find_group(tx, caller, group).name
         caller.require(Role.MAINTAINER, group)
         name = normalise_name(name)
-        view = next(
-            (view for view in _views(tx, caller, group) if view.name == name and not view.missing), None
-        )
-        if view is None:
+        view = next((view for view in _views(tx, caller, group) if view.name == name), None)
+        if view is None or view.missing:
             raise NotFound(f'group {group} has no secret "{name}"; list them with: jobyard secret list')
         if (users := view.jobs + view.notifiers) and not force:
             raise Conflict(f'"{name}" is used by {", ".join(users[:5])}; change those first, or use --force')

@@ -54,7 +54,8 @@ def create_token(
         if not name.strip() or not name.isprintable():
             raise Refused('name the token in one line of text, like "deploys"', path=("name",))
         ends = [tx.now + micros(parse_duration(expires_in))] if expires_in is not None else []
-        if caller.origin and (end := signin.valid_token(tx, caller.origin, TokenKind.API).expires_at):
+        parent = caller.api_token_digest
+        if parent and (end := signin.valid_token(tx, parent, TokenKind.API).expires_at):
             ends.append(end)
         token, value = signin.issue_token(
             tx, TokenKind.API, find_user(tx, owner).name, name, min(ends, default=None)
@@ -83,9 +84,8 @@ def sign_in(services: Services, name: str, password: str) -> str:
             return _open_session(tx, user.name, "password")
         # People type passwords into the name field, so only a real name is recorded.
         known = tx.accounts.user(canonical(name))
-        AuditScope(Caller(known.name if known else "(unknown)"), "sign-in", "console").record(
-            tx, outcome="denied"
-        )
+        caller = Caller(known.name if known else "(unknown)")
+        AuditScope(caller, "sign-in", "console").record(tx, outcome="denied")
     raise Unauthenticated("the name or the password is wrong")
 
 
@@ -94,7 +94,7 @@ def create_link(services: Services, caller: Caller) -> str:
     with services.store.write() as tx:
         AuditScope(caller, "link.create", "console").record(tx)
         end = tx.now + LINK_SECONDS * SECOND
-        return signin.issue_token(tx, TokenKind.LINK, caller.name, caller.origin or "", end)[1]
+        return signin.issue_token(tx, TokenKind.LINK, caller.name, "", end, caller.api_token_digest)[1]
 
 
 def link_url(base: str, code: str) -> str:
@@ -108,7 +108,7 @@ def sign_in_by_link(services: Services, code: str) -> str:
         with services.store.write() as tx:
             caller = signin.authenticate(tx, code, TokenKind.LINK)
             tx.accounts.delete_token(caller.token_id or "")
-            return _open_session(tx, caller.name, "link", caller.origin)
+            return _open_session(tx, caller.name, "link", caller.api_token_digest)
     except Unauthenticated:
         raise Unauthenticated(
             "this link has been used or has expired; get a new one with: jobyard console"
@@ -121,7 +121,7 @@ def sign_out(services: Services, caller: Caller) -> None:
         AuditScope(caller, "sign-out", "console").record(tx)
 
 
-def _open_session(tx: Tx, user: str, how: str, origin: str | None = None) -> str:
+def _open_session(tx: Tx, user: str, how: str, parent: str | None = None) -> str:
     tx.accounts.end_sessions(expired_by=tx.now)
     AuditScope(Caller(user), "sign-in", "console").record(tx, f"by {how}")
-    return signin.issue_token(tx, TokenKind.SESSION, user, origin or "", tx.now + SESSION_SECONDS * SECOND)[1]
+    return signin.issue_token(tx, TokenKind.SESSION, user, "", tx.now + SESSION_SECONDS * SECOND, parent)[1]

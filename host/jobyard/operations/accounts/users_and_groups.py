@@ -17,9 +17,7 @@ from jobyard.store import Tx
 
 def list_groups(services: Services, caller: Caller) -> list[GroupView]:
     with services.store.read() as tx:
-        return [
-            GroupView(**vars(group)) for group in tx.accounts.groups().values() if caller.sees(group.name)
-        ]
+        return [GroupView(**vars(group)) for name, group in tx.accounts.groups().items() if caller.sees(name)]
 
 
 def create_group(services: Services, caller: Caller, name: str, *, trusted: bool = False) -> GroupView:

@@ -1,4 +1,4 @@
-"""The answers about users, groups, tokens and secrets."""
+"""Views of users, groups, tokens and secrets."""
 
 from pydantic import BaseModel, Field
 

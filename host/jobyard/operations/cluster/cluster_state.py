@@ -1,4 +1,4 @@
-"""The state of the whole: hosts, problems, and the pause."""
+"""The cluster's status, hosts, problems and pause."""
 
 from collections.abc import Sequence
 
@@ -39,11 +39,11 @@ def status(services: Services, caller: Caller) -> StatusView:
 
 def view_problems(services: Services, tx: Tx, caller: Caller) -> list[ProblemView]:
     problems = [
-        ProblemView(kind=problem.key.partition("/")[0], message=problem.message, since=problem.since)
+        ProblemView(kind=problem.key.kind, message=problem.message, since=problem.since)
         for problem in tx.cluster.problems()
-        if caller.sees(problem.group)
+        if caller.sees(problem.audience)
     ]
-    notes = [("engine", trouble)] if (trouble := services.health()) else []
+    notes = [("engine", cause)] if (cause := services.health()) else []
     if caller.admin:
         cluster = tx.cluster.get()
         hosts = [host for host in tx.hosts.all() if host.is_up(tx.now) and _has_wrong_key(host, cluster)]
@@ -77,8 +77,8 @@ def view_hosts(tx: Tx, caller: Caller) -> list[HostView]:
 
 
 def _host_problems(host: Host, cluster: Cluster, caller: Caller) -> list[str]:
-    pools = [(*pool.split("/"), error) for pool, error in host.failures.items()]
-    problems = [f"cannot load {plugin}: {error}" for plugin, group, error in pools if caller.sees(group)]
+    failures = host.failures.items()
+    problems = [f"cannot load {plugin}: {error}" for (plugin, group), error in failures if caller.sees(group)]
     return problems + [WRONG_KEY] * _has_wrong_key(host, cluster)
 
 
@@ -123,7 +123,7 @@ def pause(services: Services, caller: Caller, duration: str | None = None) -> Pa
 
 
 def resume(services: Services, caller: Caller) -> PauseView:
-    """The times that fell into the pause count as missed, and each job's `missed` says what becomes of them."""
+    """Due times during the pause count as missed; each job's `missed` key handles them."""
     with audited(services.store, caller, "resume", "scheduling") as audit, services.store.write() as tx:
         caller.require_admin("resume scheduling")
         tx.cluster.update(paused_until=min(tx.now, tx.cluster.get().paused_until))
@@ -133,10 +133,8 @@ def resume(services: Services, caller: Caller) -> PauseView:
 
 
 def view_pause(tx: Tx, cluster: Cluster) -> PauseView:
-    paused = cluster.paused_until > tx.now
-    return PauseView(
-        paused=paused, until=cluster.paused_until if paused and cluster.paused_until < FOREVER else None
-    )
+    paused, until = cluster.paused_until > tx.now, cluster.paused_until
+    return PauseView(paused=paused, until=until if paused and until < FOREVER else None)
 
 
 def preview(

@@ -8,6 +8,7 @@ from typing import Any
 from jobyard import alerts
 from jobyard.access.caller import Caller, system_caller
 from jobyard.model.accounts import Group
+from jobyard.model.alert import AlertKey, AlertKind
 from jobyard.model.config import CONFIG_FILE, Config
 from jobyard.model.errors import Refused, did_you_mean
 from jobyard.model.job import JobKind, declaring_plugin
@@ -21,31 +22,31 @@ from jobyard.operations.services import Services
 from jobyard.schedules import local_zone_name
 from jobyard.store import Store, Tx
 
-# The one file of a SQLite home, whatever its host is called. A cluster drops it when a host brings its own.
-_LONE = ""
+# The source of a SQLite home's file, whatever the host's name. In a cluster, a host's own file replaces it.
+_SOLE = ""
 
 
 def source_of(store: Store, host: str) -> str:
-    return host if store.shared else _LONE
+    return host if store.shared else _SOLE
 
 
 def last_good_text(store: Store, host: str) -> str | None:
     with store.read() as tx:
         files = tx.cluster.config_files()
-    stored = files.get(source_of(store, host)) or files.get(_LONE)
+    stored = files.get(source_of(store, host)) or files.get(_SOLE)
     return stored[0] if stored else None
 
 
 def check_config(services: Services, caller: Caller, text: str) -> None:
     """Raises what `apply_config` would, and changes nothing."""
     caller.require_admin(f"check a {CONFIG_FILE} against this host")
-    with suppress(_OnlyChecking), _errors_with_lines(text):
+    with suppress(_Rollback), _errors_with_lines(text):
         apply_change(services, caller, _store_and_roll_back, text)
 
 
 def _store_and_roll_back(change: Change, text: str) -> None:
     store_config(change, source_of(change.services.store, change.services.host_name), text)
-    raise _OnlyChecking
+    raise _Rollback
 
 
 def apply_config(services: Services, text: str) -> Config:
@@ -82,12 +83,12 @@ def differences(tx: Tx) -> list[str]:
     ]
 
 
-def _problem_key(host: str) -> str:
-    return f"config/{host}"
+def _problem_key(host: str) -> AlertKey:
+    return AlertKey(AlertKind.CONFIG, host=host)
 
 
-class _OnlyChecking(Exception):
-    """Rolls the transaction back."""
+class _Rollback(Exception):
+    """Ends a check without storing anything."""
 
 
 @contextmanager
@@ -104,9 +105,9 @@ def _errors_with_lines(text: str) -> Iterator[None]:
 def store_config(change: Change, source: str, text: str | None) -> bool:
     """Replaces one host's file with `text`, or with None removes it. Returns whether the file has changed."""
     before = change.tx.cluster.config_files()
-    after = {name: file for name, file in before.items() if name not in (source, _LONE)}
+    after = {name: file for name, file in before.items() if name not in (source, _SOLE)}
     if text is not None:
-        after[source] = text, edit_times(before.get(source) or before.get(_LONE), text, change.tx.now)
+        after[source] = text, edit_times(before.get(source) or before.get(_SOLE), text, change.tx.now)
     entries = {name: value for name, (_, value) in combine(after).items()}
     for name in read_config(text or "").groups:
         change.groups.setdefault(name, Group(name))
@@ -153,11 +154,11 @@ def _draft_jobs(draft: Draft, wanted: dict[str, Keys]) -> None:
     }
     draft.include_ids(edited)
     for job_id, keys in edited.items():
-        _require_meant(draft, job_id, keys)
+        _check_job_id(draft, job_id, keys)
         draft.edit(job_id, file=keys)
 
 
-def _require_meant(draft: Draft, job_id: str, keys: Keys) -> None:
+def _check_job_id(draft: Draft, job_id: str, keys: Keys) -> None:
     """Keys may wait for a plugin that is yet to be uploaded, but not for a job that a plugin plainly lacks."""
     job = draft.job(job_id)
     plugin = declaring_plugin(job_id)
@@ -165,7 +166,7 @@ def _require_meant(draft: Draft, job_id: str, keys: Keys) -> None:
         known = [other.id for other in draft.tx.jobs.of_plugin(plugin) if other.manifest]
         hint = did_you_mean(job_id, known) or f"; it has {', '.join(known)}"
         raise JobRefused(job_id, f"{plugin} has no such job{hint}")
-    # Else a team could plant its own keys under a name that the file is about to give to a trusted job.
+    # Otherwise a team could plant its own keys under a name that the file is about to give to a trusted job.
     made_by_api = job is not None and job.file is None and "uses" in job.overrides
     if job and made_by_api and keys.keys() & {"uses", "group"} and keys.get("group", "default") != job.group:
         raise JobRefused(

@@ -54,7 +54,7 @@ def shared_entries(config: Config) -> dict[str, Any]:
 
 
 def edit_times(earlier: tuple[str, dict[str, Micros]] | None, text: str, now: Micros) -> dict[str, Micros]:
-    """When each entry was last edited. What a host brings along when it first joins counts as oldest of all."""
+    """When each entry was last edited. The entries of a host that has just joined count as the oldest."""
     entries = shared_entries(read_config(text))
     if earlier is None:
         return dict.fromkeys(entries, -now)
@@ -64,9 +64,9 @@ def edit_times(earlier: tuple[str, dict[str, Micros]] | None, text: str, now: Mi
 
 def combine(files: Mapping[str, tuple[str, dict[str, Micros]]]) -> dict[str, tuple[str, Any]]:
     """For each entry that any host's file has, the host whose edit is the latest, and what it says."""
-    claims = [
+    edits = [
         (edited[name], source, name, value)
         for source, (text, edited) in files.items()
         for name, value in shared_entries(read_config(text)).items()
     ]
-    return {name: (source, value) for _, source, name, value in sorted(claims, key=lambda claim: claim[:2])}
+    return {name: (source, value) for _, source, name, value in sorted(edits, key=lambda edit: edit[:2])}

@@ -1,4 +1,4 @@
-"""The answers about hosts and the cluster."""
+"""Views of hosts and the cluster."""
 
 from typing import Literal
 

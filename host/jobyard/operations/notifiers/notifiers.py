@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from jobyard.access.caller import Caller, no_such_group
-from jobyard.alerts.delivery.sender import Sender, check_team_notifier
-from jobyard.alerts.routing.notifiers import define, note_working, remove_notifier, retry_now, save_notifier
+from jobyard.alerts.delivery.credential_masking import without_credentials
+from jobyard.alerts.delivery.sender import Sender, check_notifier
+from jobyard.alerts.routing.notifiers import define, record_success, remove_notifier, retry_now, save_notifier
+from jobyard.alerts.routing.routes import split_keys
 from jobyard.model.accounts import Role
 from jobyard.model.alert import Alert, Event
 from jobyard.model.channel import Undeliverable
@@ -14,14 +16,13 @@ from jobyard.model.config import CONFIG_FILE
 from jobyard.model.errors import Conflict, NotFound, Refused
 from jobyard.model.names import normalise_name
 from jobyard.model.network_policy import NetworkPolicy
-from jobyard.model.notifier import Notifier, notifier_id
-from jobyard.model.timestamps import rfc3339
+from jobyard.model.notifier import Delivery, Notifier, notifier_id
 from jobyard.operations.audit import audited
 from jobyard.operations.notifiers.views import DeliveryView, NotifierTestView, NotifierView
 from jobyard.operations.services import Services
 from jobyard.store import Tx
 
-MOST_IN_A_GROUP = 100
+_MAX_PER_GROUP = 100
 
 
 def list_notifiers(services: Services, caller: Caller, group: str | None = None) -> list[NotifierView]:
@@ -38,7 +39,7 @@ def put_notifier(
         caller.require(Role.MAINTAINER, group)
         notifier = define(name, dict(keys), group=group, in_file=False, by_admin=caller.admin)
         if not caller.admin:
-            check_team_notifier(notifier.keys, NetworkPolicy(services.config.group(group).notify))
+            check_notifier(notifier.keys, NetworkPolicy(services.config.group(group).notify))
         with services.store.write() as tx:
             _require_room(tx, notifier)
             save_notifier(tx, notifier)
@@ -47,7 +48,7 @@ def put_notifier(
 
 
 def delete_notifier(services: Services, caller: Caller, group: str, name: str) -> None:
-    """What it has yet to send is dropped."""
+    """Its pending alerts are dropped."""
     group, name = normalise_name(group), normalise_name(name)
     with audited(services.store, caller, "notifier.delete", name, group) as audit:
         caller.require(Role.MAINTAINER, group)
@@ -59,7 +60,7 @@ def delete_notifier(services: Services, caller: Caller, group: str, name: str) -
 
 
 def test_notifier(services: Services, caller: Caller, group: str, name: str) -> NotifierTestView:
-    """Sends at once, past the outbox and the notifier's filters. Raises `Refused` with the cause."""
+    """Sends at once, bypassing the outbox and the notifier's filters. Raises `Refused` with the cause."""
     group, name = normalise_name(group), normalise_name(name)
     store = services.store
     with audited(store, caller, "notifier.test", name, group) as audit:
@@ -75,10 +76,10 @@ def test_notifier(services: Services, caller: Caller, group: str, name: str) -> 
             raise Refused(f'the notifier "{name}" could not deliver: {error}') from None
         with store.write() as tx:
             if notifier := tx.alerts.notifier(sender.notifier.id):
-                note_working(tx, notifier)
+                record_success(tx, notifier)
                 retry_now(tx, notifier)
             audit.record(tx)
-        return NotifierTestView(group=group, name=name, id=alert.id, sent_at=rfc3339(alert.at))
+        return NotifierTestView(group=group, name=name, id=alert.id, sent_at=alert.at)
 
 
 def list_deliveries(
@@ -98,13 +99,26 @@ def list_deliveries(
             if not notifiers:
                 raise _no_such_notifier(name)
         found = tx.alerts.outbox.page(list(notifiers), caller.groups, before, limit)
-    return [DeliveryView.of(delivery, notifiers[delivery.notifier]) for delivery in found]
+    return [_delivery_view(delivery, notifiers[delivery.notifier]) for delivery in found]
 
 
 def _view(caller: Caller, notifier: Notifier, pending: Mapping[str, int]) -> NotifierView:
     # What an admin wrote into a team's notifier is the admin's credential, not the team's.
-    whole = caller.admin or (caller.may(Role.MAINTAINER, notifier.group) and not notifier.by_admin)
-    return NotifierView.of(notifier, pending.get(notifier.id, 0), with_credentials=whole)
+    unmasked = caller.admin or (caller.may(Role.MAINTAINER, notifier.group) and not notifier.by_admin)
+    derived = {
+        "kind": split_keys(notifier.keys)[0].kind,
+        "source": "file" if notifier.in_file else "api",
+        "keys": notifier.keys if unmasked else without_credentials(notifier.keys),
+        "pending": pending.get(notifier.id, 0),
+    }
+    return NotifierView.model_validate(vars(notifier) | derived)
+
+
+def _delivery_view(delivery: Delivery, notifier: Notifier) -> DeliveryView:
+    about = {name: getattr(delivery.alert, name) for name in ("event", "job", "run", "subject")}
+    return DeliveryView.model_validate(
+        vars(delivery) | about | {"group": notifier.group, "notifier": notifier.name}
+    )
 
 
 def _visible(tx: Tx, caller: Caller, group: str | None) -> list[Notifier]:
@@ -136,5 +150,5 @@ def _require_room(tx: Tx, notifier: Notifier) -> None:
         raise no_such_group(notifier.group)
     if before := tx.alerts.notifier(notifier.id):
         _require_not_in_file(before)
-    elif sum(each.group == notifier.group for each in tx.alerts.notifiers()) >= MOST_IN_A_GROUP:
-        raise Refused(f"a group may have at most {MOST_IN_A_GROUP} notifiers; delete one first")
+    elif sum(each.group == notifier.group for each in tx.alerts.notifiers()) >= _MAX_PER_GROUP:
+        raise Refused(f"a group may have at most {_MAX_PER_GROUP} notifiers; delete one first")

@@ -15,9 +15,9 @@ from jobyard.model.errors import Refused
 from jobyard.model.timestamps import Micros
 from jobyard.store.pubsub import PubSub, Topic
 
-_LOCK = 0x6A6F6279
+_LOCK_ID = 0x6A6F6279
 _FROZEN_AFTER = "3s"
-_WAITS_FOR_LOCK = 10
+_MAX_LOCK_ATTEMPTS = 10
 
 # So that a cut cable is an error within seconds, not a wait of many minutes.
 _DEFAULTS = {
@@ -32,13 +32,13 @@ _DEFAULTS = {
 
 _TAKE_LOCK = f"""
     SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
-    FROM (SELECT pg_advisory_xact_lock({_LOCK}) OFFSET 0) AS held
+    FROM (SELECT pg_advisory_xact_lock({_LOCK_ID}) OFFSET 0) AS held
 """
 
 # The server's own idle timeout misses a host that froze in the middle of sending or receiving.
 _END_FROZEN_HOLDER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-    WHERE locktype = 'advisory' AND classid = 0 AND objid = {_LOCK} AND granted
+    WHERE locktype = 'advisory' AND classid = 0 AND objid = {_LOCK_ID} AND granted
       AND datname = current_database() AND usename = current_user AND application_name <> 'jobyard, patient'
       AND wait_event_type = 'Client'
       AND greatest(state_change, query_start) < clock_timestamp() - interval '{_FROZEN_AFTER}'
@@ -69,8 +69,8 @@ class Postgres:
 
     def __init__(self, url: str) -> None:
         self._parameters: dict[str, Any] = _DEFAULTS | _read_url(url)
-        place = ":".join(str(self._parameters[key]) for key in ("host", "port") if key in self._parameters)
-        self.label = f"{self._parameters.get('dbname', '')} on {place or 'this machine'}".strip()
+        address = ":".join(str(self._parameters[key]) for key in ("host", "port") if key in self._parameters)
+        self.label = f"{self._parameters.get('dbname', '')} on {address or 'this machine'}".strip()
         self.engine = sa.create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
@@ -92,22 +92,24 @@ class Postgres:
         db.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def begin_write(self, db: sa.Connection, *, patient: bool) -> Micros:
-        silence = (
+        idle_setting = (
             "application_name = 'jobyard, patient'"
             if patient
             else f"idle_in_transaction_session_timeout = '{_FROZEN_AFTER}'"
         )
-        begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s'; SET LOCAL {silence}"
-        waits = 0
+        begin = (
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '1s'; SET LOCAL {idle_setting}"
+        )
+        attempts = 0
         while True:
             db.exec_driver_sql(begin)
             try:
                 now: Micros = db.exec_driver_sql(_TAKE_LOCK).scalar_one()
             except sa.exc.OperationalError as error:
-                waits += 1
+                attempts += 1
                 if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
                     raise
-                if waits == _WAITS_FOR_LOCK and not patient:
+                if attempts == _MAX_LOCK_ATTEMPTS and not patient:
                     raise
                 db.exec_driver_sql("ROLLBACK")
                 db.exec_driver_sql(_END_FROZEN_HOLDER)
@@ -124,7 +126,7 @@ class Postgres:
         while not self._closed.is_set():
             with suppress(psycopg.Error), self._connect() as connection:
                 connection.execute("LISTEN jobyard")
-                pubsub.publish(set(Topic))  # whatever was said before this moment is lost
+                pubsub.publish(set(Topic))  # earlier notices are lost
                 while not self._closed.is_set():
                     for notice in connection.notifies(timeout=2):
                         sender, *words = notice.payload.split(" ")

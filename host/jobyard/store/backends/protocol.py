@@ -1,4 +1,4 @@
-"""What differs between SQLite and PostgreSQL."""
+"""The interface of a backend. The defaults suit a database that only one host uses."""
 
 from collections.abc import Collection
 from typing import Protocol
@@ -19,18 +19,22 @@ class Backend(Protocol):
     def begin_write(self, db: sa.Connection, *, patient: bool) -> Micros | None:
         """Takes the one write lock. Returns the database's own time, if it has a clock.
 
-        A `patient` writer may stay silent for long without being taken for frozen.
+        A `patient` writer may be idle for long without being treated as frozen.
         """
 
     def notify(self, db: sa.Connection, topics: Collection[Topic]) -> None:
-        """Tells other hosts, when the transaction commits."""
+        """Wakes other hosts when the transaction commits."""
+        return
 
     def listen(self, pubsub: PubSub) -> None:
-        """Rings the pubsub for what other hosts notify."""
+        """Publishes the topics that other hosts notify."""
+        return
 
     def is_open_to_local_code(self) -> bool:
-        """Whether a plugin on this machine could get in with no credential."""
+        """Whether a plugin on this machine could connect with no credential."""
+        return False
 
     def explain(self, error: BaseException) -> str: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self.engine.dispose()

@@ -1,14 +1,13 @@
 """SQLite: one host, and nothing to set up."""
 
 import sqlite3
-from collections.abc import Collection
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from jobyard.store.pubsub import PubSub, Topic
+from jobyard.store.backends.protocol import Backend
 
-_BUSY_SECONDS = 3
+_BUSY_TIMEOUT = 3
 _FIXES = {
     "SQLITE_BUSY": "another program holds its write lock; work resumes when that lets go",
     "SQLITE_FULL": "the disk is full; work resumes when there is space",
@@ -25,7 +24,7 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA journal_size_limit = 67108864")
 
 
-class Sqlite:
+class Sqlite(Backend):
     shared = False
 
     def __init__(self, path: Path) -> None:
@@ -33,7 +32,7 @@ class Sqlite:
         self.engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(path)),
             isolation_level="AUTOCOMMIT",
-            connect_args={"timeout": _BUSY_SECONDS, "check_same_thread": False},
+            connect_args={"timeout": _BUSY_TIMEOUT, "check_same_thread": False},
             pool_size=4,
             max_overflow=60,
             pool_use_lifo=True,
@@ -47,18 +46,6 @@ class Sqlite:
     def begin_write(self, db: sa.Connection, *, patient: bool) -> None:
         db.exec_driver_sql("BEGIN IMMEDIATE")
 
-    def notify(self, db: sa.Connection, topics: Collection[Topic]) -> None:
-        """There is no other host."""
-
-    def listen(self, pubsub: PubSub) -> None:
-        """There is no other host."""
-
-    def is_open_to_local_code(self) -> bool:
-        return False
-
     def explain(self, error: BaseException) -> str:
         name = getattr(error, "sqlite_errorname", "")
         return next((fix for prefix, fix in _FIXES.items() if name.startswith(prefix)), str(error))
-
-    def close(self) -> None:
-        self.engine.dispose()

@@ -1,4 +1,4 @@
-"""Run by Alembic, inside the transaction that `schema.upgrade` was given."""
+"""Run by Alembic, inside the transaction that `upgrades.upgrade` was given."""
 
 from alembic import context
 

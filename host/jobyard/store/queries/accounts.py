@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from jobyard.model.accounts import AuditEntry, Group, Secret, Token, TokenKind, User
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Queries, columns_of
+from jobyard.store.queries.base import Queries, columns_of, in_groups
 from jobyard.store.schema.core_tables import audit, groups, secrets, tokens, users
 
 _GROUPS = sa.select(*columns_of(Group, groups)).order_by(groups.c.name)
@@ -26,7 +26,7 @@ class AccountQueries(Queries):
         self._put(groups, [vars(group)])
 
     def delete_group(self, name: str) -> None:
-        self._db.execute(sa.delete(groups).where(groups.c.name == name))
+        self._delete([name], groups.c.name)
 
     def users(self) -> list[User]:
         return self._all(User, _USERS)
@@ -38,8 +38,7 @@ class AccountQueries(Queries):
         self._put(users, [vars(user)])
 
     def delete_user(self, name: str) -> None:
-        self._db.execute(sa.delete(tokens).where(tokens.c.user == name))
-        self._db.execute(sa.delete(users).where(users.c.name == name))
+        self._delete([name], tokens.c.user, users.c.name)
 
     def token(self, digest: str) -> Token | None:
         return self._first(Token, _TOKEN, digest=digest)
@@ -51,7 +50,7 @@ class AccountQueries(Queries):
         self._put(tokens, [vars(token)])
 
     def delete_token(self, token_id: str) -> None:
-        self._db.execute(sa.delete(tokens).where(tokens.c.id == token_id))
+        self._delete([token_id], tokens.c.id)
 
     def end_sessions(self, *, user: str | None = None, expired_by: Micros | None = None) -> None:
         which = tokens.c.user == user if user else tokens.c.expires_at <= expired_by
@@ -74,7 +73,9 @@ class AccountQueries(Queries):
         self, groups: Collection[str] | None, *, before: int | None = None, after: int = 0, limit: int
     ) -> list[AuditEntry]:
         """The newest first."""
-        query = _AUDIT.where(audit.c.id > after).order_by(audit.c.id.desc()).limit(limit)
-        if groups is not None:
-            query = query.where(audit.c.group.in_(groups))
+        query = (
+            _AUDIT.where(audit.c.id > after, in_groups(audit.c.group, groups))
+            .order_by(audit.c.id.desc())
+            .limit(limit)
+        )
         return self._all(AuditEntry, query if before is None else query.where(audit.c.id < before))

@@ -1,47 +1,59 @@
-"""Queries about notifiers, and what the alert rules remember."""
+"""Queries about notifiers, job health and alert states."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import fields
 from typing import Any
 
 import sqlalchemy as sa
 
-from jobyard.model.alert import Alert
+from jobyard.model.alert import Alert, AlertKey
 from jobyard.model.job_health import JobHealth, Lateness, ShardFailure
 from jobyard.model.notifier import AlertState, Notifier
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import IDS, Queries, columns_of, in_batches
 from jobyard.store.queries.outbox import OutboxQueries
 from jobyard.store.queries.run_activity import RunActivityQueries
-from jobyard.store.schema.alert_tables import alert_memories, deliveries, lateness, notifiers, standings
+from jobyard.store.schema.alert_tables import alert_states, deliveries, job_health, lateness, notifiers
 
-_FEW = 200
+_MAX_FULL_READ = 200
 _NOTIFIERS = sa.select(*columns_of(Notifier, notifiers)).order_by(notifiers.c.id)
 _NOTIFIER = _NOTIFIERS.where(notifiers.c.id == sa.bindparam("id"))
 _ON_SUCCESS = _NOTIFIERS.where(notifiers.c.on_success)
-_SOME_UNWELL = sa.union_all(sa.select(standings.c.job), sa.select(lateness.c.job)).limit(_FEW)
-_UNWELL = sa.union_all(*(sa.select(t.c.job).where(t.c.job.in_(IDS)) for t in (standings, lateness)))
-_STANDINGS = sa.select(standings).where(standings.c.job.in_(IDS))
-_MEMORIES = sa.select(*columns_of(AlertState, alert_memories))
-_MEMORIES_OF = _MEMORIES.where(alert_memories.c.matter.in_(IDS))
+_SOME_UNHEALTHY = sa.union_all(sa.select(job_health.c.job), sa.select(lateness.c.job)).limit(_MAX_FULL_READ)
+_UNHEALTHY = sa.union_all(*(sa.select(t.c.job).where(t.c.job.in_(IDS)) for t in (job_health, lateness)))
+_JOB_HEALTH = sa.select(job_health).where(job_health.c.job.in_(IDS))
+_STATES = sa.select(
+    *alert_states.c[*AlertKey._fields, *(field.name for field in fields(AlertState) if field.name != "key")]
+)
+_STATES_OF_SUBJECTS = _STATES.where(alert_states.c.subject.in_(IDS))
+_LATE = sa.select(lateness).order_by(lateness.c.job)
 _NEXT_DUE = sa.select(
-    sa.select(sa.func.min(alert_memories.c.due_at)).scalar_subquery(),
+    sa.select(sa.func.min(alert_states.c.due_at)).scalar_subquery(),
     sa.select(sa.func.min(notifiers.c.digest_at)).scalar_subquery(),
 )
 _TO_RECHECK = sa.select(lateness.c.job).where(lateness.c.recheck == sa.true())
 
 
-def _standing(job: str, only_host: str, lead: list[Any], shards: dict[str, list[Any]]) -> JobHealth:
+def _job_health(job: str, only_host: str, worst: list[Any], shards: dict[str, list[Any]]) -> JobHealth:
     return JobHealth(
-        job, only_host, ShardFailure(*lead), {int(n): ShardFailure(*shard) for n, shard in shards.items()}
+        job, only_host, ShardFailure(*worst), {int(n): ShardFailure(*shard) for n, shard in shards.items()}
     )
 
 
-def _memory(notifier: str, matter: str, latest: Any, *rest: Any) -> AlertState:
-    return AlertState(notifier, matter, Alert(**latest), *rest)
+def _state(
+    kind: str, subject: str, host: str, group: str, notifier: str, latest: Any, *rest: Any
+) -> AlertState:
+    return AlertState(notifier, AlertKey(kind, subject, host, group), Alert(**latest), *rest)
+
+
+def _state_row(state: AlertState) -> dict[str, Any]:
+    row = vars(state) | state.key._asdict() | {"latest": vars(state.latest), "job": state.latest.job}
+    del row["key"]
+    return row
 
 
 def _idle_since(instant: Micros) -> sa.ColumnElement[bool]:
-    columns = alert_memories.c
+    columns = alert_states.c
     return sa.and_(columns.signature == "", ~columns.held, ~columns.flapping, columns.changed_at < instant)
 
 
@@ -67,30 +79,29 @@ class AlertQueries(Queries):
         self._db.execute(sa.update(notifiers).where(notifiers.c.id == notifier_id), values)
 
     def delete_notifier(self, notifier_id: str) -> None:
-        self._delete([notifier_id], notifiers.c.id, alert_memories.c.notifier, deliveries.c.notifier)
+        self._delete([notifier_id], notifiers.c.id, alert_states.c.notifier, deliveries.c.notifier)
 
-    def unwell(self, jobs: Collection[str]) -> set[str]:
-        """Those of these jobs that have a standing or are late."""
-        # Few jobs are unwell as a rule, and to read them all is cheaper than to name a thousand.
-        some = self._db.scalars(_SOME_UNWELL).all()
-        if len(some) < _FEW:
+    def unhealthy(self, jobs: Collection[str]) -> set[str]:
+        """Those of these jobs that have a failure or warning, or are late."""
+        # Few jobs are usually unhealthy, and reading them all is cheaper than passing a thousand ids.
+        some = self._db.scalars(_SOME_UNHEALTHY).all()
+        if len(some) < _MAX_FULL_READ:
             return {job for job in some if job in jobs}
-        return {job for batch in in_batches(jobs) for job in self._db.scalars(_UNWELL, {"ids": batch})}
+        return {job for batch in in_batches(jobs) for job in self._db.scalars(_UNHEALTHY, {"ids": batch})}
 
-    def standings(self, jobs: Iterable[str]) -> list[JobHealth]:
-        return [found for batch in in_batches(jobs) for found in self._all(_standing, _STANDINGS, ids=batch)]
+    def health(self, jobs: Iterable[str]) -> list[JobHealth]:
+        return self._by_ids(_job_health, _JOB_HEALTH, jobs)
 
-    def put_standings(self, records: Sequence[JobHealth]) -> None:
-        self._put(standings, [vars(record) for record in records])
+    def put_health(self, records: Sequence[JobHealth]) -> None:
+        self._put(job_health, [vars(record) for record in records])
 
-    def delete_standings(self, lanes: Iterable[tuple[str, str]]) -> None:
-        self._delete_by_key(standings, lanes)
+    def delete_health(self, keys: Iterable[AlertKey]) -> None:
+        self._delete_by_key(job_health, ({"job": key.subject, "only_host": key.host} for key in keys))
 
     def late(self, jobs: Iterable[str] | None = None) -> list[Lateness]:
         if jobs is None:
-            return self._all(Lateness, sa.select(lateness).order_by(lateness.c.job))
-        query = sa.select(lateness).where(lateness.c.job.in_(IDS))
-        return [found for batch in in_batches(jobs) for found in self._all(Lateness, query, ids=batch)]
+            return self._all(Lateness, _LATE)
+        return self._by_ids(Lateness, _LATE.where(lateness.c.job.in_(IDS)), jobs)
 
     def put_late(self, record: Lateness) -> None:
         self._put(lateness, [vars(record)])
@@ -106,42 +117,33 @@ class AlertQueries(Queries):
     def to_recheck(self) -> list[str]:
         return list(self._db.scalars(_TO_RECHECK))
 
-    def memories(self, matters: Iterable[str]) -> list[AlertState]:
-        return [found for b in in_batches(matters) for found in self._all(_memory, _MEMORIES_OF, ids=b)]
+    def states(self, keys: Collection[AlertKey]) -> list[AlertState]:
+        found = self._by_ids(_state, _STATES_OF_SUBJECTS, {key.subject for key in keys})
+        return [state for state in found if state.key in keys]
 
-    def memories_of(self, notifier_id: str) -> list[AlertState]:
-        query = _MEMORIES.where(alert_memories.c.notifier == notifier_id)
-        return self._all(_memory, query.order_by(alert_memories.c.matter))
+    def states_of(self, notifier_id: str) -> list[AlertState]:
+        query = _STATES.where(alert_states.c.notifier == notifier_id)
+        return sorted(self._all(_state, query), key=lambda state: state.key)
 
-    def due_memories(self, now: Micros, limit: int) -> list[AlertState]:
-        due_at = alert_memories.c.due_at
-        return self._all(_memory, _MEMORIES.where(due_at <= now).order_by(due_at).limit(limit))
+    def due_states(self, now: Micros, limit: int) -> list[AlertState]:
+        due_at = alert_states.c.due_at
+        return self._all(_state, _STATES.where(due_at <= now).order_by(due_at).limit(limit))
 
     def next_due(self) -> Micros | None:
         """The time of the next reminder, digest or end of flapping."""
         return min((at for at in self._db.execute(_NEXT_DUE).one() if at is not None), default=None)
 
-    def put_memories(self, records: Iterable[AlertState]) -> None:
-        self._put(
-            alert_memories, [vars(m) | {"latest": vars(m.latest), "job": m.latest.job} for m in records]
-        )
+    def put_states(self, states: Iterable[AlertState]) -> None:
+        self._put(alert_states, list(map(_state_row, states)))
 
-    def delete_memories(self, records: Iterable[AlertState]) -> None:
-        self._delete_by_key(alert_memories, ((record.matter, record.notifier) for record in records))
+    def delete_states(self, states: Iterable[AlertState]) -> None:
+        self._delete_by_key(alert_states, (s.key._asdict() | {"notifier": s.notifier} for s in states))
 
-    def has_idle_memories(self, since: Micros) -> bool:
-        return (
-            self._db.scalar(sa.select(alert_memories.c.matter).where(_idle_since(since)).limit(1)) is not None
-        )
+    def has_idle_states(self, since: Micros) -> bool:
+        return bool(self._db.scalar(sa.exists().where(_idle_since(since)).select()))
 
-    def delete_idle_memories(self, since: Micros) -> None:
-        self._db.execute(sa.delete(alert_memories).where(_idle_since(since)))
+    def delete_idle_states(self, since: Micros) -> None:
+        self._db.execute(sa.delete(alert_states).where(_idle_since(since)))
 
     def forget_jobs(self, ids: Iterable[str]) -> None:
-        self._delete(ids, standings.c.job, lateness.c.job, alert_memories.c.job)
-
-    def _delete_by_key(self, table: sa.Table, keys: Iterable[tuple[str, str]]) -> None:
-        first, second = table.primary_key
-        if rows := [{"first": one, "second": other} for one, other in keys]:
-            which = first == sa.bindparam("first"), second == sa.bindparam("second")
-            self._db.execute(sa.delete(table).where(*which), rows)
+        self._delete(ids, job_health.c.job, lateness.c.job, alert_states.c.job)

@@ -1,6 +1,6 @@
-"""What each family of queries is built from."""
+"""Helpers for the query classes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -11,9 +11,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 T = TypeVar("T")
 
 # Well under either database's limit on the parameters of a statement.
-_MOST_PARAMETERS = 5000
+_MAX_PARAMETERS = 5000
 
-# Stands for one batch, passed as `ids`.
+# The placeholder for one batch of `_by_ids`.
 IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 
 
@@ -24,8 +24,13 @@ def columns_of(record: type[Any], table: sa.Table) -> list[sa.Column[Any]]:
 
 def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
     listed = list(items)
-    for start in range(0, len(listed), _MOST_PARAMETERS):
-        yield listed[start : start + _MOST_PARAMETERS]
+    for start in range(0, len(listed), _MAX_PARAMETERS):
+        yield listed[start : start + _MAX_PARAMETERS]
+
+
+def in_groups(column: sa.ColumnElement[Any], groups: Collection[str] | None) -> sa.ColumnElement[bool]:
+    """None means every group."""
+    return sa.true() if groups is None else column.in_(groups)
 
 
 def insert(table: sa.Table, dialect: sa.Dialect) -> postgresql.Insert | sqlite.Insert:
@@ -47,7 +52,7 @@ class Bulk:
 
     @classmethod
     def insert_new(cls, table: sa.Table, names: Sequence[str]) -> "Bulk":
-        """Passes over the rows that are there already."""
+        """Skips the rows that exist already."""
         values: dict[str, Any] = {name: sa.bindparam(name) for name in names}
         return cls(lambda dialect: insert(table, dialect).values(values).on_conflict_do_nothing(), names)
 
@@ -80,16 +85,26 @@ class Queries:
     def _all(self, record: Callable[..., T], query: sa.Executable, **parameters: Any) -> list[T]:
         return [record(*row) for row in self._db.execute(query, parameters).all()]
 
+    def _by_ids(self, record: Callable[..., T], query: sa.Executable, ids: Iterable[Any]) -> list[T]:
+        return [found for batch in in_batches(ids) for found in self._all(record, query, ids=batch)]
+
     def _first(self, record: Callable[..., T], query: sa.Executable, **parameters: Any) -> T | None:
         row = self._db.execute(query, parameters).first()
         return None if row is None else record(*row)
 
-    def _delete(self, ids: Iterable[str], *columns: sa.ColumnClause[Any]) -> None:
-        """From each column's table, the rows in which that column is one of these."""
+    def _delete(self, ids: Iterable[Any], *columns: sa.ColumnClause[Any]) -> None:
+        """Deletes from each column's table the rows in which that column is one of `ids`."""
         for batch in in_batches(ids):
             for column in columns:
                 assert isinstance(column.table, sa.Table)
                 self._db.execute(sa.delete(column.table).where(column.in_(batch)))
+
+    def _delete_by_key(self, table: sa.Table, keys: Iterable[Mapping[str, str]]) -> int:
+        """Returns how many rows it deleted."""
+        delete = sa.delete(table).where(
+            *(column == sa.bindparam(column.name) for column in table.primary_key)
+        )
+        return self._db.execute(delete, rows).rowcount if (rows := list(keys)) else 0
 
     def _put(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
         """Inserts the rows, or replaces those that have their keys."""

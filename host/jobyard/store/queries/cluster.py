@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from jobyard.model.accounts import BUILT_IN_ADMIN, Group, User
+from jobyard.model.alert import AlertKey
 from jobyard.model.cluster import Cluster, Host, OpenProblem
 from jobyard.model.names import DEFAULT_GROUP
 from jobyard.model.timestamps import Micros
@@ -15,6 +16,7 @@ _CLUSTER = sa.select(*columns_of(Cluster, cluster))
 _NEXT_GENERATION = (
     sa.update(cluster).values(generation=cluster.c.generation + 1).returning(cluster.c.generation)
 )
+_PROBLEMS = sa.select(*problems.c["message", "since", "audience", *AlertKey._fields])
 _HOSTS = sa.select(*columns_of(Host, hosts)).order_by(hosts.c.name)
 
 
@@ -35,8 +37,7 @@ class ClusterQueries(Queries):
         self._db.execute(sa.update(cluster), values)
 
     def next_generation(self) -> int:
-        generation: int = self._db.execute(_NEXT_GENERATION).scalar_one()
-        return generation
+        return int(self._db.execute(_NEXT_GENERATION).scalar_one())
 
     def config_files(self) -> dict[str, tuple[str, dict[str, Micros]]]:
         """Each host's last good jobyard.toml, and when each entry in it was last edited."""
@@ -46,23 +47,26 @@ class ClusterQueries(Queries):
         self._put(config_files, [{"source": source, "text": text, "edited": edited}])
 
     def delete_config_file(self, source: str) -> None:
-        self._db.execute(sa.delete(config_files).where(config_files.c.source == source))
+        self._delete([source], config_files.c.source)
 
     def problems(self) -> list[OpenProblem]:
-        return self._all(
-            OpenProblem, sa.select(*columns_of(OpenProblem, problems)).order_by(problems.c.since)
-        )
+        rows = self._db.execute(_PROBLEMS.order_by(problems.c.since))
+        return [
+            OpenProblem(AlertKey(*key), message, since, audience) for message, since, audience, *key in rows
+        ]
 
     def put_problem(self, problem: OpenProblem) -> bool:
-        """Returns whether it is news."""
-        known = self._db.scalar(sa.select(problems.c.message).where(problems.c.key == problem.key))
-        if known != problem.message:
-            self._put(problems, [vars(problem)])
-        return bool(known != problem.message)
+        """Returns whether it is new or its message has changed."""
+        key = problem.key._asdict()
+        if self._db.scalar(_PROBLEMS.filter_by(**key)) == problem.message:
+            return False
+        values = {"message": problem.message, "since": problem.since, "audience": problem.audience}
+        self._put(problems, [key | values])
+        return True
 
-    def clear_problem(self, key: str) -> bool:
+    def clear_problem(self, key: AlertKey) -> bool:
         """Returns whether there was one."""
-        return self._db.execute(sa.delete(problems).where(problems.c.key == key)).rowcount > 0
+        return self._delete_by_key(problems, [key._asdict()]) > 0
 
 
 class HostQueries(Queries):
@@ -76,8 +80,8 @@ class HostQueries(Queries):
         self._db.execute(sa.update(hosts).where(hosts.c.id == host_id), values)
 
     def delete(self, name: str) -> None:
-        self._db.execute(sa.delete(hosts).where(hosts.c.name == name))
+        self._delete([name], hosts.c.name)
 
     def workers(self) -> dict[str, list[dict[str, Any]]]:
-        """What each host last said of its workers."""
+        """The workers that each host last reported."""
         return dict(self._db.execute(sa.select(hosts.c.name, hosts.c.workers)).all())

@@ -1,4 +1,4 @@
-"""Queries about runs as people read them, and about pruning them."""
+"""Queries that read and prune the history of runs."""
 
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -9,18 +9,19 @@ from jobyard.model.run import QueuedRun, Run
 from jobyard.model.run_status import ACTIVE as ACTIVE_STATUSES
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Queries, columns_of, in_batches
+from jobyard.store.queries.base import IDS, Queries, columns_of, in_groups
 from jobyard.store.schema.core_tables import ACTIVE, FAILED, jobs, log_chunks, runs
 
 _RUNS = sa.select(*columns_of(Run, runs))
 _RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
-# A row in a table of many needs neither, and each may be a megabyte.
+# Lists do not show the detail and value, and each may be a megabyte.
 _BRIEF = sa.select(*(sa.null() if c.name in ("detail", "value") else c for c in columns_of(Run, runs)))
+_NEWEST_FIRST = (runs.c.job.desc(), runs.c.id.desc())
 _RAN = sa.and_(runs.c.finished_at.is_not(None), runs.c.status != Status.SKIPPED.value)
 
 
 class Sample(NamedTuple):
-    """A run that has ended, as statistics see it."""
+    """The fields of a finished run that statistics use."""
 
     id: int
     status: str
@@ -39,9 +40,7 @@ class HistoryQueries(Queries):
         return self._first(Run, _RUN, id=run_id)
 
     def briefs(self, ids: Iterable[int]) -> list[Run]:
-        return [
-            run for batch in in_batches(ids) for run in self._all(Run, _BRIEF.where(runs.c.id.in_(batch)))
-        ]
+        return self._by_ids(Run, _BRIEF.where(runs.c.id.in_(IDS)), ids)
 
     def page(
         self,
@@ -55,10 +54,8 @@ class HistoryQueries(Queries):
         brief: bool = False,
     ) -> list[Run]:
         """The newest first."""
-        query = (_BRIEF if brief else _RUNS).limit(limit)
+        query = (_BRIEF if brief else _RUNS).where(in_groups(runs.c.group, groups)).limit(limit)
         order: sa.ColumnElement[Any] = runs.c.id
-        if groups is not None:
-            query = query.where(runs.c.group.in_(groups))
         if job is not None:
             query = query.where(runs.c.job == job)
         if statuses:
@@ -67,30 +64,23 @@ class HistoryQueries(Queries):
                 query = query.where(FAILED)
             elif ACTIVE_STATUSES.issuperset(statuses):
                 query = query.where(ACTIVE)
-                order = runs.c.id + 0  # or the database walks all of history to save itself a sort
+                order = runs.c.id + 0  # or the database scans all of history to avoid a sort
         if since is not None:
             query = query.where(sa.or_(runs.c.finished_at >= since, runs.c.finished_at.is_(None)))
         if before is not None:
             query = query.where(order < before)
         return self._all(Run, query.order_by(order.desc()))
 
-    def newer_than(self, run_id: int, limit: int) -> list[Run]:
-        return self._all(Run, _BRIEF.where(runs.c.id > run_id).order_by(runs.c.id).limit(limit))
-
     def last_ended(self, job_ids: Iterable[str]) -> dict[str, Run]:
         """Each job's latest run that really ran, without its detail and value."""
         latest = (
             sa.select(runs.c.id)
             .where(runs.c.job == jobs.c.id, runs.c.group == jobs.c.group, _RAN)
-            .order_by(runs.c.job.desc(), runs.c.id.desc())
+            .order_by(*_NEWEST_FIRST)
             .limit(1)
             .scalar_subquery()
         )
-        ids = [
-            run_id
-            for batch in in_batches(job_ids)
-            for run_id in self._db.scalars(sa.select(latest).where(jobs.c.id.in_(batch)))
-        ]
+        ids = self._by_ids(lambda run_id: run_id, sa.select(latest).where(jobs.c.id.in_(IDS)), job_ids)
         return {run.job: run for run in self.briefs(filter(None, ids))}
 
     def active_counts(self) -> dict[tuple[str, str], int]:
@@ -101,7 +91,10 @@ class HistoryQueries(Queries):
 
     def samples(self, job: str, group: str, limit: int) -> list[Sample]:
         """The latest runs that have ended, the newest first."""
-        return self._all(Sample, _SAMPLES, job=job, group=group, limit=limit)
+        query = sa.select(*runs.c[Sample._fields]).where(
+            runs.c.job == job, runs.c.group == group, runs.c.finished_at.is_not(None)
+        )
+        return self._all(Sample, query.order_by(*_NEWEST_FIRST).limit(limit))
 
     def siblings(self, run: QueuedRun | Run) -> list[Run]:
         """Every shard, host and attempt of the same execution."""
@@ -113,15 +106,15 @@ class HistoryQueries(Queries):
         return sorted(self._all(Run, query), key=lambda sibling: sibling.id)
 
     def first_statuses(self, job: str, release: str, after: int, limit: int) -> list[str]:
-        """How a job's first runs on a release ended, but for those that say nothing of its code."""
-        silent = [Status.SKIPPED.value, Status.CANCELLED.value, Status.LOST.value]
+        """How a job's first runs on a release ended, except those that did not test its code."""
+        untested = [Status.SKIPPED.value, Status.CANCELLED.value, Status.LOST.value]
         query = sa.select(runs.c.status).where(
             runs.c.job == job,
             runs.c.id > after,
             runs.c.release == release,
             runs.c.overrides.is_(None),
             runs.c.finished_at.is_not(None),
-            runs.c.status.not_in(silent),
+            runs.c.status.not_in(untested),
         )
         return list(self._db.scalars(query.order_by(runs.c.id).limit(limit)))
 
@@ -149,7 +142,7 @@ class HistoryQueries(Queries):
         return self._db.scalar(sa.select(runs.c.id).where(runs.c.group == group).limit(1)) is not None
 
     def jobs_run_since(self, run_id: int) -> set[str]:
-        # No DISTINCT, which would tempt the database to walk all of history in the order of jobs.
+        # No DISTINCT, which could make the database scan all of history by job.
         return set(self._db.scalars(sa.select(runs.c.job).where(runs.c.id > run_id)))
 
     def job_after(self, job: str) -> str | None:
@@ -158,7 +151,7 @@ class HistoryQueries(Queries):
         return following
 
     def nth_newest(self, job: str, n: int) -> int | None:
-        query = sa.select(runs.c.id).where(runs.c.job == job).order_by(runs.c.job.desc(), runs.c.id.desc())
+        query = sa.select(runs.c.id).where(runs.c.job == job).order_by(*_NEWEST_FIRST)
         run_id: int | None = self._db.scalar(query.offset(n - 1).limit(1))
         return run_id
 
@@ -171,14 +164,4 @@ class HistoryQueries(Queries):
         return [tuple(row) for row in self._db.execute(query.order_by(runs.c.job, runs.c.id).limit(limit))]
 
     def delete(self, ids: Collection[int]) -> None:
-        self._db.execute(sa.delete(log_chunks).where(log_chunks.c.run.in_(ids)))
-        self._db.execute(sa.delete(runs).where(runs.c.id.in_(ids)))
-
-
-_SAMPLES = (
-    sa.select(*(runs.c[name] for name in Sample._fields))
-    .where(runs.c.job == sa.bindparam("job"), runs.c.group == sa.bindparam("group"))
-    .where(runs.c.finished_at.is_not(None))
-    .order_by(runs.c.job.desc(), runs.c.id.desc())
-    .limit(sa.bindparam("limit"))
-)
+        self._delete(ids, log_chunks.c.run, runs.c.id)

@@ -10,7 +10,7 @@ from jobyard.model.job_health import ShardFailure
 from jobyard.model.run_status import SUCCESSES
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries
-from jobyard.store.schema.alert_tables import standings
+from jobyard.store.schema.alert_tables import job_health
 from jobyard.store.schema.core_tables import ACTIVE, job_links, jobs, runs, schedule_cursors
 
 # Ordering by job too makes the database use the index by job.
@@ -79,8 +79,8 @@ class JobSummaryQueries(Queries):
 
     def failures(self) -> list[tuple[str, ShardFailure]]:
         """The current failure or warning of each job; with hosts = "all", one for each host."""
-        rows = self._db.execute(sa.select(standings.c.job, standings.c.lead))
-        return [(job, ShardFailure(*lead)) for job, lead in rows]
+        rows = self._db.execute(sa.select(job_health.c.job, job_health.c.worst))
+        return [(job, ShardFailure(*worst)) for job, worst in rows]
 
     def recent(self, job: str, group: str, limit: int, before: int | None = None) -> list[tuple[int, str]]:
         """The id and status of a job's latest runs, the newest first."""

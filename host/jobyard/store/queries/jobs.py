@@ -1,4 +1,4 @@
-"""Queries about jobs: their keys, their clocks, what they wait for and what they remember."""
+"""Queries about jobs: their keys, schedule cursors, upstream links and saved state."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from jobyard.model.job import Job, ResolvedJob, ScheduleCursor
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Bulk, Queries, columns_of, in_batches
+from jobyard.store.queries.base import IDS, Bulk, Queries, columns_of, in_batches, in_groups
 from jobyard.store.schema.core_tables import ignore_streaks, job_links, job_states, jobs, schedule_cursors
 
 # A job, the host that its runs are bound to (or ""), and a shard.
@@ -18,15 +18,11 @@ _BY_ID = _JOBS.where(jobs.c.id.in_(IDS))
 _OF_PLUGIN = _JOBS.where(jobs.c.plugin == sa.bindparam("plugin")).order_by(jobs.c.id)
 _CHANGED = _JOBS.where(jobs.c.revision > sa.bindparam("revision"))
 _COUNT_LIVE = sa.select(sa.func.count()).select_from(schedule_cursors)
-_DUE = (
-    sa.select(schedule_cursors)
-    .where(schedule_cursors.c.next_due <= sa.bindparam("now"))
-    .order_by(schedule_cursors.c.next_due)
-)
-_EARLIEST = sa.select(sa.func.min(schedule_cursors.c.next_due)).where(
-    schedule_cursors.c.next_due > sa.bindparam("now")
-)
-_SET_CLOCKS = Bulk.update(schedule_cursors, "job", ["next_due", "planned_at"])
+_CURSORS = sa.select(schedule_cursors)
+_next_due = schedule_cursors.c.next_due
+_DUE = _CURSORS.where(_next_due <= sa.bindparam("now")).order_by(_next_due)
+_EARLIEST = sa.select(sa.func.min(_next_due)).where(_next_due > sa.bindparam("now"))
+_ADVANCE = Bulk.update(schedule_cursors, "job", ["next_due", "planned_at"])
 _LINKS = sa.select(job_links.c.job, job_links.c.upstream)
 _STATES = sa.select(job_states).where(job_states.c.job.in_(IDS))
 _STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(IDS))
@@ -37,7 +33,7 @@ class JobQueries(Queries):
         return self._first(Job, _BY_ID, ids=[job_id])
 
     def many(self, ids: Iterable[str]) -> list[Job]:
-        return [job for batch in in_batches(ids) for job in self._all(Job, _BY_ID, ids=batch)]
+        return self._by_ids(Job, _BY_ID, ids)
 
     def resolved(self, ids: Iterable[str]) -> list[ResolvedJob]:
         """Those of these that are live."""
@@ -51,13 +47,12 @@ class JobQueries(Queries):
         return self._all(Job, _OF_PLUGIN, plugin=plugin)
 
     def using(self, ids: Iterable[str]) -> list[Job]:
-        query = _JOBS.where(jobs.c.uses.in_(IDS))
-        return [job for batch in in_batches(ids) for job in self._all(Job, query, ids=batch)]
+        return self._by_ids(Job, _JOBS.where(jobs.c.uses.in_(IDS)), ids)
 
     def usable(self, groups: Collection[str] | None) -> list[Job]:
         """The jobs and templates that a manifest declares."""
-        query = _JOBS.where(jobs.c.manifest.is_not(None)).order_by(jobs.c.id)
-        return self._all(Job, query if groups is None else query.where(jobs.c.group.in_(groups)))
+        query = _JOBS.where(jobs.c.manifest.is_not(None), in_groups(jobs.c.group, groups))
+        return self._all(Job, query.order_by(jobs.c.id))
 
     def set_in_file(self) -> list[Job]:
         return self._all(Job, _JOBS.where(jobs.c.file.is_not(None)))
@@ -76,10 +71,9 @@ class JobQueries(Queries):
     def directory(
         self, groups: Collection[str] | None = None, *, plugin: str | None = None
     ) -> list[tuple[str, str, str, str]]:
-        """Each live job's id, plugin, group and wanted state."""
-        query = sa.select(jobs.c.id, jobs.c.plugin, jobs.c.group, jobs.c.desired_state).where(jobs.c.live)
-        if groups is not None:
-            query = query.where(jobs.c.group.in_(groups))
+        """Each live job's id, plugin, group and desired state."""
+        query = sa.select(jobs.c.id, jobs.c.plugin, jobs.c.group, jobs.c.desired_state)
+        query = query.where(jobs.c.live, in_groups(jobs.c.group, groups))
         if plugin is not None:
             query = query.where(jobs.c.plugin == plugin)
         return [tuple(row) for row in self._db.execute(query.order_by(jobs.c.id)).all()]
@@ -87,9 +81,7 @@ class JobQueries(Queries):
     def page(
         self, groups: Collection[str] | None, *, plugin: str | None, after: str | None, limit: int | None
     ) -> list[ResolvedJob]:
-        query = _JOBS.where(jobs.c.live).order_by(jobs.c.id).limit(limit)
-        if groups is not None:
-            query = query.where(jobs.c.group.in_(groups))
+        query = _JOBS.where(jobs.c.live, in_groups(jobs.c.group, groups)).order_by(jobs.c.id).limit(limit)
         if plugin is not None:
             query = query.where(jobs.c.plugin == plugin)
         if after is not None:
@@ -105,43 +97,37 @@ class JobQueries(Queries):
         )
 
     def retire(self, ids: Iterable[str]) -> None:
-        """For jobs that are no longer live. What they remember stays, in case a rollback brings them back."""
+        """For jobs that are no longer live. Their state stays, in case a rollback brings them back."""
         self._delete(ids, schedule_cursors.c.job, job_links.c.job)
 
     def cursors(self, ids: Iterable[str]) -> dict[str, ScheduleCursor]:
-        query = sa.select(schedule_cursors).where(schedule_cursors.c.job.in_(IDS))
-        return {
-            clock.job: clock
-            for batch in in_batches(ids)
-            for clock in self._all(ScheduleCursor, query, ids=batch)
-        }
+        found = self._by_ids(ScheduleCursor, _CURSORS.where(schedule_cursors.c.job.in_(IDS)), ids)
+        return {cursor.job: cursor for cursor in found}
 
     def due(self, now: Micros) -> list[ScheduleCursor]:
         return self._all(ScheduleCursor, _DUE, now=now)
 
     def planned_after(self, instant: Micros) -> list[ScheduleCursor]:
-        return self._all(
-            ScheduleCursor, sa.select(schedule_cursors).where(schedule_cursors.c.planned_at > instant)
-        )
+        return self._all(ScheduleCursor, _CURSORS.where(schedule_cursors.c.planned_at > instant))
 
     def next_due(self, now: Micros) -> Micros | None:
         earliest: Micros | None = self._db.scalar(_EARLIEST, {"now": now})
         return earliest
 
     def put_cursors(self, records: Sequence[ScheduleCursor]) -> None:
-        self._put(schedule_cursors, [clock._asdict() for clock in records])
+        self._put(schedule_cursors, [cursor._asdict() for cursor in records])
 
     def advance_cursors(self, next_due: Mapping[str, Micros | None], now: Micros) -> None:
-        _SET_CLOCKS.run(self._db, ((due, now, job) for job, due in next_due.items()))
+        _ADVANCE.run(self._db, ((due, now, job) for job, due in next_due.items()))
 
     def links(self) -> list[tuple[str, str]]:
         """Pairs of a job and one that it runs after."""
         return [(job, upstream) for job, upstream in self._db.execute(_LINKS)]
 
     def link(self, job: str, upstreams: Collection[str]) -> None:
-        """A link that stays keeps its mark."""
+        """A link that stays keeps its `done` flag."""
         done = self.done_upstreams(job)
-        self._db.execute(sa.delete(job_links).where(job_links.c.job == job))
+        self._delete([job], job_links.c.job)
         self._put(job_links, [{"job": job, "upstream": name, "done": name in done} for name in upstreams])
 
     def done_upstreams(self, job: str) -> set[str]:
@@ -157,27 +143,23 @@ class JobQueries(Queries):
             self._db.execute(sa.update(job_links).where(job_links.c.job.in_(batch)).values(done=False))
 
     def states(self, ids: Iterable[str]) -> dict[ShardKey, str]:
-        return self._by_lane(_STATES, ids)
+        return self._by_shard(_STATES, ids)
 
     def put_states(self, states: Mapping[ShardKey, str]) -> None:
-        self._put_by_lane(job_states, states)
+        self._put_by_shard(job_states, states)
 
     def clear_states(self, job: str) -> None:
         self._delete([job], job_states.c.job, ignore_streaks.c.job)
 
     def ignore_streaks(self, ids: Iterable[str]) -> dict[ShardKey, int]:
-        return self._by_lane(_STREAKS, ids)
+        return self._by_shard(_STREAKS, ids)
 
     def put_ignore_streaks(self, lengths: Mapping[ShardKey, int]) -> None:
-        self._put_by_lane(ignore_streaks, lengths)
+        self._put_by_shard(ignore_streaks, lengths)
 
-    def _by_lane(self, query: sa.Executable, ids: Iterable[str]) -> dict[ShardKey, Any]:
-        return {
-            (job, host, shard): value
-            for batch in in_batches(ids)
-            for job, host, shard, value in self._db.execute(query, {"ids": batch})
-        }
+    def _by_shard(self, query: sa.Executable, ids: Iterable[str]) -> dict[ShardKey, Any]:
+        return dict(self._by_ids(lambda job, host, shard, value: ((job, host, shard), value), query, ids))
 
-    def _put_by_lane(self, table: sa.Table, values: Mapping[ShardKey, Any]) -> None:
+    def _put_by_shard(self, table: sa.Table, values: Mapping[ShardKey, Any]) -> None:
         names = table.c.keys()
-        self._put(table, [dict(zip(names, (*lane, value), strict=True)) for lane, value in values.items()])
+        self._put(table, [dict(zip(names, (*shard, value), strict=True)) for shard, value in values.items()])

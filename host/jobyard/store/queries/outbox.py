@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from jobyard.model.alert import Alert
 from jobyard.model.notifier import Delivery, DeliveryState
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Queries, columns_of
+from jobyard.store.queries.base import Queries, columns_of, in_groups
 from jobyard.store.schema.alert_tables import PENDING, deliveries, notifiers
 
 _DELIVERIES = sa.select(*columns_of(Delivery, deliveries))
@@ -18,7 +18,7 @@ _NEXT = (
     .order_by(deliveries.c.position)
     .limit(sa.bindparam("limit"))
 )
-_WAITING = sa.select(notifiers.c.id, notifiers.c.sender, notifiers.c.retry_at).where(
+_WAITING = sa.select(notifiers.c.id, notifiers.c.claimed_by, notifiers.c.retry_at).where(
     sa.exists().where(PENDING, deliveries.c.notifier == notifiers.c.id)
 )
 
@@ -35,7 +35,7 @@ class OutboxQueries(Queries):
         self._put(deliveries, [vars(record) | {"alert": vars(record.alert)} for record in records])
 
     def waiting(self) -> list[tuple[str, str | None, Micros]]:
-        """The id, sender and `retry_at` of each notifier that has something to send."""
+        """The id, `claimed_by` and `retry_at` of each notifier that has something to send."""
         return [tuple(row) for row in self._db.execute(_WAITING)]
 
     def next(self, notifier: str, limit: int) -> list[Delivery]:
@@ -47,15 +47,12 @@ class OutboxQueries(Queries):
 
     def attempted(self, delivery: Delivery, state: DeliveryState, error: str | None, now: Micros) -> None:
         # The id too, because a deleted notifier's positions may be used again.
-        this = sa.update(deliveries).where(
+        update = sa.update(deliveries).where(
             deliveries.c.position == delivery.position, deliveries.c.id == delivery.id, PENDING
         )
         finished_at = None if state == DeliveryState.PENDING else now
-        self._db.execute(
-            this.values(
-                state=state.value, attempts=delivery.attempts + 1, error=error, finished_at=finished_at
-            )
-        )
+        update = update.values(state=state.value, attempts=delivery.attempts + 1)
+        self._db.execute(update.values(error=error, finished_at=finished_at))
 
     def give_up(self, notifier: str, made_before: Micros, error: str, now: Micros) -> None:
         old = sa.update(deliveries).where(
@@ -67,9 +64,9 @@ class OutboxQueries(Queries):
         self, notifier_ids: Collection[str], groups: Collection[str] | None, before: int | None, limit: int
     ) -> list[Delivery]:
         """The newest first."""
-        query = _DELIVERIES.where(deliveries.c.notifier.in_(notifier_ids))
-        if groups is not None:
-            query = query.where(deliveries.c.group.in_(groups))
+        query = _DELIVERIES.where(
+            deliveries.c.notifier.in_(notifier_ids), in_groups(deliveries.c.group, groups)
+        )
         if before is not None:
             query = query.where(deliveries.c.position < before)
         return self._all(_delivery, query.order_by(deliveries.c.position.desc()).limit(limit))

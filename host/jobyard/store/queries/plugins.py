@@ -7,6 +7,7 @@ from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries, columns_of
 from jobyard.store.schema.core_tables import archive_chunks, plugins, releases
 
+_CHUNK = archive_chunks.c
 _PLUGINS = sa.select(*columns_of(Plugin, plugins)).order_by(plugins.c.name)
 _PLUGIN = _PLUGINS.where(plugins.c.name == sa.bindparam("name"))
 _CHANGED = _PLUGINS.where(plugins.c.revision > sa.bindparam("revision"))
@@ -32,8 +33,7 @@ class PluginQueries(Queries):
         self._put(plugins, [vars(plugin)])
 
     def delete(self, name: str) -> None:
-        self._db.execute(sa.delete(plugins).where(plugins.c.name == name))
-        self._db.execute(sa.delete(releases).where(releases.c.plugin == name))
+        self._delete([name], plugins.c.name, releases.c.plugin)
 
     def release(self, plugin: str, digest: str) -> Release | None:
         return self._first(Release, _RELEASE, plugin=plugin, digest=digest)
@@ -59,26 +59,23 @@ class PluginQueries(Queries):
         self._put(archive_chunks, [{"digest": digest, "position": position, "data": data, "stored_at": now}])
 
     def chunk(self, digest: str, position: int) -> bytes | None:
-        chunks = archive_chunks.c
         data: bytes | None = self._db.scalar(
-            sa.select(chunks.data).where(chunks.digest == digest, chunks.position == position)
+            sa.select(_CHUNK.data).where(_CHUNK.digest == digest, _CHUNK.position == position)
         )
         return data
 
     def unused_chunks(self, stored_before: Micros) -> list[tuple[str, int]]:
-        chunks = archive_chunks.c
-        query = sa.select(chunks.digest, chunks.position).where(
-            chunks.digest.not_in(sa.select(releases.c.digest)), chunks.stored_at < stored_before
+        query = sa.select(_CHUNK.digest, _CHUNK.position).where(
+            _CHUNK.digest.not_in(sa.select(releases.c.digest)), _CHUNK.stored_at < stored_before
         )
-        return [(digest, position) for digest, position in self._db.execute(query)]
+        return [tuple(row) for row in self._db.execute(query)]
 
     def delete_unused_chunk(self, digest: str, position: int, stored_before: Micros) -> None:
-        chunks = archive_chunks.c
         self._db.execute(
             sa.delete(archive_chunks).where(
-                chunks.digest == digest,
-                chunks.position == position,
-                chunks.stored_at < stored_before,
+                _CHUNK.digest == digest,
+                _CHUNK.position == position,
+                _CHUNK.stored_at < stored_before,
                 ~sa.exists().where(releases.c.digest == digest),
             )
         )

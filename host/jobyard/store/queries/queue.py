@@ -22,15 +22,15 @@ from jobyard.store.schema.core_tables import (
 )
 
 _SET_LATER = ("host_id", "host", "release", "offered_to", "offered_at")
-_TICKET_FIELDS = [field.name for field in fields(QueuedRun) if field.name not in _SET_LATER]
-_ticket_values = attrgetter(*_TICKET_FIELDS)
+_RUN_FIELDS = [field.name for field in fields(QueuedRun) if field.name not in _SET_LATER]
+_run_values = attrgetter(*_RUN_FIELDS)
 _RESULT_FIELDS = [
     *("status", "started_at", "finished_at", "code", "message", "detail"),
     *("value", "metrics", "cpu_seconds", "peak_memory"),
 ]
 _result_values = attrgetter(*_RESULT_FIELDS[1:], "run_id")
 
-_ADD = Bulk.insert_new(runs, [*_TICKET_FIELDS, "status"])
+_ADD = Bulk.insert_new(runs, [*_RUN_FIELDS, "status"])
 _CLAIM = Bulk.update(runs, "id", ["host_id", "host", "release"])
 _OFFER = Bulk.update(runs, "id", ["offered_to", "offered_at"])
 _START = Bulk.update(runs, "id", ["status", "started_at"])
@@ -39,28 +39,28 @@ _CANCEL = Bulk.update(runs, "id", ["cancel"])
 _FINISH = Bulk.update(runs, "id", _RESULT_FIELDS)
 _APPEND = Bulk.insert_new(log_chunks, ["run", "position", "data"])
 
-_TICKETS = sa.select(*columns_of(QueuedRun, runs))
+_RUNS = sa.select(*columns_of(QueuedRun, runs))
 _LAST_ID = sa.select(sa.func.max(runs.c.id))
-_OF_JOBS = _TICKETS.where(ACTIVE, runs.c.job.in_(IDS))
-_LAST_TURN = (
+_OF_JOBS = _RUNS.where(ACTIVE, runs.c.job.in_(IDS))
+_LAST_POSITION = (
     sa.select(sa.func.max(runs.c.queue_position))
     .where(ACTIVE, runs.c.job == schedule_cursors.c.job)
     .scalar_subquery()
 )
-_LAST_TURNS = sa.select(schedule_cursors.c.job, _LAST_TURN).where(
-    schedule_cursors.c.job.in_(IDS), _LAST_TURN.is_not(None)
+_LAST_POSITIONS = sa.select(schedule_cursors.c.job, _LAST_POSITION).where(
+    schedule_cursors.c.job.in_(IDS), _LAST_POSITION.is_not(None)
 )
 _ANY_ACTIVE = sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1)
 _HOLDING = sa.select(runs.c.job).where(HELD).distinct()
-_LANES = (
+_FIRST_BY_HOST = (
     sa.select(sa.func.min(runs.c.id), sa.func.count(runs.c.not_before))
     .where(ACTIVE, runs.c.job == sa.bindparam("job"))
     .group_by(runs.c.only_host)
 )
 _EXECUTION = ("scheduled_for", "job", "execution", "only_host")
-_EXECUTION_OF = sa.select(*(runs.c[name] for name in _EXECUTION)).where(runs.c.id == sa.bindparam("id"))
+_EXECUTION_OF = sa.select(*runs.c[_EXECUTION]).where(runs.c.id == sa.bindparam("id"))
 _READY = (
-    _TICKETS.where(
+    _RUNS.where(
         READY,
         runs.c.not_before <= sa.bindparam("now"),
         sa.tuple_(runs.c.queue_position, runs.c.id)
@@ -79,48 +79,41 @@ class QueueQueries(Queries):
         """Ids are handed out by the one writer, and the newest run is never pruned."""
         return self._db.scalar(_LAST_ID) or 0
 
-    def add(self, tickets: Sequence[QueuedRun]) -> list[QueuedRun]:
-        """Returns those that were added. The unique key turns away a due time that has a run already."""
+    def add(self, queued_runs: Sequence[QueuedRun]) -> list[QueuedRun]:
+        """Returns those that were added. The unique key rejects a due time that has a run already."""
         queued = Status.QUEUED.value
-        if _ADD.run(self._db, ((*_ticket_values(ticket), queued) for ticket in tickets)) == len(tickets):
-            return list(tickets)
-        added = set(self._db.scalars(sa.select(runs.c.id).where(runs.c.id >= min(t.id for t in tickets))))
-        return [ticket for ticket in tickets if ticket.id in added]
+        if _ADD.run(self._db, ((*_run_values(run), queued) for run in queued_runs)) == len(queued_runs):
+            return list(queued_runs)
+        added = set(self._db.scalars(sa.select(runs.c.id).where(runs.c.id >= min(r.id for r in queued_runs))))
+        return [run for run in queued_runs if run.id in added]
 
     def active(self, run_id: int) -> QueuedRun | None:
-        return self._first(QueuedRun, _TICKETS.where(ACTIVE, runs.c.id == run_id))
+        return self._first(QueuedRun, _RUNS.where(ACTIVE, runs.c.id == run_id))
 
     def of_jobs(self, ids: Iterable[str]) -> list[QueuedRun]:
-        tickets = [
-            ticket for batch in in_batches(ids) for ticket in self._all(QueuedRun, _OF_JOBS, ids=batch)
-        ]
-        return sorted(tickets, key=attrgetter("id"))
+        return sorted(self._by_ids(QueuedRun, _OF_JOBS, ids), key=attrgetter("id"))
 
     def claimed_by(self, host_id: str) -> list[QueuedRun]:
-        return self._all(QueuedRun, _TICKETS.where(ACTIVE, runs.c.host_id == host_id))
+        return self._all(QueuedRun, _RUNS.where(ACTIVE, runs.c.host_id == host_id))
 
     def bound_to_other_hosts(self, names: Collection[str]) -> list[QueuedRun]:
-        query = _TICKETS.where(ACTIVE, runs.c.host_id.is_(None), runs.c.only_host.not_in(["", *names]))
+        query = _RUNS.where(ACTIVE, runs.c.host_id.is_(None), runs.c.only_host.not_in(["", *names]))
         return self._all(QueuedRun, query)
 
     def last_turns(self, ids: Iterable[str]) -> dict[str, int]:
-        """For each of these jobs that has runs under way or waiting, the turn of the last."""
+        """For each of these jobs that has runs under way or waiting, the last queue position."""
         if self._db.scalar(_ANY_ACTIVE) is None:
             return {}
-        return {
-            job: turn
-            for batch in in_batches(ids)
-            for job, turn in self._db.execute(_LAST_TURNS, {"ids": batch})
-        }
+        return dict(self._by_ids(lambda job, position: (job, position), _LAST_POSITIONS, ids))
 
     def attempt_before(self, retry: QueuedRun) -> QueuedRun | None:
         same = [runs.c[name] == getattr(retry, name) for name in (*_EXECUTION, "shard")]
-        return self._first(QueuedRun, _TICKETS.where(*same, runs.c.attempt == retry.attempt - 1))
+        return self._first(QueuedRun, _RUNS.where(*same, runs.c.attempt == retry.attempt - 1))
 
     def release_held(self, jobs: Collection[str], now: Micros) -> None:
-        """Lets the next execution of each of these jobs go, on each host where none is ahead of it any more."""
+        """Releases each job's next held execution, on each host where no earlier one is active."""
         for job in set(self._db.scalars(_HOLDING)).intersection(jobs):
-            for first, not_held in self._db.execute(_LANES, {"job": job}).all():
+            for first, not_held in self._db.execute(_FIRST_BY_HOST, {"job": job}).all():
                 if not not_held:
                     execution = self._db.execute(_EXECUTION_OF, {"id": first}).one()
                     same = [runs.c[name] == value for name, value in zip(_EXECUTION, execution, strict=True)]
@@ -131,7 +124,7 @@ class QueueQueries(Queries):
     def ready(
         self, now: Micros, after: tuple[int, int], limit: int, *, but_jobs: Collection[str], only_manual: bool
     ) -> list[QueuedRun]:
-        """Unclaimed runs whose time has come, by turn and id."""
+        """Unclaimed runs whose time has come, by queue position and id."""
         query = _READY
         if but_jobs:
             query = query.where(runs.c.job.not_in(next(in_batches(but_jobs))))
@@ -147,17 +140,17 @@ class QueueQueries(Queries):
         """How many runs each host has claimed, by its id; under None, how many wait."""
         return dict(self._db.execute(_LOADS).all())
 
-    def claim(self, tickets: Iterable[QueuedRun]) -> None:
-        _CLAIM.run(self._db, ((t.host_id, t.host, t.release, t.id) for t in tickets))
+    def claim(self, queued_runs: Iterable[QueuedRun]) -> None:
+        _CLAIM.run(self._db, ((r.host_id, r.host, r.release, r.id) for r in queued_runs))
 
     def unclaim(self, ids: Iterable[int]) -> None:
         _CLAIM.run(self._db, ((None, None, None, run_id) for run_id in ids))
 
-    def offer(self, tickets: Iterable[QueuedRun]) -> None:
-        _OFFER.run(self._db, ((t.offered_to, t.offered_at, t.id) for t in tickets))
+    def offer(self, queued_runs: Iterable[QueuedRun]) -> None:
+        _OFFER.run(self._db, ((r.offered_to, r.offered_at, r.id) for r in queued_runs))
 
     def bring_forward(self, now: Micros, *, by: Micros) -> None:
-        """After the clock has gone back, so that no run waits for it to come round again."""
+        """After the clock has gone back, so that no run waits for it to catch up."""
         early = sa.update(runs).where(READY, runs.c.not_before > now)
         self._db.execute(early.where(runs.c.attempt == 1).values(not_before=now))
         self._db.execute(early.values(not_before=runs.c.not_before - by))
@@ -181,5 +174,5 @@ class QueueQueries(Queries):
         """Each is a run, a position in its log, and bytes. Writing one twice does no harm."""
         _APPEND.run(self._db, chunks)
 
-    def finish(self, endings: Iterable[RunResult]) -> None:
-        _FINISH.run(self._db, ((str(ended.status), *_result_values(ended)) for ended in endings))
+    def finish(self, results: Iterable[RunResult]) -> None:
+        _FINISH.run(self._db, ((str(result.status), *_result_values(result)) for result in results))

@@ -1,4 +1,4 @@
-"""What alerts ask about runs."""
+"""The queries about runs that alerts need."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -52,7 +52,7 @@ class RunActivityQueries(Queries):
         row = self._db.execute(_ACTIVITY_OF_JOB, {"job": job}).first()
         return Activity(*row[1:]) if row else Activity()
 
-    def has_shards_to_come(self, run: QueuedRun, ended: Collection[int]) -> bool:
+    def has_active_shards(self, run: QueuedRun, ended: Collection[int]) -> bool:
         query = sa.select(runs.c.id).where(ACTIVE, runs.c.job == run.job, runs.c.only_host == run.only_host)
         query = query.where(runs.c.scheduled_for == run.scheduled_for, runs.c.execution == run.execution)
         return any(run_id not in ended for run_id in self._db.scalars(query.limit(len(ended) + 1)).all())

@@ -2,7 +2,17 @@
 
 import sqlalchemy as sa
 
-from jobyard.store.schema.core_tables import Id, Instant, Json, key, metadata, needed, optional, partial_index
+from jobyard.store.schema.core_tables import (
+    Id,
+    Instant,
+    Json,
+    alert_key,
+    key,
+    metadata,
+    needed,
+    optional,
+    partial_index,
+)
 
 notifiers = sa.Table(
     "notifiers",
@@ -13,14 +23,14 @@ notifiers = sa.Table(
     needed("keys", Json),
     needed("in_file", sa.Boolean),
     needed("by_admin", sa.Boolean),
-    needed("everywhere", sa.Boolean),
+    needed("all_groups", sa.Boolean),
     needed("on_success", sa.Boolean),
     needed("period_start", Instant),
     needed("period_alerts", sa.Integer),
     needed("period_digests", sa.Integer),
     optional("held_since", Instant),
     optional("digest_at", Instant),
-    optional("sender"),
+    optional("claimed_by"),
     needed("retry_at", Instant),
     needed("failures", sa.Integer),
     optional("failing_since", Instant),
@@ -28,8 +38,8 @@ notifiers = sa.Table(
     optional("last_sent_at", Instant),
 )
 
-standings = sa.Table(
-    "standings", metadata, key("job"), key("only_host"), needed("lead", Json), needed("shards", Json)
+job_health = sa.Table(
+    "job_health", metadata, key("job"), key("only_host"), needed("worst", Json), needed("shards", Json)
 )
 
 lateness = sa.Table(
@@ -42,22 +52,22 @@ lateness = sa.Table(
     sa.Index("lateness_to_recheck", "recheck"),
 )
 
-alert_memories = sa.Table(
-    "alert_memories",
+alert_states = sa.Table(
+    "alert_states",
     metadata,
-    key("matter"),
+    *alert_key(),
     key("notifier"),
     optional("job"),
     needed("latest", Json),
     needed("signature"),
     needed("changed_at", Instant),
-    needed("told_at", Instant),
+    needed("alerted_at", Instant),
     needed("changes", Json),
     needed("flapping", sa.Boolean),
     needed("held", sa.Boolean),
     optional("due_at", Instant),
-    sa.Index("alert_memories_by_job", "job"),
-    sa.Index("alert_memories_by_due", "due_at"),
+    sa.Index("alert_states_by_job", "job"),
+    sa.Index("alert_states_by_due", "due_at"),
 )
 
 PENDING = sa.text("state = 'pending'")

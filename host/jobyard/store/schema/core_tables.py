@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 metadata = sa.MetaData(naming_convention={"pk": "pk_%(table_name)s"})
 
-# SQLite only counts a key up by itself when its type is spelled INTEGER.
+# SQLite only auto-increments a key when its type is spelled INTEGER.
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 Instant = sa.BigInteger
 
@@ -25,12 +25,28 @@ class Json(sa.TypeDecorator[Any]):
         return None if value is None else json.loads(value)
 
 
+class TupleKeyedJson(Json):
+    """A dict with tuples as keys, stored as a list of [*key, value]."""
+
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return super().process_bind_param([[*key, item] for key, item in value.items()], dialect)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return {tuple(key): item for *key, item in super().process_result_value(value, dialect)}
+
+
 def key(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
     return sa.Column(name, kind, primary_key=True, autoincrement=False)
 
 
-def serial() -> sa.Column[Any]:
-    return sa.Column("id", Id, primary_key=True)
+def alert_key() -> list[sa.Column[Any]]:
+    return [key("subject"), key("kind"), key("host"), key("group")]  # queries search by subject
+
+
+def shard_key() -> list[sa.Column[Any]]:
+    return [key("job"), key("only_host"), key("shard", sa.Integer)]
 
 
 def needed(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
@@ -77,15 +93,15 @@ hosts = sa.Table(
     needed("applied", sa.BigInteger),
     needed("loading", Json),
     needed("ending", Json),
-    needed("failures", Json),
-    needed("teardowns", Json),
+    needed("failures", TupleKeyedJson),
+    needed("teardowns", TupleKeyedJson),
     optional("workers", Json),
 )
 
 config_files = sa.Table("config_files", metadata, key("source"), needed("text"), needed("edited", Json))
 
 problems = sa.Table(
-    "problems", metadata, key("key"), needed("message"), needed("since", Instant), optional("group")
+    "problems", metadata, *alert_key(), needed("message"), needed("since", Instant), optional("audience")
 )
 
 plugins = sa.Table(
@@ -173,20 +189,11 @@ job_links = sa.Table(
     sa.Index("job_links_by_upstream", "upstream"),
 )
 
-job_states = sa.Table(
-    "job_states", metadata, key("job"), key("only_host"), key("shard", sa.Integer), needed("state")
-)
+job_states = sa.Table("job_states", metadata, *shard_key(), needed("state"))
 
-ignore_streaks = sa.Table(
-    "ignore_streaks",
-    metadata,
-    key("job"),
-    key("only_host"),
-    key("shard", sa.Integer),
-    needed("length", sa.Integer),
-)
+ignore_streaks = sa.Table("ignore_streaks", metadata, *shard_key(), needed("length", sa.Integer))
 
-# A database only uses a partial index for a query that repeats its condition to the letter.
+# A database only uses a partial index for a query that repeats its condition exactly.
 ACTIVE = sa.text("finished_at IS NULL")
 READY = sa.text("finished_at IS NULL AND host_id IS NULL AND not_before IS NOT NULL")
 HELD = sa.text("finished_at IS NULL AND not_before IS NULL")
@@ -267,6 +274,7 @@ tokens = sa.Table(
     needed("name"),
     needed("created_at", Instant),
     optional("expires_at", Instant),
+    optional("parent_digest"),
     sa.Index("tokens_by_digest", "digest", unique=True),
 )
 
@@ -275,7 +283,7 @@ secrets = sa.Table(
     metadata,
     key("group"),
     key("name"),
-    needed("sealed", sa.LargeBinary),
+    needed("ciphertext", sa.LargeBinary),
     needed("updated_at", Instant),
     needed("updated_by"),
 )
@@ -283,7 +291,7 @@ secrets = sa.Table(
 audit = sa.Table(
     "audit",
     metadata,
-    serial(),
+    sa.Column("id", Id, primary_key=True),
     needed("at", Instant),
     needed("user"),
     needed("action"),

@@ -32,7 +32,7 @@ def upgrade(db: sa.Connection, leases_at: Micros | None) -> None:
     if revision == REVISIONS[-1]:
         return
     if revision is None:
-        _require_no_strangers(db)
+        _require_no_foreign_tables(db)
     elif leases_at is not None:
         _require_no_leases(db, leases_at)
 
@@ -43,7 +43,7 @@ def upgrade(db: sa.Connection, leases_at: Micros | None) -> None:
     command.upgrade(settings, "head")
 
 
-def _require_no_strangers(db: sa.Connection) -> None:
+def _require_no_foreign_tables(db: sa.Connection) -> None:
     if taken := sorted(core_tables.metadata.tables.keys() & sa.inspect(db).get_table_names()):
         raise Refused(f"this database has another program's tables ({', '.join(taken)}); use an empty one")
 
