@@ -3,9 +3,8 @@
 import logging
 import threading
 import time
-import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from jobyard.alerts.channels.webhook import call
@@ -59,25 +58,19 @@ class HealthMonitor:
         elif self._bad_since is None:
             self._bad_since = now
         elif self._alerted is None and now - self._bad_since >= ALERT_AFTER:
-            self._alerted = self._alert(
-                Event.HOST, f"host {host} is not working: {cause}", list(self._senders)
-            )
+            self._alerted = self._alert(Event.HOST, f"host {host} is not working: {cause}", self._senders)
 
-    def _alert(self, event: Event, message: str, notifiers: list[str]) -> list[str]:
+    def _alert(self, event: Event, message: str, notifiers: Iterable[str]) -> list[str]:
         alerted, senders = [], self._senders
+        alert = Alert(event, message, self._context.store.now(), host=self._context.host)
         for key in notifiers:
-            alert = Alert(
-                event, message, self._context.store.now(), id=str(uuid.uuid4()), host=self._context.host
-            )
             if key in senders and Listener(senders[key].notifier).route.wants(alert):
                 alerted.append(key)
                 with self._lock:
                     if key not in self._queues:
                         self._queues[key] = deque()
-                        threading.Thread(
-                            target=self._drain, args=(key,), name="host alert", daemon=True
-                        ).start()
-                    self._queues[key].append(alert)
+                        threading.Thread(target=self._drain, args=(key,), name="alert", daemon=True).start()
+                    self._queues[key].append(alert.with_new_id())
         return alerted
 
     def _drain(self, key: str) -> None:

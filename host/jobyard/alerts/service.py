@@ -95,8 +95,7 @@ class AlertService:
     def _step(self) -> Micros:
         """Returns when there is next something to do."""
         prune = time.monotonic() >= self._prune_at
-        changed = self._changed.is_set()
-        if changed:
+        if changed := self._changed.is_set():
             self._changed.clear()
         with self._store.read() as tx:
             retry_at = self._outbox.dispatch(tx)

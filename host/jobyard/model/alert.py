@@ -1,8 +1,9 @@
 """Alerts, and what they are about."""
 
-from dataclasses import dataclass, field
+import uuid
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from jobyard.model.timestamps import Micros, rfc3339
 
@@ -79,6 +80,9 @@ class Alert:
             footer = self.url if self.url and len(self.url) <= longest // 2 else ""
         text = "\n\n".join(filter(None, [self.message, self.detail]))
         return f"{shorten(text, longest - len(footer) - 2)}\n\n{footer}".strip()
+
+    def with_new_id(self) -> Self:
+        return replace(self, id=str(uuid.uuid4()))
 
     def fields(self) -> dict[str, Any]:
         """As JSON: what a webhook gets, and what templates may name."""

@@ -12,13 +12,13 @@ from jobyard.model.timestamps import Micros
 class Cluster:
     """What all hosts share. One host is a cluster of one."""
 
-    generation: int  # goes up with each change to the desired state
     timezone: str
-    defaults: Keys
-    ignore: list[Keys]
-    paused_until: Micros  # in the past: when the last pause ended
-    queue_position: int  # how far the queue has been served
-    key_id: str | None  # names the key that the secrets are encrypted with
+    generation: int = 1  # goes up with each change to the desired state
+    defaults: Keys = field(default_factory=dict)
+    ignore: list[Keys] = field(default_factory=list)
+    paused_until: Micros = 0  # in the past: when the last pause ended
+    queue_position: int = 0  # how far the queue has been served
+    key_id: str | None = None  # names the key that the secrets are encrypted with
 
 
 class HostState(StrEnum):

@@ -70,12 +70,8 @@ class Apprise(Table):
         return [str(options["host"])] if named and options.get("host") else []
 
     def send(self, alert: Alert, transport: Transport) -> None:
-        request = {
-            "url": self.url,
-            "alert": vars(alert),
-            "confined": transport.confined,
-            "allowed": transport.allowed,
-        }
+        policy = {"confined": transport.confined, "allowed": transport.allowed}
+        request = {"url": self.url, "alert": vars(alert), **policy}
         environment = dict(os.environ)
         if transport.confined:
             environment = {

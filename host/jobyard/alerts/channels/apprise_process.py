@@ -24,12 +24,14 @@ _LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname")
 _REQUEST = "jobyard.request"
 _RUNS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.startfile")
 
+_errors: list[str] = []  # the first one is reported
+
 
 class AccessCheck:
     """An audit hook. It sees each file, program and host, whichever service or redirect asks for it."""
 
-    def __init__(self, policy: NetworkPolicy, errors: list[str]) -> None:
-        self._policy, self._errors = policy, errors
+    def __init__(self, policy: NetworkPolicy) -> None:
+        self._policy = policy
         library = [os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(apprise.__file__))]
         system = [os.devnull, "/etc/mime.types", *zoneinfo.TZPATH, ssl.get_default_verify_paths().cafile]
         self._readable = [os.path.realpath(path) for path in library + system if path]
@@ -45,7 +47,7 @@ class AccessCheck:
             self._check(event, arguments)
         except Refused as error:
             if event != "open":  # libraries also try to open optional files
-                self._errors.append(str(error))
+                _errors.append(str(error))
             raise PermissionError(str(error)) from None
 
     def _check(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -83,21 +85,14 @@ class AccessCheck:
 
 
 class _Collector(logging.Handler):
-    def __init__(self, errors: list[str]) -> None:
-        super().__init__(logging.WARNING)
-        self._errors = errors
-
     def emit(self, record: logging.LogRecord) -> None:
-        self._errors.append(record.getMessage())
+        _errors.append(record.getMessage())
 
 
 def send(request: dict[str, Any]) -> str | None:
-    errors: list[str] = []
-    logging.getLogger("apprise").addHandler(_Collector(errors))
+    logging.getLogger("apprise").addHandler(_Collector(logging.WARNING))
     if request["confined"]:
-        check = AccessCheck(
-            NetworkPolicy(None if request["allowed"] is None else tuple(request["allowed"])), errors
-        )
+        check = AccessCheck(NetworkPolicy(None if request["allowed"] is None else tuple(request["allowed"])))
         check.check_requests()
         sys.addaudithook(check)
     alert, services = Alert(**request["alert"]), apprise.Apprise()
@@ -110,7 +105,7 @@ def send(request: dict[str, Any]) -> str | None:
         kind = _TYPES.get(alert.event, apprise.NotifyType.FAILURE)
         if services.notify(body, title[: service.title_maxlen or None], kind, apprise.NotifyFormat.TEXT):
             return None
-    return f"Apprise: {errors[0] if errors else 'the service did not take the alert'}"
+    return f"Apprise: {_errors[0] if _errors else 'the service did not take the alert'}"
 
 
 if __name__ == "__main__":

@@ -101,10 +101,5 @@ class Webhook(Table):
 
     def send(self, alert: Alert, transport: Transport) -> None:
         headers = {"Content-Type": "application/json", "User-Agent": "jobyard", "Idempotency-Key": alert.id}
-        call(
-            "POST",
-            self.url,
-            transport,
-            data=json.dumps(alert.fields()).encode(),
-            headers=headers | self.headers,
-        )
+        body = json.dumps(alert.fields()).encode()
+        call("POST", self.url, transport, data=body, headers=headers | self.headers)

@@ -39,7 +39,8 @@ class _BatchResult:
 
 class OutboxSender:
     def __init__(self, context: DeliveryContext, wake: Callable[[], None]) -> None:
-        self._context, self._store, self._wake = context, context.store, wake
+        self._context, self._wake = context, wake
+        self._store, self._host = context.store, context.host
         self._threads: dict[str, threading.Thread] = {}
         self._untried: set[str] | None = None  # those pending at the start are tried at once
 
@@ -68,9 +69,7 @@ class OutboxSender:
             return True
         if claimed_by is None:
             return notifier in (self._untried or ())
-        return claimed_by == self._context.host or any(
-            h.name == claimed_by and not h.is_up(tx.now) for h in tx.hosts.all()
-        )
+        return claimed_by in (self._host, *(host.name for host in tx.hosts.all() if not host.is_up(tx.now)))
 
     def _work(self, notifier: str) -> None:
         try:
@@ -94,9 +93,7 @@ class OutboxSender:
             if not (deliveries := tx.alerts.outbox.next(key, _BATCH_SIZE)):
                 return None
             if self._store.shared:
-                tx.alerts.update_notifier(
-                    key, claimed_by=self._context.host, retry_at=tx.now + _CLAIM_TIMEOUT
-                )
+                tx.alerts.update_notifier(key, claimed_by=self._host, retry_at=tx.now + _CLAIM_TIMEOUT)
             sender = Sender.prepare(tx, self._context.vault, notifier)
         if self._untried:
             self._untried.discard(key)
@@ -131,7 +128,7 @@ class OutboxSender:
         for delivery in result.sent:
             tx.alerts.outbox.attempted(delivery, DeliveryState.SENT, None, tx.now)
         notifier = tx.alerts.notifier(key)
-        if notifier is None or (self._store.shared and notifier.claimed_by != self._context.host):
+        if notifier is None or (self._store.shared and notifier.claimed_by != self._host):
             return
         tx.alerts.update_notifier(key, claimed_by=None, retry_at=0)
         if result.sent:

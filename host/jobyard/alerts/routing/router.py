@@ -63,7 +63,7 @@ class AlertRouter:
             self._states[state.key][state.notifier] = state
 
     def send(self, notifier: str, alert: Alert) -> None:
-        self._outgoing.append((notifier, replace(alert, id=str(uuid.uuid4()))))
+        self._outgoing.append((notifier, alert.with_new_id()))
 
     def flush(self) -> None:
         tx = self._tx

@@ -82,7 +82,7 @@ def split_keys(keys: Mapping[str, Any]) -> tuple[Route, Keys]:
     routing = {key: options.pop(key) for key in Route.known_keys() if key in options}
     for path, _ in find_references(routing):
         raise Refused(
-            f"{path[0]} says what the notifier hears, and cannot be a secret; write it out", path=path
+            f"{path[0]} selects which alerts are sent, and cannot be a secret; write it out", path=path
         )
     return _read_route(json.dumps(routing)), options
 

@@ -144,10 +144,9 @@ def check_password(services: Services, name: str, password: str) -> User | None:
 
 
 def find_user(tx: Tx, name: str) -> User:
-    user = tx.accounts.user(canonical(name))
-    if user is None:
-        raise NotFound(f'there is no user "{canonical(name)}"; list them with: jobyard user list')
-    return user
+    if user := tx.accounts.user(canonical(name)):
+        return user
+    raise NotFound(f'there is no user "{canonical(name)}"; list them with: jobyard user list')
 
 
 def _user_name(name: str) -> str:

@@ -1,6 +1,5 @@
 """A group's notifiers: list, define, remove and test them, and see what they sent."""
 
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -69,7 +68,7 @@ def test_notifier(services: Services, caller: Caller, group: str, name: str) -> 
             sender = Sender.prepare(tx, services.vault, _find(tx, caller, group, name))
         audit.group = sender.notifier.audience
         message = f'a test of the notifier "{name}", sent by {caller.name}; nothing is wrong'
-        alert = Alert(Event.HOST, message, store.now(), id=str(uuid.uuid4()), group=audit.group)
+        alert = Alert(Event.HOST, message, store.now(), group=audit.group).with_new_id()
         try:
             sender.send(alert, services.config, services.config.host.url)
         except Undeliverable as error:

@@ -6,16 +6,16 @@ import sqlalchemy as sa
 
 from jobyard.model.accounts import AuditEntry, Group, Secret, Token, TokenKind, User
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Queries, columns_of, in_groups
+from jobyard.store.queries.base import Queries, in_groups, select_as
 from jobyard.store.schema.core_tables import audit, groups, secrets, tokens, users
 
-_GROUPS = sa.select(*columns_of(Group, groups)).order_by(groups.c.name)
-_USERS = sa.select(*columns_of(User, users)).order_by(users.c.name)
+_GROUPS = select_as(Group, groups).order_by(groups.c.name)
+_USERS = select_as(User, users).order_by(users.c.name)
 _USER = _USERS.where(users.c.name == sa.bindparam("name"))
-_TOKENS = sa.select(*columns_of(Token, tokens))
+_TOKENS = select_as(Token, tokens)
 _TOKEN = _TOKENS.where(tokens.c.digest == sa.bindparam("digest"))
-_SECRETS = sa.select(*columns_of(Secret, secrets)).order_by(secrets.c.group, secrets.c.name)
-_AUDIT = sa.select(*columns_of(AuditEntry, audit))
+_SECRETS = select_as(Secret, secrets).order_by(secrets.c.group, secrets.c.name)
+_AUDIT = select_as(AuditEntry, audit)
 
 
 class AccountQueries(Queries):

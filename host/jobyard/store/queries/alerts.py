@@ -10,13 +10,13 @@ from jobyard.model.alert import Alert, AlertKey
 from jobyard.model.job_health import JobHealth, Lateness, ShardFailure
 from jobyard.model.notifier import AlertState, Notifier
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Queries, columns_of, in_batches
+from jobyard.store.queries.base import IDS, Queries, in_batches, select_as
 from jobyard.store.queries.outbox import OutboxQueries
 from jobyard.store.queries.run_activity import RunActivityQueries
 from jobyard.store.schema.alert_tables import alert_states, deliveries, job_health, lateness, notifiers
 
 _MAX_FULL_READ = 200
-_NOTIFIERS = sa.select(*columns_of(Notifier, notifiers)).order_by(notifiers.c.id)
+_NOTIFIERS = select_as(Notifier, notifiers).order_by(notifiers.c.id)
 _NOTIFIER = _NOTIFIERS.where(notifiers.c.id == sa.bindparam("id"))
 _ON_SUCCESS = _NOTIFIERS.where(notifiers.c.on_success)
 _SOME_UNHEALTHY = sa.union_all(sa.select(job_health.c.job), sa.select(lateness.c.job)).limit(_MAX_FULL_READ)

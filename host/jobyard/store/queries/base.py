@@ -17,9 +17,9 @@ _MAX_PARAMETERS = 5000
 IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 
 
-def columns_of(record: type[Any], table: sa.Table) -> list[sa.Column[Any]]:
-    """The columns that match a dataclass's fields, in its order."""
-    return [table.c[field.name] for field in fields(record)]
+def select_as(record: type[Any], table: sa.Table) -> sa.Select[*tuple[Any, ...]]:
+    """Selects a dataclass's fields, in its order."""
+    return sa.select(*(table.c[field.name] for field in fields(record)))
 
 
 def in_batches(items: Iterable[T]) -> Iterator[list[T]]:

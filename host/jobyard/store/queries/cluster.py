@@ -9,24 +9,21 @@ from jobyard.model.alert import AlertKey
 from jobyard.model.cluster import Cluster, Host, OpenProblem
 from jobyard.model.names import DEFAULT_GROUP
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Queries, columns_of
+from jobyard.store.queries.base import Queries, select_as
 from jobyard.store.schema.core_tables import cluster, config_files, groups, hosts, problems, users
 
-_CLUSTER = sa.select(*columns_of(Cluster, cluster))
+_CLUSTER = select_as(Cluster, cluster)
 _NEXT_GENERATION = (
     sa.update(cluster).values(generation=cluster.c.generation + 1).returning(cluster.c.generation)
 )
 _PROBLEMS = sa.select(*problems.c["message", "since", "audience", *AlertKey._fields])
-_HOSTS = sa.select(*columns_of(Host, hosts)).order_by(hosts.c.name)
+_HOSTS = select_as(Host, hosts).order_by(hosts.c.name)
 
 
 class ClusterQueries(Queries):
     def create(self, timezone: str) -> None:
         if self._first(Cluster, _CLUSTER) is None:
-            first = Cluster(
-                1, timezone, defaults={}, ignore=[], paused_until=0, queue_position=0, key_id=None
-            )
-            self._put(cluster, [{"id": 1} | vars(first)])
+            self._put(cluster, [{"id": 1} | vars(Cluster(timezone))])
             self._put(groups, [vars(Group(DEFAULT_GROUP, trusted=True))])
             self._put(users, [vars(User(BUILT_IN_ADMIN, admin=True))])
 

@@ -9,13 +9,13 @@ from jobyard.model.run import QueuedRun, Run
 from jobyard.model.run_status import ACTIVE as ACTIVE_STATUSES
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Queries, columns_of, in_groups
+from jobyard.store.queries.base import IDS, Queries, in_groups, select_as
 from jobyard.store.schema.core_tables import ACTIVE, FAILED, jobs, log_chunks, runs
 
-_RUNS = sa.select(*columns_of(Run, runs))
+_RUNS = select_as(Run, runs)
 _RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
 # Lists do not show the detail and value, and each may be a megabyte.
-_BRIEF = sa.select(*(sa.null() if c.name in ("detail", "value") else c for c in columns_of(Run, runs)))
+_BRIEF = sa.select(*(sa.null() if c.name in ("detail", "value") else c for c in _RUNS.selected_columns))
 _NEWEST_FIRST = (runs.c.job.desc(), runs.c.id.desc())
 _RAN = sa.and_(runs.c.finished_at.is_not(None), runs.c.status != Status.SKIPPED.value)
 

@@ -7,13 +7,13 @@ import sqlalchemy as sa
 
 from jobyard.model.job import Job, ResolvedJob, ScheduleCursor
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Bulk, Queries, columns_of, in_batches, in_groups
+from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, in_groups, select_as
 from jobyard.store.schema.core_tables import ignore_streaks, job_links, job_states, jobs, schedule_cursors
 
 # A job, the host that its runs are bound to (or ""), and a shard.
 ShardKey = tuple[str, str, int]
 
-_JOBS = sa.select(*columns_of(Job, jobs))
+_JOBS = select_as(Job, jobs)
 _BY_ID = _JOBS.where(jobs.c.id.in_(IDS))
 _OF_PLUGIN = _JOBS.where(jobs.c.plugin == sa.bindparam("plugin")).order_by(jobs.c.id)
 _CHANGED = _JOBS.where(jobs.c.revision > sa.bindparam("revision"))
@@ -122,7 +122,7 @@ class JobQueries(Queries):
 
     def links(self) -> list[tuple[str, str]]:
         """Pairs of a job and one that it runs after."""
-        return [(job, upstream) for job, upstream in self._db.execute(_LINKS)]
+        return [tuple(row) for row in self._db.execute(_LINKS)]
 
     def link(self, job: str, upstreams: Collection[str]) -> None:
         """A link that stays keeps its `done` flag."""
@@ -131,9 +131,8 @@ class JobQueries(Queries):
         self._put(job_links, [{"job": job, "upstream": name, "done": name in done} for name in upstreams])
 
     def done_upstreams(self, job: str) -> set[str]:
-        return set(
-            self._db.scalars(sa.select(job_links.c.upstream).where(job_links.c.job == job, job_links.c.done))
-        )
+        query = sa.select(job_links.c.upstream).where(job_links.c.job == job, job_links.c.done)
+        return set(self._db.scalars(query))
 
     def mark_done(self, job: str, upstream: str) -> None:
         self._put(job_links, [{"job": job, "upstream": upstream, "done": True}])

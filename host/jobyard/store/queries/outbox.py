@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from jobyard.model.alert import Alert
 from jobyard.model.notifier import Delivery, DeliveryState
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Queries, columns_of, in_groups
+from jobyard.store.queries.base import Queries, in_groups, select_as
 from jobyard.store.schema.alert_tables import PENDING, deliveries, notifiers
 
-_DELIVERIES = sa.select(*columns_of(Delivery, deliveries))
+_DELIVERIES = select_as(Delivery, deliveries)
 _LAST = sa.select(sa.func.max(deliveries.c.position))
 _NEXT = (
     _DELIVERIES.where(PENDING, deliveries.c.notifier == sa.bindparam("notifier"))

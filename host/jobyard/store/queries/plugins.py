@@ -4,15 +4,15 @@ import sqlalchemy as sa
 
 from jobyard.model.plugin import Plugin, Release
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Queries, columns_of
+from jobyard.store.queries.base import Queries, select_as
 from jobyard.store.schema.core_tables import archive_chunks, plugins, releases
 
 _CHUNK = archive_chunks.c
-_PLUGINS = sa.select(*columns_of(Plugin, plugins)).order_by(plugins.c.name)
+_PLUGINS = select_as(Plugin, plugins).order_by(plugins.c.name)
 _PLUGIN = _PLUGINS.where(plugins.c.name == sa.bindparam("name"))
 _CHANGED = _PLUGINS.where(plugins.c.revision > sa.bindparam("revision"))
 _COUNT = sa.select(sa.func.count()).select_from(plugins)
-_RELEASES = sa.select(*columns_of(Release, releases)).where(releases.c.plugin == sa.bindparam("plugin"))
+_RELEASES = select_as(Release, releases).where(releases.c.plugin == sa.bindparam("plugin"))
 _RELEASE = _RELEASES.where(releases.c.digest == sa.bindparam("digest"))
 
 

@@ -10,7 +10,7 @@ from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import Micros
 from jobyard.model.worker_events import RunProgress, RunResult, RunStarted
-from jobyard.store.queries.base import IDS, Bulk, Queries, columns_of, in_batches
+from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, select_as
 from jobyard.store.schema.core_tables import (
     ACTIVE,
     CANCELLING,
@@ -39,7 +39,7 @@ _CANCEL = Bulk.update(runs, "id", ["cancel"])
 _FINISH = Bulk.update(runs, "id", _RESULT_FIELDS)
 _APPEND = Bulk.insert_new(log_chunks, ["run", "position", "data"])
 
-_RUNS = sa.select(*columns_of(QueuedRun, runs))
+_RUNS = select_as(QueuedRun, runs)
 _LAST_ID = sa.select(sa.func.max(runs.c.id))
 _OF_JOBS = _RUNS.where(ACTIVE, runs.c.job.in_(IDS))
 _LAST_POSITION = (

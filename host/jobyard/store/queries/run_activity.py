@@ -33,7 +33,6 @@ _ACTIVITY = (
     .where(ACTIVE)
     .group_by(runs.c.job)
 )
-_ACTIVITY_OF_JOB = _ACTIVITY.where(runs.c.job == sa.bindparam("job"))
 _EXECUTION = (runs.c.scheduled_for, runs.c.execution, runs.c.only_host)
 _SUCCESSES = (
     sa.select(runs.c.id, runs.c.finished_at, runs.c.shard, runs.c.shards, *_EXECUTION)
@@ -49,7 +48,7 @@ class RunActivityQueries(Queries):
         return {job: Activity(*rest) for job, *rest in self._db.execute(_ACTIVITY)}
 
     def activity_of(self, job: str) -> Activity:
-        row = self._db.execute(_ACTIVITY_OF_JOB, {"job": job}).first()
+        row = self._db.execute(_ACTIVITY.where(runs.c.job == job)).first()
         return Activity(*row[1:]) if row else Activity()
 
     def has_active_shards(self, run: QueuedRun, ended: Collection[int]) -> bool:
