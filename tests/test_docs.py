@@ -37,6 +37,14 @@ def test_every_key_has_a_row_in_the_reference(heading, table):
     assert set(re.findall(r"`(\w+)`", first_cells)) == set(table.known_keys())
 
 
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(paths) > 25
+    assert [
+        p for p in paths if not any((ROOT / top / p).exists() for top in ("", "host/jobyard", "sdk"))
+    ] == []
+
+
 def test_the_readmes_first_job_runs_and_the_example_config_fits_it(host, tmp_path):
     (tmp_path / "reports.py").write_text(block("README.md", "python"))
     host.cli("upload", "reports.py", cwd=tmp_path)

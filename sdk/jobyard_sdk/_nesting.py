@@ -3,14 +3,14 @@
 import json
 from typing import Any
 
-DEEPEST = 100
+MAX_DEPTH = 100
 
 
 def is_too_deep(text: str) -> bool:
-    if text.count("[") + text.count("{") <= DEEPEST:
+    if text.count("[") + text.count("{") <= MAX_DEPTH:
         return False
     level: list[Any] = [json.loads(text)]
-    for _ in range(DEEPEST + 1):
+    for _ in range(MAX_DEPTH + 1):
         nests = (
             each.values() if isinstance(each, dict) else each
             for each in level

@@ -11,7 +11,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from jobyard_sdk._nesting import DEEPEST, is_too_deep
+from jobyard_sdk._nesting import MAX_DEPTH, is_too_deep
 from jobyard_sdk._result import Result
 
 DEFAULT_MAX_VALUE = 2**20
@@ -91,7 +91,7 @@ def to_json(thing: object, what: str, limit: int) -> str:
             f"{what} could not be stored: {error}; use text, finite numbers, lists and dicts"
         ) from None
     if is_too_deep(within_limit(text, what, limit)):
-        raise Unstorable(f"{what} could not be stored: it is nested more than {DEEPEST} deep; flatten it")
+        raise Unstorable(f"{what} could not be stored: it is nested more than {MAX_DEPTH} deep; flatten it")
     return text
 
 

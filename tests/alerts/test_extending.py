@@ -69,7 +69,7 @@ def test_an_installed_kind_of_schedule_fires():
 
 
 def test_an_installed_hook_is_called_for_runs(caplog):
-    LifecycleHooks(manager()).tell_of_runs(
+    LifecycleHooks(manager()).emit_run_events(
         [], [(QueuedRun(7, "nightly", "default", 0), RunResult(7, Status.OK, 0))]
     )
     wait_for(lambda: "run 7 of nightly ended ok" in caplog.text)

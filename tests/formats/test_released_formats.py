@@ -307,3 +307,12 @@ def test_only_a_lost_host_is_a_problem_until_it_is_forgotten(old):
         old.host.delete("/hosts/beta")
     assert not problems(old, "stopped answering")
     assert [host["name"] for host in old.host.items("/hosts")] == [HOST_NAME]
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_home_can_be_backed_up_before_any_host_has_migrated_it(folder, new_host, tmp_path):
+    old, restored = new_host(), new_host()
+    unpack(folder / "sqlite.tar.gz", old.home)
+    old.cli("backup", tmp_path / "before-upgrade.tar.gz")
+    restored.cli("restore", tmp_path / "before-upgrade.tar.gz")
+    assert (restored.home / "state/secret.key").read_text() == (old.home / "state/secret.key").read_text()

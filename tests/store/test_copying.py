@@ -68,7 +68,7 @@ def test_every_value_of_every_table_arrives_and_ids_go_on(store, target):
 def test_a_snapshot_leaves_out_what_is_uncommitted_and_does_not_wait_for_it(store, tmp_path):
     fill(store)
     before = contents(store)
-    with store.write(patient=True) as tx:
+    with store.write(long_running=True) as tx:
         tx.db.execute(sa.delete(audit))
         snapshot(store, tmp_path / "snapshot")
     with closing(Store(tmp_path / "snapshot")) as copy:
@@ -95,7 +95,7 @@ def test_a_database_that_no_host_has_used_is_not_taken_for_an_empty_one(database
 
 
 def test_memory_does_not_grow_with_the_database(store, target):
-    with store.write(patient=True) as tx:
+    with store.write(long_running=True) as tx:
         for position in range(40):
             tx.plugins.put_chunk("digest", position, bytes(2**20), 0)
     tracemalloc.start()

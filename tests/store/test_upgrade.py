@@ -29,7 +29,7 @@ def insert_old(db, name, **values):
 
 def test_packed_keys_become_fields(database):
     with closing(Store(database)) as store:
-        with store.write(patient=True) as tx:
+        with store.write(long_running=True) as tx:
             settings = config.Config(attributes={"connection": tx.db})
             settings.set_main_option("script_location", str(upgrades._MIGRATIONS))
             command.upgrade(settings, "0001")

@@ -185,15 +185,15 @@ def test_an_idle_fleet_does_not_wake_and_retires_its_extras(new_harness, monkeyp
 def test_exclusive_runs_end_lost_once_the_lease_has_run_out_and_none_starts(new_harness, portable):
     harness = new_harness(portable)
     pool_spec = harness.load(sleeper(name="Slow") + job("pass"))
-    harness.fleet.renew(600)
+    harness.fleet.renew_lease(600)
     exclusive, shared = harness.submit(pool_spec, "Slow", exclusive=True), harness.submit(pool_spec, "Slow")
     harness.await_log(exclusive, "pid")
     harness.await_log(shared, "pid")
-    harness.fleet.renew(0)
+    harness.fleet.renew_lease(0)
     assert harness.result(exclusive).status == "lost"
     late = harness.run(pool_spec, exclusive=True)
     assert (late.status, late.started_at) == ("lost", None)
-    harness.fleet.renew(600)
+    harness.fleet.renew_lease(600)
     assert harness.run(pool_spec, exclusive=True).status == "ok"
     assert harness.seen(shared, RunStarted)
     assert not harness.seen(shared, RunResult)

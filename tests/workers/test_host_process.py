@@ -20,7 +20,7 @@ BUSY = """
     stubborn = "os.system('(trap \\"\\" TERM; setsid sleep 600 & echo pid $!)')"
     pool_spec = harness.load(job(f"{stubborn}\\nprint('pid', os.getpid(), 'ready')\\n"
                          "__import__('ctypes').PyDLL(None).sleep(600)"))
-    harness.fleet.renew(600)
+    harness.fleet.renew_lease(600)
     run_id = harness.submit(pool_spec, exclusive=True)
     print(harness.fleet._context.socket.folder, *harness.await_log(run_id, "ready").split())
 """
@@ -57,7 +57,7 @@ def test_nothing_outlives_a_killed_host(start_host, portable):
 
 def test_a_frozen_hosts_exclusive_run_is_killed_at_the_deadline(start_host, portable):
     freeze = """
-    harness.fleet.renew(0.5)
+    harness.fleet.renew_lease(0.5)
     harness.fleet.withdraw()
     os.kill(os.getpid(), signal.SIGSTOP)
     print(harness.result(run_id).status)

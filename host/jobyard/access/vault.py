@@ -48,7 +48,7 @@ class Vault:
         except InvalidTag:
             raise Refused(f'the secret "{name}" cannot be read: {WRONG_KEY}') from None
 
-    def reveal(self, tx: Tx, group: str, names: Collection[str]) -> dict[str, str]:
+    def read_secrets(self, tx: Tx, group: str, names: Collection[str]) -> dict[str, str]:
         """The values of a group's secrets. Raises `Refused` for one that is missing or cannot be read."""
         if not names:
             return {}

@@ -38,7 +38,7 @@ def read_keys(pairs: dict[str, str], schema: Json | None, current: Json) -> Json
     return keys
 
 
-def undoing(names: list[str]) -> Json:
+def keys_to_unset(names: list[str]) -> Json:
     keys: Json = {}
     for first, rest in map(split_key, names):
         if rest and first not in MERGED_BY_ENTRY:

@@ -43,7 +43,7 @@ class LifecycleHooks:
                     )
                 self._overflowed.add(impl.plugin_name)
 
-    def tell_of_runs(
+    def emit_run_events(
         self, started: Iterable[QueuedRun], finished: Iterable[tuple[QueuedRun, RunResult]]
     ) -> None:
         for run in started:

@@ -39,7 +39,7 @@ class PoolKey(NamedTuple):
     write: tuple[Path, ...]
 
 
-class Report(NamedTuple):
+class LoaderStatus(NamedTuple):
     loading: list[str]
     ending: set[PoolKey]
     failures: dict[tuple[str, str], str]  # by plugin and group
@@ -107,7 +107,7 @@ class Loader:
             self._reconcile()
         return None
 
-    def report(self) -> Report:
+    def report(self) -> LoaderStatus:
         with self._lock:
             if any(failure.retry_at <= time.monotonic() for failure in self._failures.values()):
                 self._reconcile()
@@ -115,10 +115,10 @@ class Loader:
                 key.plugin for key in self._loading if key in self._wanted and key not in self._failures
             }
             failures = {(key.plugin, key.group): failure.message for key, failure in self._failures.items()}
-            return Report(sorted(loading), set(self._ending.values()), failures, dict(self._teardowns))
+            return LoaderStatus(sorted(loading), set(self._ending.values()), failures, dict(self._teardowns))
 
     @contextmanager
-    def holding(self, key: PoolKey) -> Iterator[None]:
+    def hold(self, key: PoolKey) -> Iterator[None]:
         """Keeps a pool and its files, even if the engine does not want it."""
         with self._lock:
             self._held[key] += 1
@@ -133,7 +133,7 @@ class Loader:
     def start_pool(
         self, key: PoolKey, root: Path, site_packages: Path | None, manifest: Manifest
     ) -> tuple[PoolSpec, list[JobClass]]:
-        """Blocks until a worker has imported the code. Call it while `holding` the key."""
+        """Blocks until a worker has imported the code. Call it while `hold` the key."""
         if key.confined:
             self._releases.require_database_login()
         paths = tuple(root / path for path in manifest.import_paths)
@@ -147,7 +147,7 @@ class Loader:
         return pool, classes
 
     def load_stored(self, key: PoolKey, slot: AbstractContextManager[object] | None = None) -> PoolSpec:
-        """Starts a pool from a release in the database. Call it while `holding` the key."""
+        """Starts a pool from a release in the database. Call it while `hold` the key."""
         if pool := self.usable(key):
             return pool
         root, site_packages, manifest = self._releases.fetch(key.plugin, key.release, confined=key.confined)
@@ -184,7 +184,7 @@ class Loader:
         self._releases.keep_only({key.release for key in in_use}, all_loaded=not self._loading)
 
     def _load(self, key: PoolKey) -> None:
-        with self.holding(key):
+        with self.hold(key):
             try:
                 self.load_stored(key, self._slots)
             except Exception as error:

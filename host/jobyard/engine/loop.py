@@ -167,7 +167,9 @@ class Engine:
             upcoming = [tx.jobs.next_due(tx.now), tx.queue.next_ready(tx.now), claimer.offer_expires_at]
         self._in_doubt, self._joined, self._last_now = False, True, tx.now
         if renewed and self._store.shared:
-            self._fleet.renew(self._config.host.lease * _SAFE_LEASE_FRACTION - (time.monotonic() - began))
+            self._fleet.renew_lease(
+                self._config.host.lease * _SAFE_LEASE_FRACTION - (time.monotonic() - began)
+            )
         if requests:
             self._fleet.submit(requests)
         self._publish(finished, recorder)
@@ -296,7 +298,7 @@ class Engine:
                 log.warning("%s (run %d) ended %s: %.300s", run.job, run.id, result.status, result.message)
         if self._lifecycle.has_run_hooks:
             started = [self._runs.claimed[event.run_id] for event in self._runs.started]
-            self._lifecycle.tell_of_runs(started, finished)
+            self._lifecycle.emit_run_events(started, finished)
 
     def _sleep_time(self, instant: Micros | None) -> float:
         longest = min(_MAX_SLEEP, self._config.host.lease / RENEWALS_PER_LEASE)

@@ -106,7 +106,7 @@ class ResultRecorder:
         for run in filter(self._succeeded_everywhere, executions.values()):
             for job in followers[run.job]:
                 if job.started and self._mark_upstream_done(job, run.job):
-                    self.tx.jobs.clear_marks([job.id])
+                    self.tx.jobs.clear_done([job.id])
                     enqueuer = self._enqueuer([job])
                     enqueuer.add(job.id, job.group, [run.scheduled_for], Trigger.AFTER)
                     enqueuer.store()

@@ -21,7 +21,7 @@ def build_requests(
     if not claims:
         return [], []
     states = tx.jobs.states({job.id for _, job, _ in claims})
-    tx.jobs.clear_marks({job.id for run, job, _ in claims if _resets_upstream_marks(run, job)})
+    tx.jobs.clear_done({job.id for run, job, _ in claims if _resets_upstream_marks(run, job)})
     requests, failed = [], []
     for run, job, pool_spec in claims:
         spec = job.spec
@@ -29,7 +29,9 @@ def build_requests(
         secrets: dict[str, str] = {}
         if spec.secrets or run.overrides:
             try:
-                secrets = vault.reveal(tx, job.group, {name for _, name in find_references([settings, env])})
+                secrets = vault.read_secrets(
+                    tx, job.group, {name for _, name in find_references([settings, env])}
+                )
             except Refused as error:
                 failed.append(RunResult(run.id, Status.EXCEPTION, tx.now - skew, message=str(error)))
                 continue

@@ -12,7 +12,7 @@ from jobyard.model.key_info import KeyInfo, KeySection, key
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.secret_refs import find_references, secret_name
 from jobyard.model.tables import AnyCase, JobId, Name, OneOrMany, Positive, Seconds, Size, Table, fold_keys
-from jobyard_sdk._nesting import DEEPEST, is_too_deep
+from jobyard_sdk._nesting import MAX_DEPTH, is_too_deep
 
 # Job keys as somebody wrote them, in JSON's types.
 Keys = dict[str, Any]
@@ -208,7 +208,7 @@ def clean_keys(table: object) -> Keys:
         text = json.dumps(keys, allow_nan=False, ensure_ascii=False)
         text.encode()  # raises for a lone surrogate
         if is_too_deep(text):
-            raise ValueError(f"it is nested more than {DEEPEST} deep")
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     except (ValueError, TypeError, RecursionError) as error:
         raise Refused(
             f"a value cannot be stored ({error}); use text, finite numbers, lists and tables"

@@ -6,7 +6,7 @@ import unicodedata
 from jobyard.model.errors import Refused
 
 DEFAULT_GROUP = "default"
-LONGEST_NAME = 100
+MAX_NAME_LENGTH = 100
 
 _NAME = re.compile(r"[a-z0-9_][a-z0-9_-]*")
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -14,8 +14,8 @@ _WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 def normalise_name(text: str) -> str:
     """`Daily Report` becomes `daily_report`."""
-    if len(text) > LONGEST_NAME:
-        raise Refused(f'the name "{text[:30]}…" is too long; use at most {LONGEST_NAME} characters')
+    if len(text) > MAX_NAME_LENGTH:
+        raise Refused(f'the name "{text[:30]}…" is too long; use at most {MAX_NAME_LENGTH} characters')
     unaccented = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     name = "_".join(unaccented.casefold().split())
     if not _NAME.fullmatch(name):

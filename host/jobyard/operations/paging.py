@@ -9,7 +9,7 @@ from jobyard.operations.views import Page
 T = TypeVar("T")
 
 DEFAULT_LIMIT = 100
-LARGEST_LIMIT = 1000
+MAX_LIMIT = 1000
 
 
 def page_of(items: Sequence[T], limit: int, key: Callable[[T], Any]) -> Page[T]:

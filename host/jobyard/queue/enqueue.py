@@ -29,7 +29,7 @@ class Enqueuer:
         self._hosts = hosts
         self._specs = specs
         self._last_id = tx.queue.last_id()
-        self._positions = tx.queue.last_turns(specs)
+        self._positions = tx.queue.last_positions(specs)
         self._active: dict[str, dict[str, list[QueuedRun]]] = defaultdict(lambda: defaultdict(list))
         for run in tx.queue.of_jobs(job for job in self._positions if specs[job].overlap != "allow"):
             self._active[run.job][run.only_host].append(run)

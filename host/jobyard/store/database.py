@@ -79,7 +79,7 @@ class Store:
 
     def migrate(self, timezone: str) -> None:
         """Creates or upgrades the tables. `timezone` is the default of a new database."""
-        with self.write(patient=True) as tx:
+        with self.write(long_running=True) as tx:
             upgrades.upgrade(tx.db, tx.now if self.shared else None)
             tx.cluster.create(timezone)
 
@@ -100,12 +100,15 @@ class Store:
             yield Tx(db, self.now())
 
     @contextmanager
-    def write(self, *, patient: bool = False) -> Iterator[Tx]:
+    def write(self, *, long_running: bool = False) -> Iterator[Tx]:
         """Keep it short: every engine waits meanwhile."""
         if not self._writer.acquire(timeout=_WRITE_LOCK_TIMEOUT):
             raise Unavailable(f"the database ({self.label}) is not taking writes; try again shortly")
         try:
-            with self._transaction(lambda db: self._backend.begin_write(db, patient=patient)) as (db, now):
+            with self._transaction(lambda db: self._backend.begin_write(db, long_running=long_running)) as (
+                db,
+                now,
+            ):
                 if now is not None:
                     skew = now - self._clock()
                     self.skew = skew if abs(skew) > _MIN_SKEW else 0

@@ -22,7 +22,7 @@ _BATCH_BYTES = 4 * 2**20
 @contextmanager
 def copying(source: Store, target: Store) -> Iterator[Tx]:
     """Yields the transaction that has filled the empty `target`. Unless that commits, it stays empty."""
-    with target.write(patient=True) as tx:
+    with target.write(long_running=True) as tx:
         if names := sorted(sa.inspect(tx.db).get_table_names()):
             listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
             raise Conflict(f"the database {target.label} is not empty (it has {listed}); create a new one")

@@ -186,9 +186,9 @@ class Fleet:
                 events += self._published.popleft()
         return events
 
-    def renew(self, seconds: float) -> None:
+    def renew_lease(self, seconds: float) -> None:
         """Extends the lease. When it expires, exclusive runs are killed, even if this process is frozen."""
-        self._post(partial(self._dispatcher.renew, monotonic() + seconds))
+        self._post(partial(self._dispatcher.renew_lease, monotonic() + seconds))
 
     def workers(self, plugins: Collection[str] | None = None) -> list[WorkerInfo]:
         # Copying a built-in collection is atomic, so any thread may do this.

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from jobyard.model.errors import Refused
-from jobyard.web.console.forms import Field, FieldKind, Typed
+from jobyard.web.console.forms import Field, FieldKind, FormData
 from jobyard.web.console.job_fields import changed_keys, job_sections
 
 VALUES = st.recursive(
@@ -34,7 +34,7 @@ def changes(typed, keys=None, sources=None, schema=SCHEMA):
     sections = job_sections(keys or {}, sources or {}, schema)
     shown = {field.name: field.text for section in sections for field in section.fields}
     return changed_keys(
-        sections, Typed({f"was:{name}": text for name, text in shown.items()} | shown | typed)
+        sections, FormData({f"was:{name}": text for name, text in shown.items()} | shown | typed)
     )
 
 

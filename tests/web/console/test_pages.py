@@ -97,7 +97,7 @@ def test_a_team_sees_nothing_of_another(server):
 
 def test_change_events_name_only_the_callers_jobs(server):
     clients = Client(server), Client(server, server.member("una", elsewhere="viewer"))
-    streams = [client.session.get(f"{server.url}/changes", stream=True, timeout=60) for client in clients]
+    streams = [client.session.get(f"{server.url}/pulse", stream=True, timeout=60) for client in clients]
     admin, other = ((json.loads(line[5:]) for line in s.iter_lines(None) if line) for s in streams)
     assert next(admin)["everything"] and next(other)["everything"]
     server.run("mixed.n01")

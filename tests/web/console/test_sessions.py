@@ -30,8 +30,7 @@ def test_an_anonymous_request_is_sent_to_sign_in_and_an_api_token_is_no_session(
 
 def test_a_stream_is_refused_and_not_sent_to_a_page(server):
     assert (
-        anonymous_request(server, "GET", "/changes", headers={"Accept": "text/event-stream"}).status_code
-        == 401
+        anonymous_request(server, "GET", "/pulse", headers={"Accept": "text/event-stream"}).status_code == 401
     )
 
 

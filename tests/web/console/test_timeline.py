@@ -2,7 +2,7 @@ import json
 
 from jobyard.model.job import Job, ResolvedJob
 from jobyard.model.timestamps import SECOND
-from jobyard.operations.reports.timeline import SPANS, busy_stretches
+from jobyard.operations.reports.timeline import SPANS, busy_ranges
 from jobyard.schedules import Timetable, parse_timetable
 
 MIDNIGHT = 1_798_761_600 * SECOND
@@ -13,7 +13,7 @@ def stretches(schedule, span, now=MIDNIGHT):
     anchors = dict.fromkeys(timetable.keys, MIDNIGHT)
     keys = {"class": "main:Job", "schedule": schedule, "timezone": "UTC"}
     job = ResolvedJob.of(Job("job", plugin="p", group="default", spec=json.dumps(keys), anchors=anchors))
-    return busy_stretches(job, timetable.next_after(now, anchors), SPANS[span], now)
+    return busy_ranges(job, timetable.next_after(now, anchors), SPANS[span], now)
 
 
 def test_each_time_falls_in_its_slot():

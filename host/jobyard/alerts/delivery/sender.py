@@ -116,7 +116,7 @@ class Sender:
         group = tx.accounts.groups().get(notifier.group) if secret_address else None
         confined = not notifier.by_admin or (secret_address and not (group and group.trusted))
         try:
-            return cls(notifier, vault.reveal(tx, notifier.group, set(references.values())), confined)
+            return cls(notifier, vault.read_secrets(tx, notifier.group, set(references.values())), confined)
         except Refused as error:
             return cls(notifier, {}, confined, str(error))
 

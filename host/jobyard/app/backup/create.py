@@ -96,7 +96,7 @@ def _snapshot(home: Home, database: str | None, copy: Path) -> str:
 def _key(home: Home, copy: Path) -> str | None:
     """The key that decrypts the secrets. With any other, a backup would only seem complete."""
     with closing(Store(copy)) as store, store.read() as tx:
-        needed = tx.cluster.get().key_id
+        needed = tx.cluster.key_id()
     for key in filter(None, [os.environ.get("JOBYARD_SECRET_KEY"), read_optional(home.secret_key)]):
         if needed in (None, Vault(key).key_id):
             return key.strip()

@@ -16,7 +16,7 @@ from jobyard.cli.client.connected import (
     show_list,
 )
 from jobyard.cli.formatting import coloured, when
-from jobyard.cli.job_keys import effective_keys, flat_names, read_keys, split_key, undoing
+from jobyard.cli.job_keys import effective_keys, flat_names, keys_to_unset, read_keys, split_key
 from jobyard.cli.options import WrongUsage
 from jobyard.cli.output import one_line, paragraph, print_json, print_table, say, warn
 from jobyard.cli.values import put, read_value, split_pairs
@@ -96,7 +96,7 @@ def unset(
     names: Annotated[list[str], typer.Argument(metavar="KEY", help="Like timeout or settings.region.")],
 ) -> None:
     """Undo changes, so that the manifest's values count again."""
-    keys = undoing(names)
+    keys = keys_to_unset(names)
     sources = client.get(path := f"/jobs/{segment(job)}")["sources"]
     changed = [key for key, source in sources.items() if source == "operator"]
     view = client.patch(path, keys)

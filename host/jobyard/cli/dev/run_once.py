@@ -72,7 +72,7 @@ def _run(services: Services, view: JobDetail) -> RunResult:
         job, plugin = tx.jobs.get(view.id), tx.plugins.get(view.plugin)
         group = tx.accounts.groups()[view.group]
     assert job and plugin
-    with loader.holding(key := loader.key(plugin, group)):
+    with loader.hold(key := loader.key(plugin, group)):
         code = loader.load_stored(key)
         with services.store.write() as tx:
             run = QueuedRun(1, job.id, view.group, tx.now, Trigger.MANUAL.value, shards=view.shards)

@@ -11,7 +11,7 @@ from jobyard.cli.dev.stubs import AUTHOR
 from jobyard.cli.output import say
 from jobyard.model.errors import NotFound, Unavailable
 from jobyard.model.run_status import Status
-from jobyard.operations.reports.feed import Feed
+from jobyard.operations.reports.change_feed import ChangeFeed
 from jobyard.operations.runs.run_reading import get_run, read_log
 from jobyard.operations.runs.views import RunView
 
@@ -30,11 +30,11 @@ class _RunPrinter:
     def __init__(self, project: DevProject) -> None:
         self._project = project
         self._services = project.host.services
-        self._feed = Feed(self._services)
+        self._feed = ChangeFeed(self._services)
         self._runs: dict[int, _FollowedRun] = {}
 
     def print_changes(self) -> None:
-        for run in self._feed.news(AUTHOR):
+        for run in self._feed.events(AUTHOR):
             if not isinstance(run, RunView) or run.status is Status.QUEUED:
                 continue
             followed = self._runs.setdefault(run.id, _FollowedRun(f"{run.job} #{run.id}"))

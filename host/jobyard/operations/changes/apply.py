@@ -104,7 +104,7 @@ def check_settings(
 ) -> list[Refused | None]:
     """A worker does the checking, because the host never imports uploaded code."""
     loader = services.loader
-    with loader.holding(key := loader.key(plugin, group)):
+    with loader.hold(key := loader.key(plugin, group)):
         items = [(check.job_class, json.loads(check.settings)) for check in checks]
         return services.fleet.check_settings(loader.load_stored(key), items)
 

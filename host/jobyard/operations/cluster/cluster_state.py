@@ -51,7 +51,7 @@ def view_problems(services: Services, tx: Tx, caller: Caller) -> list[ProblemVie
         notes += [("config", difference) for difference in differences(tx)]
         notes += [
             ("config", f"jobyard.toml sets keys of {job_id}, but no plugin has that job yet")
-            for job_id in tx.jobs.waiting_for_a_release()
+            for job_id in tx.jobs.without_release()
         ]
     return problems + [ProblemView(kind=kind, message=message, since=None) for kind, message in notes]
 
@@ -118,7 +118,7 @@ def pause(services: Services, caller: Caller, duration: str | None = None) -> Pa
             tx.cluster.update(paused_until=FOREVER if seconds is None else tx.now + micros(seconds))
             audit.record(tx, f"for {duration}" if duration else "")
             generation, view = tx.new_generation(), view_pause(tx, tx.cluster.get())
-    broadcast.outcomes(services, generation)
+    broadcast.wait_for_hosts(services, generation)
     return view
 
 

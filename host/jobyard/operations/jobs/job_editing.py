@@ -24,7 +24,7 @@ def create_job(services: Services, caller: Caller, job_id: str, table: Mapping[s
     with audited(services.store, caller, "job.create", job_id) as audit:
         audit.target = job_id = _new_id(job_id)
         generation = apply_change(services, caller, _create, audit, job_id, merge_keys(clean_keys(table)))
-    broadcast.outcomes(services, generation)
+    broadcast.wait_for_hosts(services, generation)
     return get_job(services, caller, job_id)
 
 
@@ -44,7 +44,7 @@ def edit_job(services: Services, caller: Caller, job_id: str, table: Mapping[str
     """Sets the operator's keys, one by one and setting by setting. `None` undoes one."""
     with audited(services.store, caller, "job.edit", job_id) as audit:
         generation = apply_change(services, caller, _edit, audit, job_id, table)
-    broadcast.outcomes(services, generation)
+    broadcast.wait_for_hosts(services, generation)
     return get_job(services, caller, job_id)
 
 

@@ -20,7 +20,7 @@ from jobyard.operations.views import Page
 from jobyard.store import Tx
 from jobyard.store.queries.job_summaries import JobListing, JobSummaryQueries
 
-ROWS = 50
+PAGE_SIZE = 50
 _RECENT_RUNS = 16
 
 
@@ -62,9 +62,9 @@ def search_jobs(services: Services, caller: Caller, search: Search) -> SearchRes
     with services.store.read() as tx:
         summary = JobSummary(tx, caller)
         found = _matching(tx, caller, summary, search)
-        page = max(1, min(search.page, -(-len(found) // ROWS)))
+        page = max(1, min(search.page, -(-len(found) // PAGE_SIZE)))
         return SearchResult(
-            rows=job_rows(tx, summary, [job.id for job in found[(page - 1) * ROWS : page * ROWS]]),
+            rows=job_rows(tx, summary, [job.id for job in found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]),
             page=page,
             matching=len(found),
             total=len(summary.jobs),
@@ -117,8 +117,10 @@ def browse_runs(
 ) -> Page[RunView]:
     """The newest first, without their detail and value."""
     if caller.groups is None or job or statuses:
-        return list_runs(services, caller, job=job, statuses=statuses, cursor=cursor, limit=ROWS, brief=True)
+        return list_runs(
+            services, caller, job=job, statuses=statuses, cursor=cursor, limit=PAGE_SIZE, brief=True
+        )
     with services.store.read() as tx:
-        ids = JobSummaryQueries(tx.db).newest_of_groups(caller.groups, numeric_cursor(cursor), ROWS + 1)
-        runs = sorted(tx.history.briefs(ids), key=lambda run: -run.id)
-        return page_of(view_runs(tx, runs), ROWS, lambda view: view.id)
+        ids = JobSummaryQueries(tx.db).newest_of_groups(caller.groups, numeric_cursor(cursor), PAGE_SIZE + 1)
+        runs = sorted(tx.history.summaries(ids), key=lambda run: -run.id)
+        return page_of(view_runs(tx, runs), PAGE_SIZE, lambda view: view.id)

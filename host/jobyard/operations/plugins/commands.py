@@ -65,7 +65,9 @@ def run_command(services: Services, caller: Caller, command: CommandRequest) -> 
     with audited(services.store, caller, command.action.value, ", ".join(command.targets)) as audit:
         selection, generation = apply_change(services, caller, _apply_command, audit, command)
     pools = set() if command.action == Action.STOP else selection.pools()
-    hosts = broadcast.outcomes(services, generation, pools, endings=command.action != Action.START)
+    hosts = broadcast.wait_for_hosts(
+        services, generation, pools, until_retired=command.action != Action.START
+    )
     return CommandView(jobs=sorted(selection.jobs), plugins=sorted(selection.plugins), hosts=hosts)
 
 

@@ -110,10 +110,10 @@ def roll_back(
                 alerts.report_event(tx, message, group=group.name, job=because.job)
             return diff_release(change, plugin)
 
-        with services.loader.holding(key := services.loader.key(plugin, group)):
+        with services.loader.hold(key := services.loader.key(plugin, group)):
             services.loader.load_stored(key)
             diff = apply_change(services, caller, activate)
-            hosts = broadcast.outcomes(services, diff.generation, diff.pools)
+            hosts = broadcast.wait_for_hosts(services, diff.generation, diff.pools)
         log.info("%s was rolled back %s", name, detail)
         return CommandView(jobs=diff.jobs, plugins=[current.name], hosts=hosts)
 

@@ -117,7 +117,7 @@ class _Candidate:
         plugin = self._updated_plugin()
         progress(f"trying {plugin.name} in a fresh worker")
         # Held until the engine has taken it over, so that the first run finds a warm worker.
-        with loader.holding(key := loader.key(plugin, self._group)):
+        with loader.hold(key := loader.key(plugin, self._group)):
             try:
                 _, classes = loader.start_pool(key, self.root, installed.site_packages, self.manifest)
                 manifest = complete_manifest(self.manifest, classes, self.request.fields)
@@ -129,7 +129,7 @@ class _Candidate:
                     with suppress(OSError):  # a folder with data in it stays
                         loader.data_dir(key).rmdir()
                 raise
-            return diff, broadcast.outcomes(services, diff.generation, diff.pools)
+            return diff, broadcast.wait_for_hosts(services, diff.generation, diff.pools)
 
     def _target_group(self, tx: Tx) -> Group:
         """The uploader needs the rights to it, whatever the manifest asks for."""

@@ -13,7 +13,7 @@ from jobyard.operations.jobs.job_reading import view_jobs
 from jobyard.operations.jobs.job_search import JobRow, job_rows
 from jobyard.operations.jobs.views import JobView
 from jobyard.operations.reports.job_summary import Condition, JobSummary
-from jobyard.operations.reports.timeline import Span, busy_stretches
+from jobyard.operations.reports.timeline import Span, busy_ranges
 from jobyard.operations.runs.run_reading import view_runs
 from jobyard.operations.runs.views import RunView
 from jobyard.operations.services import Services
@@ -28,7 +28,7 @@ class UnhealthyJob(NamedTuple):
     since: Micros | None  # when the failures or warnings began
 
 
-class ActiveRun(NamedTuple):
+class RunInProgress(NamedTuple):
     run: RunView
     expected_end: Micros | None
 
@@ -43,7 +43,7 @@ class Overview(NamedTuple):
     counts: dict[Condition, int]
     unhealthy: list[UnhealthyJob]
     more_unhealthy: int
-    active: list[ActiveRun]
+    active: list[RunInProgress]
     more_active: int
     timeline_start: Micros
     upcoming: list[UpcomingJob]
@@ -81,18 +81,18 @@ def current_pause(services: Services, _: Caller) -> PauseView:
 
 
 def _unhealthy(tx: Tx, summary: JobSummary, ids: list[str]) -> list[UnhealthyJob]:
-    first_runs = tx.history.briefs(summary.failures[job].run for job in ids if job in summary.failures)
+    first_runs = tx.history.summaries(summary.failures[job].run for job in ids if job in summary.failures)
     since = {run.job: run.finished_at for run in first_runs}
     return [UnhealthyJob(row, since.get(row.job.id)) for row in job_rows(tx, summary, ids)]
 
 
-def _active_runs(tx: Tx, caller: Caller) -> list[ActiveRun]:
+def _active_runs(tx: Tx, caller: Caller) -> list[RunInProgress]:
     runs = [
         run
         for status in (Status.RUNNING, Status.QUEUED)
         for run in reversed(tx.history.page(caller.groups, statuses=[status], limit=_MAX_ROWS, brief=True))
     ]
-    return [ActiveRun(run, _expected_end(run, tx.now)) for run in view_runs(tx, runs[:_MAX_ROWS])]
+    return [RunInProgress(run, _expected_end(run, tx.now)) for run in view_runs(tx, runs[:_MAX_ROWS])]
 
 
 def _expected_end(run: RunView, now: Micros) -> Micros | None:
@@ -104,4 +104,4 @@ def _expected_end(run: RunView, now: Micros) -> Micros | None:
 def _upcoming(tx: Tx, due: list[tuple[Micros, str]], span: Span) -> list[UpcomingJob]:
     jobs = {job.id: job for job in tx.jobs.resolved(job for _, job in due)}
     views = {view.id: view for view in view_jobs(tx, list(jobs.values()))}
-    return [UpcomingJob(views[job], busy_stretches(jobs[job], at, span, tx.now)) for at, job in due]
+    return [UpcomingJob(views[job], busy_ranges(jobs[job], at, span, tx.now)) for at, job in due]

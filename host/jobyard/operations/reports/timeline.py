@@ -24,7 +24,7 @@ class Span:
 SPANS = {"1h": Span(_MINUTE, 60), "24h": Span(15 * _MINUTE, 96), "7d": Span(120 * _MINUTE, 84)}
 
 
-def busy_stretches(job: ResolvedJob, next_due: Micros, span: Span, now: Micros) -> list[range]:
+def busy_ranges(job: ResolvedJob, next_due: Micros, span: Span, now: Micros) -> list[range]:
     """The slots in which the job fires, with neighbours joined."""
     start = span.start(now)
     first = max(0, (next_due - start) // span.slot)

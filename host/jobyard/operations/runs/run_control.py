@@ -48,7 +48,7 @@ def run_now(
                     f"wait for it, or: jobyard cancel {earlier.id}"
                 )
             enqueuer.add(job.id, job.group, [due], Trigger.MANUAL, overrides)
-            runs = tx.history.briefs(queued.id for queued in enqueuer.store())
+            runs = tx.history.summaries(queued.id for queued in enqueuer.store())
             first = min(runs, key=lambda run: (run.status == Status.SKIPPED, run.id))
             audit.record(
                 tx, f"run {first.id}" + (f", with {', '.join(settings)} overridden" if settings else "")

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from jobyard.model.names import LONGEST_NAME
+from jobyard.model.names import MAX_NAME_LENGTH
 
 _EXTENSIONS = re.compile(r"(?:\.(?:zip|rar|py))+$", re.IGNORECASE)
 _COPY_MARKS = re.compile(r"(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+$", re.IGNORECASE)
@@ -23,7 +23,7 @@ def name_and_version(filename: str) -> tuple[str, str | None]:
         stem, version = stem[: found.start()], found[1]
     plain = "".join(c for c in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(c))
     name = re.sub(r"[^a-z0-9_-]+", "_", plain.casefold().replace(".", "-"))
-    return name.strip("_-")[:LONGEST_NAME], version
+    return name.strip("_-")[:MAX_NAME_LENGTH], version
 
 
 def module_name(filename: str) -> str:

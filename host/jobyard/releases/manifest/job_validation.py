@@ -10,7 +10,7 @@ from jobyard.model.job_spec import UPSTREAM_KEYS, JobSpec, Keys, clean_keys, mer
 
 
 @contextmanager
-def about_job(name: str, *path: str) -> Iterator[None]:
+def job_errors(name: str, *path: str) -> Iterator[None]:
     try:
         yield
     except Refused as error:
@@ -38,7 +38,7 @@ def check_job(
     return keys
 
 
-def check_order(plugin: str, jobs: Mapping[str, Keys]) -> None:
+def check_no_cycle(plugin: str, jobs: Mapping[str, Keys]) -> None:
     waits_for = {
         f"{plugin}.{name}": [job for key in UPSTREAM_KEYS for job in keys.get(key, ())]
         for name, keys in jobs.items()

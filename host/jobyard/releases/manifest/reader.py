@@ -14,7 +14,7 @@ from jobyard.model.names import name_of_class, normalise_name
 from jobyard.model.tables import Name, Table
 from jobyard.releases.archives.filenames import base_name, name_and_version
 from jobyard.releases.manifest.job_discovery import modules_with_jobs
-from jobyard.releases.manifest.job_validation import about_job, check_job, check_order
+from jobyard.releases.manifest.job_validation import check_job, check_no_cycle, job_errors
 from jobyard.releases.manifest.modules import ClassFinder, import_paths, list_modules
 from jobyard.releases.manifest.project_metadata import (
     JOBYARD_TABLE,
@@ -72,10 +72,10 @@ def complete_manifest(manifest: Manifest, found: Sequence[JobClass], fields: Upl
     uploaded = {"schedule": schedules.parse_schedule_text(fields.schedule)} if fields.schedule else {}
     jobs = {}
     for name, keys in declared.items():
-        with about_job(name):
+        with job_errors(name):
             merged = merge_keys(_keys_of_class(classes.get(keys["class"])), keys, uploaded)
             jobs[name] = check_job(merged, plugin=manifest.name, groups=[manifest.group], siblings=declared)
-    check_order(manifest.name, jobs)
+    check_no_cycle(manifest.name, jobs)
     return manifest.model_copy(update={"jobs": jobs, "search": ()})
 
 
@@ -102,19 +102,19 @@ def _name_and_version_of(
 def _declared_jobs(declared: _PluginKeys, manifest: Manifest, classes: ClassFinder) -> dict[str, Keys]:
     spellings: dict[str, str] = {}
     for written in declared.jobs:
-        with about_job(written):
+        with job_errors(written):
             if (first := spellings.setdefault(normalise_name(written), written)) != written:
                 raise Refused(f'"{first}" is the same name; rename one')
     jobs = {}
     for name, written in spellings.items():
-        with about_job(written):
+        with job_errors(written):
             groups = [manifest.group, declared.group]
             keys = check_job(declared.jobs[written], plugin=manifest.name, groups=groups, siblings=spellings)
             if "class" not in keys:
                 raise Refused('its class is missing; add class = "module:Class"')
-        with about_job(written, "class"):
+        with job_errors(written, "class"):
             jobs[name] = keys | {"class": classes.path_of(keys["class"])}
-    check_order(manifest.name, jobs)
+    check_no_cycle(manifest.name, jobs)
     return jobs
 
 

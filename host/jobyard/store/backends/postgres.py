@@ -91,10 +91,10 @@ class Postgres:
     def begin_read(self, db: sa.Connection) -> None:
         db.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
-    def begin_write(self, db: sa.Connection, *, patient: bool) -> Micros:
+    def begin_write(self, db: sa.Connection, *, long_running: bool) -> Micros:
         idle_setting = (
             "application_name = 'jobyard, patient'"
-            if patient
+            if long_running
             else f"idle_in_transaction_session_timeout = '{_FROZEN_AFTER}'"
         )
         begin = (
@@ -109,7 +109,7 @@ class Postgres:
                 attempts += 1
                 if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
                     raise
-                if attempts == _MAX_LOCK_ATTEMPTS and not patient:
+                if attempts == _MAX_LOCK_ATTEMPTS and not long_running:
                     raise
                 db.exec_driver_sql("ROLLBACK")
                 db.exec_driver_sql(_END_FROZEN_HOLDER)

@@ -16,10 +16,10 @@ class Backend(Protocol):
 
     def begin_read(self, db: sa.Connection) -> None: ...
 
-    def begin_write(self, db: sa.Connection, *, patient: bool) -> Micros | None:
+    def begin_write(self, db: sa.Connection, *, long_running: bool) -> Micros | None:
         """Takes the one write lock. Returns the database's own time, if it has a clock.
 
-        A `patient` writer may be idle for long without being treated as frozen.
+        A `long_running` writer may be idle for long without being treated as frozen.
         """
 
     def notify(self, db: sa.Connection, topics: Collection[Topic]) -> None:

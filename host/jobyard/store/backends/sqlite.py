@@ -43,7 +43,7 @@ class Sqlite(Backend):
     def begin_read(self, db: sa.Connection) -> None:
         db.exec_driver_sql("BEGIN")
 
-    def begin_write(self, db: sa.Connection, *, patient: bool) -> None:
+    def begin_write(self, db: sa.Connection, *, long_running: bool) -> None:
         db.exec_driver_sql("BEGIN IMMEDIATE")
 
     def explain(self, error: BaseException) -> str:

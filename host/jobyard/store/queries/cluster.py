@@ -30,6 +30,11 @@ class ClusterQueries(Queries):
     def get(self) -> Cluster:
         return Cluster(*self._db.execute(_CLUSTER).one())
 
+    def key_id(self) -> str | None:
+        """Unlike `get`, this also reads a database that has not been migrated."""
+        key_id: str | None = self._db.scalar(sa.select(cluster.c.key_id))
+        return key_id
+
     def update(self, **values: Any) -> None:
         self._db.execute(sa.update(cluster), values)
 

@@ -39,7 +39,7 @@ class HistoryQueries(Queries):
     def get(self, run_id: int) -> Run | None:
         return self._first(Run, _RUN, id=run_id)
 
-    def briefs(self, ids: Iterable[int]) -> list[Run]:
+    def summaries(self, ids: Iterable[int]) -> list[Run]:
         return self._by_ids(Run, _BRIEF.where(runs.c.id.in_(IDS)), ids)
 
     def page(
@@ -81,7 +81,7 @@ class HistoryQueries(Queries):
             .scalar_subquery()
         )
         ids = self._by_ids(lambda run_id: run_id, sa.select(latest).where(jobs.c.id.in_(IDS)), job_ids)
-        return {run.job: run for run in self.briefs(filter(None, ids))}
+        return {run.job: run for run in self.summaries(filter(None, ids))}
 
     def active_counts(self) -> dict[tuple[str, str], int]:
         """By job and status."""

@@ -57,7 +57,7 @@ class JobQueries(Queries):
     def set_in_file(self) -> list[Job]:
         return self._all(Job, _JOBS.where(jobs.c.file.is_not(None)))
 
-    def waiting_for_a_release(self) -> list[str]:
+    def without_release(self) -> list[str]:
         """Ids that jobyard.toml sets keys for, but that no release has."""
         query = sa.select(jobs.c.id).where(jobs.c.file.is_not(None), jobs.c.spec.is_(None))
         return list(self._db.scalars(query))
@@ -137,7 +137,7 @@ class JobQueries(Queries):
     def mark_done(self, job: str, upstream: str) -> None:
         self._put(job_links, [{"job": job, "upstream": upstream, "done": True}])
 
-    def clear_marks(self, ids: Iterable[str]) -> None:
+    def clear_done(self, ids: Iterable[str]) -> None:
         for batch in in_batches(ids):
             self._db.execute(sa.update(job_links).where(job_links.c.job.in_(batch)).values(done=False))
 

@@ -100,7 +100,7 @@ class QueueQueries(Queries):
         query = _RUNS.where(ACTIVE, runs.c.host_id.is_(None), runs.c.only_host.not_in(["", *names]))
         return self._all(QueuedRun, query)
 
-    def last_turns(self, ids: Iterable[str]) -> dict[str, int]:
+    def last_positions(self, ids: Iterable[str]) -> dict[str, int]:
         """For each of these jobs that has runs under way or waiting, the last queue position."""
         if self._db.scalar(_ANY_ACTIVE) is None:
             return {}

@@ -16,9 +16,9 @@ from jobyard.model.tables import Table
 from jobyard.operations.cluster import cluster_state, config
 from jobyard.operations.cluster.views import HostView, PauseView, StatusView
 from jobyard.operations.jobs.views import PreviewView
-from jobyard.operations.paging import LARGEST_LIMIT, offset_page
+from jobyard.operations.paging import MAX_LIMIT, offset_page
 from jobyard.operations.reports import audit_trail
-from jobyard.operations.reports.feed import Feed
+from jobyard.operations.reports.change_feed import ChangeFeed
 from jobyard.operations.reports.views import AuditView
 from jobyard.operations.views import Page
 from jobyard.web.api.paging import PagingDep
@@ -74,7 +74,7 @@ class PreviewBody(Table):
     schedule: Any = Field(examples=["0 6 * * mon-fri"])
     timezone: str | None = None
     after: str | None = None
-    count: int = Field(default=5, ge=1, le=LARGEST_LIMIT)
+    count: int = Field(default=5, ge=1, le=MAX_LIMIT)
 
 
 @router.post("/schedules/preview")
@@ -98,15 +98,15 @@ def list_audit(ctx: RequestDep, paging: PagingDep) -> Page[AuditView]:
     return ctx.call(audit_trail.list_audit, *paging)
 
 
-def _open_feed(ctx: RequestDep, response: Response) -> Feed:
+def _open_feed(ctx: RequestDep, response: Response) -> ChangeFeed:
     """Runs before the headers are sent, so the client misses nothing that happens after it has them."""
     response.headers["Cache-Control"] = "no-store"
-    return Feed(ctx.services)
+    return ChangeFeed(ctx.services)
 
 
 @router.get("/events", response_class=EventSourceResponse)
 async def events(
-    ctx: RequestDep, feed: Annotated[Feed, Depends(_open_feed)]
+    ctx: RequestDep, feed: Annotated[ChangeFeed, Depends(_open_feed)]
 ) -> AsyncIterator[ServerSentEvent]:
     """Server-sent events: `run` (a run has changed), `change` (an audit entry) and `ping`."""
     last_ping = 0.0
@@ -116,7 +116,7 @@ async def events(
                 if time.monotonic() - last_ping > _PING_INTERVAL:
                     last_ping = time.monotonic()
                     yield ServerSentEvent(event="ping", data={}, retry=1000)
-                for view in await to_thread.run_sync(feed.news, ctx.caller):
+                for view in await to_thread.run_sync(feed.events, ctx.caller):
                     # Not `data`, whose encoder drops keys that start with "_sa".
                     text = json.dumps(view.model_dump(mode="json"))
                     yield ServerSentEvent(

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from jobyard.model.tables import AnyCase, OneOrMany, Table
-from jobyard.operations.paging import LARGEST_LIMIT, offset_page
+from jobyard.operations.paging import MAX_LIMIT, offset_page
 from jobyard.operations.plugins import commands, plugin_reading, releases
 from jobyard.operations.plugins.commands import Action, CommandRequest
 from jobyard.operations.plugins.views import CommandView, PluginView, ReleaseView, UploadView
@@ -64,7 +64,7 @@ def list_releases(ctx: RequestDep, name: str, paging: PagingDep) -> Page[Release
 class CommandBody(Table):
     action: Annotated[Action, AnyCase]
     targets: Annotated[list[Annotated[str, Field(max_length=256)]], OneOrMany] = Field(
-        default=[], max_length=LARGEST_LIMIT, description='Plugins, jobs or globs. "*" is all of them.'
+        default=[], max_length=MAX_LIMIT, description='Plugins, jobs or globs. "*" is all of them.'
     )
     now: bool = Field(default=False, description="Cancel the runs that are under way.")
     group: str | None = Field(default=None, description="Only what belongs to this group.")

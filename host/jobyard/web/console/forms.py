@@ -134,7 +134,7 @@ _READERS: dict[FieldKind, Callable[[str], Any]] = {
 }
 
 
-class Typed(ImmutableMultiDict[str, str]):
+class FormData(ImmutableMultiDict[str, str]):
     """A form as it was sent."""
 
     def text(self, name: str) -> str:
@@ -166,7 +166,7 @@ def errors_on_field(name: str) -> Iterator[None]:
         raise
 
 
-async def _read_form(request: Request) -> Typed:
+async def _read_form(request: Request) -> FormData:
     body = (await request.body()).decode(errors="replace")
     if ctx := getattr(request.state, "context", None):
         await ctx.reauthenticate()
@@ -174,7 +174,7 @@ async def _read_form(request: Request) -> Typed:
         pairs = parse_qsl(body, keep_blank_values=True, max_num_fields=_MAX_FIELDS)
     except ValueError:
         raise Refused(f"the form has over {_MAX_FIELDS:,} fields; send fewer") from None
-    return Typed([(name, text.replace("\r\n", "\n")) for name, text in pairs])
+    return FormData([(name, text.replace("\r\n", "\n")) for name, text in pairs])
 
 
-FormDep = Annotated[Typed, Depends(_read_form)]
+FormDep = Annotated[FormData, Depends(_read_form)]

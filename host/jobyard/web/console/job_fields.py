@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from jobyard.model.errors import Refused
 from jobyard.model.job_spec import JOB_KEYS, KEY_FIELDS, Keys
 from jobyard.model.key_info import KeySection
-from jobyard.web.console.forms import Field, FieldKind, Section, Typed
+from jobyard.web.console.forms import Field, FieldKind, FormData, Section
 
 _PREFIX = "settings."
 _INHERITED = ("manifest", "defaults")
@@ -80,7 +80,7 @@ def _setting_field(name: str, node: dict[str, Any], value: Any) -> Field:
     return replace(field, placeholder=field.write(node.get("default")))
 
 
-def changed_keys(sections: Iterable[Section], typed: Typed) -> Keys:
+def changed_keys(sections: Iterable[Section], typed: FormData) -> Keys:
     """Only what was changed: the rest must go on following the manifest, and other people's edits."""
     keys: Keys = {}
     for field in (field for section in sections for field in section.fields):
@@ -99,7 +99,7 @@ def changed_keys(sections: Iterable[Section], typed: Typed) -> Keys:
     return keys
 
 
-def _changed_entries(field: Field, typed: Typed) -> Keys:
+def _changed_entries(field: Field, typed: FormData) -> Keys:
     before, after = field.read(typed.before(field)), typed.value(field) or {}
     for name in field.inherited:
         if name in before and name not in after:

@@ -115,7 +115,7 @@ class Dispatcher:
                 self._has_work = True
         return sorted(chosen, key=lambda run: run.position)
 
-    def renew(self, lease_end: float) -> None:
+    def renew_lease(self, lease_end: float) -> None:
         self._enforce_lease()
         self._context.lease_end = lease_end
         self._context.launcher.send_sticky("lease", "renew_lease", lease_end)

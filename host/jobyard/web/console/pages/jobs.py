@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from jobyard.model.errors import Refused
 from jobyard.operations.jobs import job_editing, job_reading, job_search
-from jobyard.operations.jobs.job_search import ROWS, Search
+from jobyard.operations.jobs.job_search import PAGE_SIZE, Search
 from jobyard.operations.plugins import commands
 from jobyard.operations.plugins.commands import Action, CommandRequest
 from jobyard.operations.reports import stats
@@ -41,7 +41,7 @@ def list_jobs(
     condition = next((condition for condition in Condition if condition == status), None)
     search = Search(q[:200], group, plugin, condition, sort == "next", page)
     result = ctx.call(job_search.search_jobs, search)
-    return ctx.render("jobs.html", result=result, search=search, conditions=list(Condition), rows=ROWS)
+    return ctx.render("jobs.html", result=result, search=search, conditions=list(Condition), rows=PAGE_SIZE)
 
 
 @router.get("/jobs/{job_id}")

@@ -9,9 +9,9 @@ from fastapi.sse import EventSourceResponse
 
 from jobyard.model.errors import JobyardError
 from jobyard.operations.cluster import cluster_state
-from jobyard.operations.jobs.job_search import ROWS
+from jobyard.operations.jobs.job_search import PAGE_SIZE
 from jobyard.operations.reports import audit_trail
-from jobyard.operations.reports.feed import ChangeSummary, Feed
+from jobyard.operations.reports.change_feed import ChangeFeed, ChangeSummary
 from jobyard.operations.reports.overview import overview
 from jobyard.operations.reports.timeline import SPANS
 from jobyard.web.console.forms import Field, Form, FormDep, Section, errors_on_field
@@ -26,11 +26,11 @@ def home(ctx: PageDep, span: str = "24h") -> Response:
     return ctx.render("overview.html", view=ctx.call(overview, SPANS[span]), spans=SPANS, chosen=span)
 
 
-@router.get("/changes", response_class=EventSourceResponse)
+@router.get("/pulse", response_class=EventSourceResponse)
 async def stream_changes(ctx: PageDep) -> AsyncIterator[ChangeSummary]:
     """Sends an event at least every two seconds, so that silence means a lost connection."""
     with suppress(JobyardError):
-        feed = await to_thread.run_sync(Feed, ctx.services)
+        feed = await to_thread.run_sync(ChangeFeed, ctx.services)
         async with aclosing(ctx.changes(min_interval=0.5)) as changes:
             async for _ in changes:
                 yield await to_thread.run_sync(feed.summary, ctx.caller)
@@ -68,4 +68,6 @@ def forget_host(ctx: PageDep, name: str) -> Response:
 
 @router.get("/audit")
 def audit(ctx: PageDep, cursor: str = "") -> Response:
-    return ctx.render("audit.html", entries=ctx.call(audit_trail.list_audit, cursor, ROWS), cursor=cursor)
+    return ctx.render(
+        "audit.html", entries=ctx.call(audit_trail.list_audit, cursor, PAGE_SIZE), cursor=cursor
+    )

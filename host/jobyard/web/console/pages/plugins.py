@@ -3,7 +3,7 @@
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 
-from jobyard.operations.jobs.job_search import ROWS
+from jobyard.operations.jobs.job_search import PAGE_SIZE
 from jobyard.operations.plugins import plugin_reading, releases
 from jobyard.web.console.pages.users_and_groups import maintained_groups
 from jobyard.web.console.rendering import PageDep
@@ -16,7 +16,7 @@ router = APIRouter()
 def list_plugins(ctx: PageDep, cursor: str = "") -> Response:
     return ctx.render(
         "plugins.html",
-        plugins=ctx.call(plugin_reading.list_plugins, cursor, ROWS),
+        plugins=ctx.call(plugin_reading.list_plugins, cursor, PAGE_SIZE),
         cursor=cursor,
         groups=maintained_groups(ctx),
         max_size=ctx.services.config.host.max_archive,

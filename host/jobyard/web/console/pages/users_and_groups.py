@@ -7,7 +7,7 @@ from jobyard.model.errors import Forbidden, NotFound
 from jobyard.model.names import DEFAULT_GROUP
 from jobyard.operations.accounts import users_and_groups
 from jobyard.operations.accounts.views import UserView
-from jobyard.web.console.forms import Field, FieldKind, Form, FormDep, Section, Typed, errors_on_field
+from jobyard.web.console.forms import Field, FieldKind, Form, FormData, FormDep, Section, errors_on_field
 from jobyard.web.console.rendering import PageContext, PageDep
 
 router = APIRouter()
@@ -57,7 +57,7 @@ def _user_sections(ctx: PageContext, user: UserView | None) -> list[Section]:
     return [Section("", basics), Section("Roles", roles, meaning)]
 
 
-def _roles(data: Typed) -> dict[str, Role | None]:
+def _roles(data: FormData) -> dict[str, Role | None]:
     known = {role.value: role for role in Role}
     return {
         name.removeprefix(_ROLE_PREFIX): known.get(data[name])

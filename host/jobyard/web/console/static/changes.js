@@ -19,7 +19,7 @@ function broadcast(summary) {
 // Resolves when the stream fails, times out, or is aborted.
 function listen(signal) {
   return new Promise((resolve) => {
-    const source = new EventSource("/changes");
+    const source = new EventSource("/pulse");
     let watchdog = setTimeout(end, TIMEOUT);
     function end() {
       clearTimeout(watchdog);

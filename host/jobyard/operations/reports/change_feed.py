@@ -20,7 +20,7 @@ class ChangeSummary:
     jobs: list[str]  # jobs whose runs may have changed
 
 
-class Feed:
+class ChangeFeed:
     """Reports what has changed since the last call. A reader that falls far behind skips to the present."""
 
     def __init__(self, services: Services) -> None:
@@ -31,12 +31,12 @@ class Feed:
             self._last_run, self._last_entry = tx.queue.last_id(), _last_audit_id(tx)
             self._poll_runs(tx, None)
 
-    def news(self, caller: Caller) -> list[RunView | AuditView]:
+    def events(self, caller: Caller) -> list[RunView | AuditView]:
         """The new audit entries, and the runs that have changed."""
         with self._store.read() as tx:
             entries = tx.accounts.audit(caller.groups, after=self._last_entry, limit=_MAX_ROWS)
             last_entry = _last_audit_id(tx)
-            runs = tx.history.briefs(run.id for run in self._poll_runs(tx, caller.groups))
+            runs = tx.history.summaries(run.id for run in self._poll_runs(tx, caller.groups))
         self._last_entry = last_entry
         return [*(AuditView(**vars(entry)) for entry in reversed(entries)), *map(view_run, runs)]
 
