@@ -7,17 +7,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from jobyard_runner.importing import explain, find_class, load_classes
 from jobyard_runner.process_state import ProcessState, set_variables
-from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, PluginCode, ResultMessage, Task
+from jobyard_runner.protocol import PluginCode, ResultMessage, Task
+from jobyard_runner.result_message import build_result_message
 from jobyard_sdk import BaseJob, Context, Result
 from jobyard_sdk._awaiting import Awaiter
 from jobyard_sdk._context import Cancellation
 from jobyard_sdk._logs import job_logger
-from jobyard_sdk._outcome import PLAIN_OK, result_of_error, result_of_return, stored_parts
+from jobyard_sdk._outcome import PLAIN_OK, result_of_error, result_of_return
 from jobyard_sdk._settings import build_settings
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -81,9 +81,9 @@ class Executor:
         if result is PLAIN_OK and ctx and ctx.state == {} and task.state == "{}":
             return EMPTY_OK
         try:
-            return _outcome(result, failure, ctx.state if ctx else {}, task, max_value)
+            return build_result_message(result, failure, ctx.state if ctx else {}, task, max_value)
         except Exception as error:
-            return _outcome(result_of_error(error), error, {}, task, max_value)
+            return build_result_message(result_of_error(error), error, {}, task, max_value)
 
     def _prepare(self, task: Task) -> tuple[BaseJob, Context]:
         job_class = self.job_class(task.job_class)
@@ -153,27 +153,3 @@ class Executor:
 def _not_started(error: BaseException) -> Result:
     result = result_of_error(error)
     return Result("exception", f"could not start: {result.message or 'setup called sys.exit'}", result.detail)
-
-
-def _outcome(
-    result: Result, failure: BaseException | None, state: Any, task: Task, limit: int
-) -> ResultMessage:
-    value, new_state = stored_parts(result, state, limit)
-    if new_state == task.state or (new_state and _canonical(new_state) == _canonical(task.state)):
-        new_state = None
-    raised = type(failure).__mro__[:-1] if failure is not None and result.status == "exception" else ()
-    # One character too many tells the host that the text is cut, perhaps in the middle of a secret.
-    return ResultMessage(
-        status=result.status,
-        message=result.message[: MAX_MESSAGE_LENGTH + 1],
-        detail=result.detail[: limit + 1],
-        code=result.code,
-        value=value,
-        metrics=json.dumps(result.metrics) if result.metrics else None,
-        state=new_state,
-        exception_types=[f"{base.__module__}.{base.__name__}" for base in raised],
-    )
-
-
-def _canonical(text: str) -> str:
-    return json.dumps(json.loads(text))

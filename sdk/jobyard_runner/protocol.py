@@ -95,6 +95,7 @@ class Task:
     timezone: str
     settings: Mapping[str, Any]
     env: Mapping[str, str]
+    incarnation: int = 0  # differs between a job and a deleted one of the same name
     state: str = "{}"  # JSON
     attempt: int = 1
     shard: int = 0

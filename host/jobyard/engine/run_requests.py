@@ -50,6 +50,7 @@ def build_requests(
             shards=run.shards,
             exclusive=spec.overlap != "allow" and not run.only_host,
             pool_spec=pool_spec,
+            fresh=spec.fresh,
             timeout=spec.timeout,
             grace=spec.grace,
             memory=spec.memory,

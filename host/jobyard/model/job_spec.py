@@ -121,6 +121,9 @@ class JobSpec(Table):
     missed: Annotated[Literal["once", "skip", "all"], AnyCase] = key(
         "once", "Missed", "Which times that were missed in downtime still run.", always_shown=True
     )
+    fresh: bool = key(
+        False, "Fresh process", "Every run gets a process that has run nothing else.", notation="value"
+    )
     missed_within: Annotated[Seconds, Positive] | None = key(None, "Catch up only within", "Like 2h.")
     retry: Retry | None = key(
         None,

@@ -28,6 +28,7 @@ class RunRequest(Task):
     """A task, with what only the host needs to know about it."""
 
     pool_spec: PoolSpec
+    fresh: bool = False
     timeout: float | None = None
     grace: float = 5.0
     memory: int | None = None

@@ -21,7 +21,7 @@ def wait_for_hosts(
     *,
     until_retired: bool = False,
 ) -> list[HostOutcome]:
-    """Waits until these pools (plugin and group) have loaded, and with `until_retired` until their old workers are gone."""
+    """Waits until these (plugin, group) pools have loaded, and optionally until their old workers are gone."""
     began, changed = time.monotonic(), threading.Event()
     plugins = {plugin for plugin, _ in pools}
     hosts: list[Host] = []
