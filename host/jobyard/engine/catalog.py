@@ -5,9 +5,10 @@ import logging
 from jobyard.model.accounts import Group
 from jobyard.model.cluster import Cluster
 from jobyard.model.errors import Refused
-from jobyard.model.job import ResolvedJob
+from jobyard.model.job import ResolvedJob, owns
 from jobyard.model.job_spec import Ignore
 from jobyard.model.plugin import Plugin
+from jobyard.model.run import QueuedRun
 from jobyard.schedules import Timetable, parse_timetable
 from jobyard.store import Tx
 
@@ -48,6 +49,10 @@ class Catalog:
             self.followers.setdefault(upstream, []).append(self.jobs[job_id])
         self.generation = cluster.generation
         return True
+
+    def is_current(self, run: QueuedRun) -> bool:
+        """False if its job was deleted or moved meanwhile."""
+        return run.job in self.jobs and owns(self.jobs[run.job].stored, run)
 
     def pools(self) -> set[tuple[str, str]]:
         """Each loaded plugin, with each group that runs it."""

@@ -43,9 +43,7 @@ class ResultRecorder:
         tx.queue.finish(result for _, result in results)
         tx.notify(Topic.RUNS)
         # If the job was deleted or moved meanwhile, only the result is stored.
-        current = [
-            (run, result) for run, result in results if run.job in jobs and jobs[run.job].group == run.group
-        ]
+        current = [(run, result) for run, result in results if self.catalog.is_current(run)]
         tx.jobs.put_states(
             {_shard_key(run): result.state for run, result in current if result.state is not None}
         )
@@ -127,9 +125,8 @@ class ResultRecorder:
     def _check_release(self, job: ResolvedJob, release: str | None) -> None:
         plugin = self.catalog.plugins[job.plugin]
         if plugin.rollback_after and release == plugin.release:
-            first = self.tx.history.first_statuses(
-                job.id, release, plugin.live_after_run, plugin.rollback_after
-            )
+            after = max(plugin.live_after_run, job.stored.created_after_run)
+            first = self.tx.history.first_statuses(job.id, release, after, plugin.rollback_after)
             if len(first) == plugin.rollback_after and FAILURES.issuperset(first):
                 self.bad_releases.add(BadRelease(plugin.name, release, job.id, len(first)))
 

@@ -39,6 +39,7 @@ def build_requests(
         request = RunRequest(
             run_id=run.id,
             job=job.id,
+            incarnation=job.stored.created_after_run,
             job_class=job.job_class,
             scheduled_for=run.scheduled_for,
             timezone=job.timezone,

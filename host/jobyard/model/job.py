@@ -5,6 +5,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from jobyard.model.job_spec import JobSpec, Keys, merge_keys, read_spec
+from jobyard.model.run import QueuedRun
 from jobyard.model.timestamps import Micros
 
 
@@ -48,6 +49,7 @@ class Job:
     anchors: dict[str, Micros] = field(default_factory=dict)  # when it began to follow each schedule
     started_at: Micros = 0
     revision: int = 0
+    created_after_run: int = 0  # runs up to this id are those of a former job of the same name
 
     @property
     def kind(self) -> JobKind:
@@ -87,6 +89,11 @@ def if_live(job: Job | None) -> ResolvedJob | None:
 
 def is_scheduled(job: Job | None) -> bool:
     return job is not None and job.live and job.desired_state == DesiredState.STARTED
+
+
+def owns(job: Job, run: QueuedRun) -> bool:
+    """False if the run's job was moved to another group meanwhile, or is a former one of this name."""
+    return job.group == run.group and run.id > job.created_after_run
 
 
 class ScheduleCursor(NamedTuple):

@@ -68,6 +68,7 @@ class Run:
     peak_memory: int | None
     progress: float | None
     cancel: str | None
+    former_job: bool  # its job was deleted; another may have that name now
 
 
 class FinalResult(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from jobyard import alerts
+from jobyard.model.job import owns
 from jobyard.model.run import FinalResult, QueuedRun
 from jobyard.model.run_status import Status
 from jobyard.model.worker_events import RunResult
@@ -27,7 +28,7 @@ def unretried_failures(tx: Tx, cancelled: Iterable[QueuedRun]) -> Iterator[Final
     for retry in (run for run in cancelled if run.attempt > 1):
         job, failed = tx.jobs.get(retry.job), tx.queue.attempt_before(retry)
         was_ignored = failed is not None and failed.retries == retry.retries
-        if job and job.live and job.group == retry.group and failed and not was_ignored:
+        if job and job.live and owns(job, retry) and failed and not was_ignored:
             run = tx.history.get(failed.id)
             assert run and run.finished_at
             fields = run.message or "", run.detail or "", run.code, run.value, run.metrics

@@ -53,9 +53,9 @@ def runs(
 
 
 def _run_cells(run: Json) -> dict[str, object]:
-    notes = attempt_and_shard(run) + (
-        [f"{run['progress']:.0%}"] if run["status"] == Status.RUNNING and run["progress"] else []
-    )
+    notes = ["former job"] * run["former_job"] + attempt_and_shard(run)
+    if run["status"] == Status.RUNNING and run["progress"]:
+        notes.append(f"{run['progress']:.0%}")
     return {
         "RUN": run["id"],
         "JOB": run["job"],

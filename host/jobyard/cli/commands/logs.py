@@ -64,7 +64,7 @@ def _every_run(client: Client, job: str) -> Iterator[Json]:
     latest = client.get("/runs", job=job, status=_HAVE_RUN, limit=1)["items"]
     queued = {run["id"] for run in client.page("/runs", job=job, status=Status.QUEUED)["items"]}
     seen = latest[0]["id"] - 1 if latest else 0
-    if not latest:
+    if not latest or latest[0]["former_job"]:
         note(f"Waiting for the first run of {job}.")
     while True:
         runs = {run["id"]: run for run in _newer_than(client, job, min(queued | {seen + 1}) - 1)}
@@ -80,7 +80,7 @@ def _newer_than(client: Client, job: str, number: int) -> Iterator[Json]:
     while True:
         page = client.get("/runs", job=job, cursor=cursor, limit=limit)
         for run in page["items"]:
-            if run["id"] <= number:
+            if run["id"] <= number or run["former_job"]:
                 return
             yield run
         cursor, limit = page["next"], 100
@@ -90,7 +90,7 @@ def _newer_than(client: Client, job: str, number: int) -> Iterator[Json]:
 
 def print_run(client: Client, run: Json, stream: TextIO, *, follow: bool) -> Json:
     """Prints the log and the result, and returns the updated run."""
-    title = [f"run {run['id']} of {run['job']}", *attempt_and_shard(run)]
+    title = [f"run {run['id']} of {run['job']}", *["former job"] * run["former_job"], *attempt_and_shard(run)]
     note("--- " + ", ".join([*title, when(run["started_at"] or run["scheduled_for"])]))
     with client.stream("GET", f"/runs/{run['id']}/log", params={"follow": follow}) as reply:
         _copy(reply.iter_content(2**16), stream)

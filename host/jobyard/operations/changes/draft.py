@@ -87,6 +87,10 @@ class Draft:
         self.job(job_id)
         self.jobs[job_id] = None
 
+    def delete_declared(self, job: Job) -> None:
+        """Its keys in jobyard.toml are kept for the next upload."""
+        self.jobs[job.id] = None if job.file is None else Job(job.id, file=job.file)
+
     def plugin(self, name: str) -> Plugin | None:
         if name not in self._stored_plugins:
             self._stored_plugins[name] = self.tx.plugins.get(name)

@@ -23,11 +23,13 @@ def store_draft(draft: Draft) -> None:
             tx.plugins.delete(name)
         else:
             tx.plugins.put(replace(plugin, revision=tx.new_generation()))
-    changed = []
+    changed, last_run = [], tx.queue.last_id()
     for job_id, job in draft.jobs.items():
         old = draft.before[job_id]
         if job is not None:
             job = replace(job, desired_state=_desired_state(draft, old, job))
+            if job.plugin and not (old and old.plugin):  # a job that a release dropped keeps its plugin
+                job = replace(job, created_after_run=last_run)
             draft.jobs[job_id] = job = _with_anchors(old, job, tx.now)
         if job != old:
             changed.append((job_id, old, job))
@@ -90,7 +92,7 @@ def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -
 
 def _cancel_waiting(tx: Tx, unwanted: set[str], stopped: Sequence[str]) -> None:
     """Stopping a job keeps its manual runs, and the other shards of a run that has begun."""
-    active = tx.queue.of_jobs({*unwanted, *stopped})
+    active = tx.queue.of_jobs({*unwanted, *stopped}, with_former=True)
     begun = {(run.job, run.scheduled_for, run.execution) for run in active if run.host_id}
 
     def is_kept(run: QueuedRun) -> bool:

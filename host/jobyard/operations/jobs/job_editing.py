@@ -67,7 +67,7 @@ def _edit(change: Change, audit: AuditScope, job_id: str, table: Mapping[str, An
 
 
 def delete_job(services: Services, caller: Caller, job_id: str) -> None:
-    """For a job that a release has dropped, this deletes the operator's keys that were kept for it."""
+    """For a job that a release has dropped, this deletes the operator's keys and the state that were kept."""
     with audited(services.store, caller, "job.delete", job_id) as audit:
         apply_change(services, caller, _delete, audit, job_id)
 
@@ -77,7 +77,10 @@ def _delete(change: Change, audit: AuditScope, job_id: str) -> None:
     if job and job.operator and not job.live and change.caller.sees(job.group):
         audit.target, audit.group = job.id, job.group
         change.caller.require(Role.MAINTAINER, job.group or "")
-        change.edit(job.id, operator=None)
+        if job.manifest is None:
+            change.delete_declared(job)
+        else:
+            change.edit(job.id, operator=None)
     else:
         draft_deletion(change, find_job_to_change(change.tx, audit, job_id, Role.MAINTAINER).stored)
     audit.record(change.store())

@@ -97,7 +97,7 @@ def job_rows(tx: Tx, summary: JobSummary, ids: Sequence[str]) -> list[JobRow]:
         JobRow(
             views[job],
             summary.conditions_of(job),
-            [status for _, status in reversed(queries.recent(job, views[job].group, _RECENT_RUNS))],
+            queries.recent_statuses(job, views[job].group, _RECENT_RUNS)[::-1],
         )
         for job in ids
     ]

@@ -9,7 +9,7 @@ from functools import partial
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, NotFound, Refused, did_you_mean
-from jobyard.model.job import DesiredState, Job, JobKind, ResolvedJob, declaring_plugin
+from jobyard.model.job import DesiredState, JobKind, ResolvedJob, declaring_plugin
 from jobyard.model.plugin import Plugin
 from jobyard.operations import broadcast
 from jobyard.operations.audit import AuditScope, audited
@@ -186,8 +186,8 @@ def _remove(draft: Draft, selection: _Selection) -> None:
         draft.plugins[name] = None
         for stored in draft.tx.jobs.of_plugin(name):
             draft.include([stored])
-            if stored.kind is JobKind.DECLARED:  # its keys in jobyard.toml are kept for the next upload
-                draft.jobs[stored.id] = None if stored.file is None else Job(stored.id, file=stored.file)
+            if stored.kind is JobKind.DECLARED:
+                draft.delete_declared(stored)
 
 
 _DRAFTS: dict[Action, Callable[[Draft, _Selection], None]] = {
@@ -201,7 +201,8 @@ _DRAFTS: dict[Action, Callable[[Draft, _Selection], None]] = {
 
 def _cancel_runs(tx: Tx, caller: Caller, command: CommandRequest, selection: _Selection) -> None:
     if command.action != Action.START and (command.now or command.action == Action.UNLOAD):
-        runs = [run for run in tx.queue.of_jobs(selection.jobs) if command.now or run.host_id is None]
+        active = tx.queue.of_jobs(selection.jobs, with_former=command.action in _PLUGIN_ACTIONS)
+        runs = [run for run in active if command.now or run.host_id is None]
         cancel(tx, runs, f"cancelled by {caller.name} ({command.action}{' --now' * command.now})")
 
 

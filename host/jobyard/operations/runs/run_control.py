@@ -12,6 +12,7 @@ from jobyard.model.job_spec import clean_keys
 from jobyard.model.plugin import Plugin
 from jobyard.model.run import Trigger
 from jobyard.model.run_status import Status
+from jobyard.model.timestamps import rfc3339
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import check_settings, settings_path
 from jobyard.operations.changes.draft import SettingsCheck
@@ -55,6 +56,15 @@ def run_now(
             )
             tx.notify(Topic.WORK)
             return view_runs(tx, [first])[0]
+
+
+def run_again(services: Services, caller: Caller, run_id: int) -> RunView:
+    """With the same due time and settings."""
+    with services.store.read() as tx:
+        run = find_run(tx, caller, run_id)
+    if run.former_job:
+        raise Conflict(f"the job of run {run.id} was deleted; if another has its name now, run that one")
+    return run_now(services, caller, run.job, json.loads(run.overrides or "{}"), rfc3339(run.scheduled_for))
 
 
 def cancel_run(services: Services, caller: Caller, run_id: int) -> RunView:

@@ -11,6 +11,7 @@ from jobyard.operations.views import Time
 class RunView(BaseModel):
     id: int
     job: str
+    former_job: bool = Field(description="Its job was deleted. Another may have that name now.")
     group: str
     release: str | None
     host: str | None

@@ -17,9 +17,12 @@ _MAX_PARAMETERS = 5000
 IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 
 
-def select_as(record: type[Any], table: sa.Table) -> sa.Select[*tuple[Any, ...]]:
+def select_as(
+    record: type[Any], table: sa.Table, **computed: sa.ColumnElement[Any]
+) -> sa.Select[*tuple[Any, ...]]:
     """Selects a dataclass's fields, in its order."""
-    return sa.select(*(table.c[field.name] for field in fields(record)))
+    columns = {**table.c, **{name: value.label(name) for name, value in computed.items()}}
+    return sa.select(*(columns[field.name] for field in fields(record)))
 
 
 def in_batches(items: Iterable[T]) -> Iterator[list[T]]:

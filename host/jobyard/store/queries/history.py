@@ -10,9 +10,10 @@ from jobyard.model.run_status import ACTIVE as ACTIVE_STATUSES
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import IDS, Queries, in_groups, select_as
+from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, OF_SELECTED_JOB, of_job
 from jobyard.store.schema.core_tables import ACTIVE, FAILED, jobs, log_chunks, runs
 
-_RUNS = select_as(Run, runs)
+_RUNS = select_as(Run, runs, former_job=~OF_CURRENT_JOB)
 _RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
 # Lists do not show the detail and value, and each may be a megabyte.
 _BRIEF = sa.select(*(sa.null() if c.name in ("detail", "value") else c for c in _RUNS.selected_columns))
@@ -75,7 +76,7 @@ class HistoryQueries(Queries):
         """Each job's latest run that really ran, without its detail and value."""
         latest = (
             sa.select(runs.c.id)
-            .where(runs.c.job == jobs.c.id, runs.c.group == jobs.c.group, _RAN)
+            .where(OF_SELECTED_JOB, _RAN)
             .order_by(*_NEWEST_FIRST)
             .limit(1)
             .scalar_subquery()
@@ -85,14 +86,14 @@ class HistoryQueries(Queries):
 
     def active_counts(self) -> dict[tuple[str, str], int]:
         """By job and status."""
-        query = sa.select(runs.c.job, runs.c.status, sa.func.count()).where(ACTIVE)
+        query = sa.select(runs.c.job, runs.c.status, sa.func.count()).where(ACTIVE, OF_CURRENT_JOB)
         rows = self._db.execute(query.group_by(runs.c.job, runs.c.status))
         return {(job, status): count for job, status, count in rows}
 
     def samples(self, job: str, group: str, limit: int) -> list[Sample]:
         """The latest runs that have ended, the newest first."""
         query = sa.select(*runs.c[Sample._fields]).where(
-            runs.c.job == job, runs.c.group == group, runs.c.finished_at.is_not(None)
+            of_job(job), runs.c.group == group, runs.c.finished_at.is_not(None)
         )
         return self._all(Sample, query.order_by(*_NEWEST_FIRST).limit(limit))
 
@@ -134,9 +135,7 @@ class HistoryQueries(Queries):
         return self._db.scalar(end.order_by(chunks.position.desc()).limit(1)) or 0
 
     def move(self, job: str, source: str, target: str) -> None:
-        self._db.execute(
-            sa.update(runs).where(runs.c.job == job, runs.c.group == source).values(group=target)
-        )
+        self._db.execute(sa.update(runs).where(of_job(job), runs.c.group == source).values(group=target))
 
     def has_group(self, group: str) -> bool:
         return self._db.scalar(sa.select(runs.c.id).where(runs.c.group == group).limit(1)) is not None

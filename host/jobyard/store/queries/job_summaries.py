@@ -10,17 +10,21 @@ from jobyard.model.job_health import ShardFailure
 from jobyard.model.run_status import SUCCESSES
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries
+from jobyard.store.queries.former_jobs import OF_SELECTED_JOB, of_job
 from jobyard.store.schema.alert_tables import job_health
 from jobyard.store.schema.core_tables import ACTIVE, job_links, jobs, runs, schedule_cursors
 
 # Ordering by job too makes the database use the index by job.
 _NEWEST_FIRST = (runs.c.job.desc(), runs.c.id.desc())
-_RECENT = (
-    sa.select(runs.c.id, runs.c.status)
-    .where(runs.c.job == sa.bindparam("job"), runs.c.group == sa.bindparam("group"))
-    .where(runs.c.id < sa.bindparam("before", type_=sa.BigInteger))
+_LATEST = (
+    sa.select(runs.c.id)
+    .where(runs.c.group == sa.bindparam("group"))
     .order_by(*_NEWEST_FIRST)
     .limit(sa.bindparam("limit"))
+)
+_RECENT_STATUSES = _LATEST.with_only_columns(runs.c.status).where(of_job(sa.bindparam("job")))
+_IDS_BEFORE = _LATEST.where(
+    runs.c.job == sa.bindparam("job"), runs.c.id < sa.bindparam("before", type_=sa.BigInteger)
 )
 _MAX_ID = 2**63 - 1
 
@@ -56,11 +60,7 @@ def _live_jobs(groups: Collection[str] | None, *columns: Any) -> sa.Select[Any]:
 
 
 def _latest(column: sa.Column[Any], *conditions: sa.ColumnElement[bool]) -> sa.ScalarSelect[Any]:
-    query = (
-        sa.select(column)
-        .where(runs.c.job == jobs.c.id, runs.c.group == jobs.c.group, *conditions)
-        .order_by(*_NEWEST_FIRST)
-    )
+    query = sa.select(column).where(*conditions).order_by(*_NEWEST_FIRST)
     return query.limit(1).correlate(jobs).scalar_subquery()
 
 
@@ -82,18 +82,20 @@ class JobSummaryQueries(Queries):
         rows = self._db.execute(sa.select(job_health.c.job, job_health.c.worst))
         return [(job, ShardFailure(*worst)) for job, worst in rows]
 
-    def recent(self, job: str, group: str, limit: int, before: int | None = None) -> list[tuple[int, str]]:
-        """The id and status of a job's latest runs, the newest first."""
-        bound = {"job": job, "group": group, "limit": limit, "before": before or _MAX_ID}
-        return [(run, status) for run, status in self._db.execute(_RECENT, bound)]
+    def recent_statuses(self, job: str, group: str, limit: int) -> list[str]:
+        """The newest first."""
+        return list(self._db.scalars(_RECENT_STATUSES, {"job": job, "group": group, "limit": limit}))
 
     def newest_of_groups(self, groups: Collection[str], before: int | None, limit: int) -> list[int]:
         """Run ids. Searches job by job, since a quiet group's runs may be far back in history."""
-        newest = _latest(runs.c.id, runs.c.id < (before or _MAX_ID))
+        before = before or _MAX_ID
+        newest = _latest(runs.c.id, runs.c.job == jobs.c.id, runs.c.group == jobs.c.group, runs.c.id < before)
         rows = self._db.execute(_live_jobs(groups, newest, jobs.c.id, jobs.c.group))
         latest_jobs = heapq.nlargest(limit, (tuple(row) for row in rows if row[0] is not None))
-        ids = (run for _, job, group in latest_jobs for run, _ in self.recent(job, group, limit, before))
-        return heapq.nlargest(limit, ids)
+        pages = (
+            {"job": job, "group": group, "before": before, "limit": limit} for _, job, group in latest_jobs
+        )
+        return heapq.nlargest(limit, (run for page in pages for run in self._db.scalars(_IDS_BEFORE, page)))
 
     def active_runs(self, groups: Collection[str] | None, limit: int) -> list[RunState]:
         return self._states(groups, _STATES.where(ACTIVE).limit(limit))
@@ -108,7 +110,9 @@ class JobSummaryQueries(Queries):
         return self._all(RunState, _in_groups(query, runs.c.group, groups))
 
     def last_success(self, job: str) -> Micros | None:
-        latest = _latest(runs.c.finished_at, runs.c.status.in_([status.value for status in SUCCESSES]))
+        latest = _latest(
+            runs.c.finished_at, OF_SELECTED_JOB, runs.c.status.in_([status.value for status in SUCCESSES])
+        )
         instant: Micros | None = self._db.scalar(_live_jobs(None, latest).where(jobs.c.id == job))
         return instant
 

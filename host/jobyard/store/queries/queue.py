@@ -11,6 +11,7 @@ from jobyard.model.run_status import Status
 from jobyard.model.timestamps import Micros
 from jobyard.model.worker_events import RunProgress, RunResult, RunStarted
 from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, select_as
+from jobyard.store.queries.former_jobs import OF_CURRENT_JOB
 from jobyard.store.schema.core_tables import (
     ACTIVE,
     CANCELLING,
@@ -42,6 +43,7 @@ _APPEND = Bulk.insert_new(log_chunks, ["run", "position", "data"])
 _RUNS = select_as(QueuedRun, runs)
 _LAST_ID = sa.select(sa.func.max(runs.c.id))
 _OF_JOBS = _RUNS.where(ACTIVE, runs.c.job.in_(IDS))
+_OF_CURRENT_JOBS = _OF_JOBS.where(OF_CURRENT_JOB)
 _LAST_POSITION = (
     sa.select(sa.func.max(runs.c.queue_position))
     .where(ACTIVE, runs.c.job == schedule_cursors.c.job)
@@ -54,7 +56,7 @@ _ANY_ACTIVE = sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1)
 _HOLDING = sa.select(runs.c.job).where(HELD).distinct()
 _FIRST_BY_HOST = (
     sa.select(sa.func.min(runs.c.id), sa.func.count(runs.c.not_before))
-    .where(ACTIVE, runs.c.job == sa.bindparam("job"))
+    .where(ACTIVE, OF_CURRENT_JOB, runs.c.job == sa.bindparam("job"))
     .group_by(runs.c.only_host)
 )
 _EXECUTION = ("scheduled_for", "job", "execution", "only_host")
@@ -90,8 +92,10 @@ class QueueQueries(Queries):
     def active(self, run_id: int) -> QueuedRun | None:
         return self._first(QueuedRun, _RUNS.where(ACTIVE, runs.c.id == run_id))
 
-    def of_jobs(self, ids: Iterable[str]) -> list[QueuedRun]:
-        return sorted(self._by_ids(QueuedRun, _OF_JOBS, ids), key=attrgetter("id"))
+    def of_jobs(self, ids: Iterable[str], *, with_former: bool = False) -> list[QueuedRun]:
+        """`with_former` adds the runs of deleted jobs of these names."""
+        query = _OF_JOBS if with_former else _OF_CURRENT_JOBS
+        return sorted(self._by_ids(QueuedRun, query, ids), key=attrgetter("id"))
 
     def claimed_by(self, host_id: str) -> list[QueuedRun]:
         return self._all(QueuedRun, _RUNS.where(ACTIVE, runs.c.host_id == host_id))

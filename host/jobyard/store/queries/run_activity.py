@@ -9,6 +9,7 @@ from jobyard.model.run import QueuedRun
 from jobyard.model.run_status import SUCCESSES, Status
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries
+from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, of_job
 from jobyard.store.schema.core_tables import ACTIVE, runs
 
 
@@ -30,13 +31,13 @@ _ACTIVITY = (
         sa.func.min(sa.case((~_STARTED, runs.c.not_before))),
         sa.func.min(sa.case((runs.c.not_before.is_(None), runs.c.scheduled_for))),
     )
-    .where(ACTIVE)
+    .where(ACTIVE, OF_CURRENT_JOB)
     .group_by(runs.c.job)
 )
 _EXECUTION = (runs.c.scheduled_for, runs.c.execution, runs.c.only_host)
 _SUCCESSES = (
     sa.select(runs.c.id, runs.c.finished_at, runs.c.shard, runs.c.shards, *_EXECUTION)
-    .where(runs.c.job == sa.bindparam("job"), runs.c.id < sa.bindparam("before"))
+    .where(of_job(sa.bindparam("job")), runs.c.id < sa.bindparam("before"))
     .where(runs.c.status.in_([status.value for status in SUCCESSES]))
     .order_by(runs.c.job.desc(), runs.c.id.desc())
     .limit(sa.bindparam("limit"))

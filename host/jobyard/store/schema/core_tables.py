@@ -164,6 +164,7 @@ jobs = sa.Table(
     needed("anchors", Json),
     needed("started_at", Instant),
     needed("revision", sa.BigInteger),
+    sa.Column("created_after_run", sa.BigInteger, nullable=False, server_default="0"),
     sa.Index("jobs_by_plugin", "plugin"),
     sa.Index("jobs_by_uses", "uses"),
     sa.Index("jobs_by_revision", "revision"),

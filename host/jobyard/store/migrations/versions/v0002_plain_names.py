@@ -46,6 +46,13 @@ def upgrade() -> None:
     op.create_index("alert_states_by_job", "alert_states", ["job"])
     op.create_index("alert_states_by_due", "alert_states", ["due_at"])
 
+    op.add_column("jobs", sa.Column("created_after_run", sa.BigInteger, nullable=False, server_default="0"))
+
+    if db.dialect.name == "sqlite":
+        # Of two indexes that seem equally good SQLite takes the newer, and runs_by_job reads all history.
+        op.drop_index("runs_active")
+        op.execute("CREATE INDEX runs_active ON runs (job, queue_position) WHERE finished_at IS NULL")
+
     op.add_column("tokens", sa.Column("parent_digest", sa.Text))
     op.execute("UPDATE tokens SET parent_digest = nullif(name, ''), name = '' WHERE kind <> 'api'")
 

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from jobyard.model.run_status import ACTIVE, FAILURES
-from jobyard.model.timestamps import rfc3339
 from jobyard.operations.jobs import job_search
 from jobyard.operations.runs import run_control, run_reading
 from jobyard.web.console.rendering import PageDep
@@ -55,6 +54,5 @@ def cancel(ctx: PageDep, run_id: int) -> Response:
 
 @router.post("/runs/{run_id}/again")
 def run_again(ctx: PageDep, run_id: int) -> Response:
-    run = ctx.call(run_reading.get_run, run_id)
-    again = ctx.call(run_control.run_now, run.job, run.settings, rfc3339(run.scheduled_for))
+    again = ctx.call(run_control.run_again, run_id)
     return ctx.done("", f"/runs/{again.id}")
