@@ -5,13 +5,14 @@ from typing import Any
 
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, ResultMessage, Task
 from jobyard_sdk import Result
+from jobyard_sdk._json_data import encode
 from jobyard_sdk._outcome import stored_parts
 
 
 def build_result_message(
     result: Result, failure: BaseException | None, state: Any, task: Task, limit: int
 ) -> ResultMessage:
-    value, new_state = stored_parts(result, state, limit)
+    result, value, new_state = stored_parts(result, state, task.state, limit)
     if new_state == task.state or (new_state and _canonical(new_state) == _canonical(task.state)):
         new_state = None
     raised = type(failure).__mro__[:-1] if failure is not None and result.status == "exception" else ()
@@ -22,7 +23,7 @@ def build_result_message(
         detail=result.detail[: limit + 1],
         code=result.code,
         value=value,
-        metrics=json.dumps(result.metrics) if result.metrics else None,
+        metrics=encode(result.metrics) if result.metrics else None,
         state=new_state,
         exception_types=[f"{base.__module__}.{base.__name__}" for base in raised],
     )

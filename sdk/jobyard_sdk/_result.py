@@ -1,4 +1,4 @@
-import math
+import contextlib
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -58,14 +58,17 @@ class Result:
         # Checked here, so that the traceback points at the line that made the result.
         if self.status not in ("ok", "warning", "critical", "exception"):
             raise ValueError("make a result with Result.ok, Result.warning or Result.critical")
-        for name in ("message", "detail"):
-            if type(text := getattr(self, name)) is not str:
-                object.__setattr__(self, name, "" if text is None else str(text))
+        if type(self.message) is not str:
+            object.__setattr__(self, "message", "" if self.message is None else str(self.message))
         if self.code is not None:
             object.__setattr__(self, "code", _whole_number(self.code))
+        # A bad detail or metric must not fail finished work. It is reported when the result is stored.
+        if type(self.detail) is not str:
+            with contextlib.suppress(Exception):
+                object.__setattr__(self, "detail", "" if self.detail is None else str(self.detail))
         if self.metrics is not None:
-            numbers = {str(name): _finite(name, number) for name, number in self.metrics.items()}
-            object.__setattr__(self, "metrics", numbers)
+            with contextlib.suppress(Exception):
+                object.__setattr__(self, "metrics", {str(name): n for name, n in self.metrics.items()})
 
 
 def _whole_number(code: int) -> int:
@@ -76,11 +79,3 @@ def _whole_number(code: int) -> int:
     if not -(2**63) <= number < 2**63:
         raise ValueError("code must fit in 64 bits")
     return number
-
-
-def _finite(name: str, number: float) -> float:
-    if not hasattr(number, "__float__"):
-        raise TypeError(f"metric {name!r} must be a number, not {type(number).__name__}")
-    if not math.isfinite(number):
-        raise ValueError(f"metric {name!r} is {number}; give a finite number or leave it out")
-    return number if type(number) is int else float(number)

@@ -88,11 +88,11 @@ def run_job(
         ctx.data_dir.mkdir(parents=True, exist_ok=True)
         log = Path(scratch, "log")
         with _captured(log), patch.dict(os.environ, env or {}), contextlib.chdir(ctx.data_dir):
-            result, new_state = _call(job_class, ctx)
+            result, new_state = _call(job_class, ctx, stored)
         return JobRun(result, log.read_text("utf-8", "replace"), json.loads(new_state or stored), progress)
 
 
-def _call(job_class: type[BaseJob], ctx: Context) -> tuple[Result, str | None]:
+def _call(job_class: type[BaseJob], ctx: Context, old_state: str) -> tuple[Result, str | None]:
     with contextlib.closing(Awaiter()) as awaiter, contextlib.ExitStack() as cleanup:
         try:
             ctx.settings = build_settings(job_class, ctx.settings)
@@ -102,10 +102,7 @@ def _call(job_class: type[BaseJob], ctx: Context) -> tuple[Result, str | None]:
             result = result_of_return(awaiter.finish(job.run(ctx)))
         except (Exception, SystemExit) as error:
             result = result_of_error(error)
-        try:
-            value, state = stored_parts(result, ctx.state, DEFAULT_MAX_VALUE)
-        except ValueError as error:
-            return result_of_error(error), None
+        result, value, state = stored_parts(result, ctx.state, old_state, DEFAULT_MAX_VALUE)
         return replace(result, value=value and json.loads(value)), state
 
 
