@@ -109,6 +109,40 @@ def test_a_planted_secret_is_found_nowhere(admin, team):
         assert [place for place, text in places.items() if needle in text] == []
 
 
+def test_the_path_of_a_secret_address_is_masked_when_a_request_fails(team):
+    with Webhook() as closed:
+        team.set_secret("password", f"{closed.url}/hooks/abc123xyz")
+    body = "import requests; requests.post(ctx.settings['url'])"
+    team.upload(plugin_zip(team.group, body, settings={"url": REFERENCE}))
+    run = team.run(f"{team.group}.job")
+    assert "host='127.0.0.1'" in run["message"] and "with url: ***" in run["message"]
+    assert "abc123xyz" not in json.dumps(run)
+
+
+KEEP = """
+    secret = ctx.settings.get('password')
+    ctx.state.setdefault('kept', {'header': f'Bearer {secret}', 'list': [1, secret], secret: 1})
+    ctx.state['runs'] = ctx.state.get('runs', 0) + 1
+    print(ctx.state)
+    return str(ctx.state['kept'])[::-1]
+"""
+SHOWN = {"header": "Bearer ***", "list": [1, "***"], "***": 1}
+
+
+def test_a_secret_in_state_is_masked_and_outlives_an_edit_of_that_state(team):
+    job, path = f"{team.group}.job", f"/jobs/{team.group}.job/state"
+    team.set_secret("password", "hunter2")
+    team.upload(plugin_zip(team.group, KEEP, settings={"password": REFERENCE}))
+    true_state = team.run(job)["value"]
+    assert true_state[::-1].count("hunter2") == 3
+    assert team.items(path)[0]["state"] == {"kept": SHOWN, "runs": 1}
+    team.put(path, {"state": {"kept": SHOWN, "runs": 10}})
+    assert team.run(job)["value"] == true_state
+    assert team.items(path)[0]["state"] == {"kept": SHOWN, "runs": 11}
+    for moved in ({"elsewhere": "***"}, {"kept": SHOWN | {"header": "Token ***"}}):
+        assert "hides a secret" in team.put(path, {"state": moved}, 422)["detail"]
+
+
 def test_an_encrypted_value_decrypts_only_under_its_own_group_name_and_key():
     vault = Vault(key := new_key())
     ciphertext = vault.encrypt("a", "password", "a value")

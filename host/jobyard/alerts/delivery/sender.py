@@ -8,7 +8,7 @@ from typing import Any
 
 from jobyard.access.vault import Vault
 from jobyard.alerts import channels
-from jobyard.alerts.delivery.credential_masking import mask, sensitive_words
+from jobyard.alerts.delivery.credential_masking import mask_error
 from jobyard.alerts.delivery.transport import Attempt
 from jobyard.alerts.routing.routes import Route, split_keys
 from jobyard.hooks import manager
@@ -49,7 +49,7 @@ def check_notifier(keys: Mapping[str, Any], team_policy: NetworkPolicy | None = 
     except Refused as error:
         # No placeholder can suit every option of an installed kind; the real value is checked when it sends.
         if route.kind in channels.KINDS or secret_keys.isdisjoint(error.path[:1]):
-            raise Refused(mask(str(error), sensitive_words(options, {})), path=error.path) from None
+            raise Refused(mask_error(str(error), options, {}), path=error.path) from None
 
 
 def _check_spelling(kind: str, options: Keys) -> None:
@@ -137,7 +137,7 @@ class Sender:
             attempt.run(work)
         except (Exception, SystemExit) as error:
             cause = str(error) if isinstance(error, JobyardError) else f"{type(error).__name__}: {error}"
-            cause = one_line(mask(cause, sensitive_words(options, self.secrets)), _MAX_ERROR_LENGTH)
+            cause = one_line(mask_error(cause, options, self.secrets), _MAX_ERROR_LENGTH)
             raise Undeliverable(cause, retry=not isinstance(error, Undeliverable) or error.retry) from None
 
 

@@ -1,10 +1,8 @@
 """Jobs."""
 
-import json
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query
-from fastapi.responses import JSONResponse
+from fastapi import APIRouter, Body, Query, Response
 from pydantic import Field
 
 from jobyard.model.errors import Refused
@@ -17,6 +15,7 @@ from jobyard.operations.reports import stats
 from jobyard.operations.reports.views import StatsView
 from jobyard.operations.views import Page
 from jobyard.web.api.paging import PagingDep
+from jobyard.web.exact_json import exact_response
 from jobyard.web.request_context import RequestDep
 
 router = APIRouter(tags=["jobs"])
@@ -69,17 +68,10 @@ def delete_job(ctx: RequestDep, job_id: str) -> None:
     ctx.call(job_editing.delete_job, job_id)
 
 
-class _EscapedJson(JSONResponse):
-    """A job's state may hold a file name that is not UTF-8, which JSON must escape."""
-
-    def render(self, content: Any) -> bytes:
-        return json.dumps(content).encode()
-
-
-@router.get("/jobs/{job_id}/state", response_class=_EscapedJson)
-def get_state(ctx: RequestDep, job_id: str, paging: PagingDep) -> Page[StateView]:
-    """`ctx.state`, for each shard and host that has one."""
-    return offset_page(ctx.call(job_state.get_state, job_id), *paging)
+@router.get("/jobs/{job_id}/state", response_model=Page[StateView])
+def get_state(ctx: RequestDep, job_id: str, paging: PagingDep) -> Response:
+    """`ctx.state`, for each shard and host that has one. Secrets in it are masked."""
+    return exact_response(offset_page(ctx.call(job_state.get_state, job_id), *paging))
 
 
 class StateBody(Table):

@@ -51,12 +51,13 @@ def apply_outcome(result: RunResult, outcome: object, masker: Masker, limit: int
         raise Violation("the code is out of range")
     result.code = reported.code
     if reported.value is not None:
-        result.value = _masked_json(_parse(reported.value, limit), masker)
+        result.value = json.dumps(masker.data(_parse(reported.value, limit)), allow_nan=False)
     if reported.metrics is not None:
         numbers = expect(dict, _parse(reported.metrics, limit))
         if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers.values()):
             raise Violation("a metric is not a number")
-        result.metrics = json.dumps({masker.data(name): number for name, number in numbers.items()})
+        names = masker.mask_data(dict.fromkeys(numbers))
+        result.metrics = json.dumps(dict(zip(map(masker.data, names), numbers.values(), strict=False)))
     if reported.state is not None and result.status in SUCCESSES:
         result.state = json.dumps(expect(dict, _parse(reported.state, limit)), allow_nan=False)
     names = expect(list, reported.exception_types)[:100]
@@ -71,11 +72,6 @@ def _parse(text: object, limit: int) -> Any:
     if len(expect(str, text)) > limit or is_too_deep(expect(str, text)):
         raise Violation("a value is past the limit")
     return json.loads(expect(str, text))
-
-
-def _masked_json(value: Any, masker: Masker) -> str:
-    text = json.dumps(value, allow_nan=False)
-    return json.dumps(masker.data(value)) if masker.may_change(text) else text
 
 
 def describe_exit(code: int | None) -> str:
