@@ -143,6 +143,31 @@ def test_a_secret_in_state_is_masked_and_outlives_an_edit_of_that_state(team):
         assert "hides a secret" in team.put(path, {"state": moved}, 422)["detail"]
 
 
+def test_a_secret_in_state_stays_masked_when_it_is_no_longer_the_jobs(team):
+    job = f"{team.group}.job"
+    team.set_secret("password", "hunter2")
+    team.upload(plugin_zip(team.group, KEEP, settings={"password": REFERENCE}))
+    true_state = team.run(job)["value"]
+    for change in (
+        lambda: team.upload(plugin_zip(team.group, KEEP)),
+        lambda: team.set_secret("password", "rotated"),
+        lambda: team.delete(f"/groups/{team.group}/secrets/password"),
+        lambda: team.put(f"/jobs/{job}/state", {"state": {"kept": SHOWN}}),
+    ):
+        change()
+        run = team.run(job)
+        assert (run["value"], "hunter2" in team.log(run)) == (true_state, False)
+        assert team.items(f"/jobs/{job}/state")[0]["state"]["kept"] == SHOWN
+
+
+def test_state_that_is_older_than_its_secret_stays_masked_after_a_rotation(team):
+    path = f"/jobs/{team.shell_job('script')}/state"
+    team.put(path, {"state": {"token": "k7Qz91xx"}})
+    for value in ("k7Qz91xx", "rotated"):
+        team.set_secret("password", value)
+        assert team.items(path)[0]["state"] == {"token": "***"}
+
+
 def test_an_encrypted_value_decrypts_only_under_its_own_group_name_and_key():
     vault = Vault(key := new_key())
     ciphertext = vault.encrypt("a", "password", "a value")

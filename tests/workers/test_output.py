@@ -109,7 +109,7 @@ def test_secrets_are_masked_everywhere_but_in_state(harness):
     assert (result.message, result.detail) == ("***", "***")
     assert (json.loads(result.value), json.loads(result.metrics)) == ({"***": ["***"]}, {"***": 1})
     assert [event.message for event in harness.seen(result.run_id, RunProgress)] == ["***"]
-    assert json.loads(result.state) == {"kept": SECRET}
+    assert json.loads(result.state) == [{"kept": SECRET}, [SECRET]]
     failed = harness.run(pool_spec, settings={"secret": SECRET}, secrets=(SECRET,), attempt=2)
     assert "hu" not in failed.message + failed.detail.partition("ValueError: ")[2]
 

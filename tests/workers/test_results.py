@@ -57,7 +57,7 @@ def test_text_is_safe_for_any_database(harness):
     source = r"Result.ok('a\0b\udc80', detail='\0', value={'\0': '\udc80'})"
     result = harness.run(harness.load(EVALUATE), settings={"code": source})
     assert (result.message, result.detail) == ("a\ufffdb\ufffd", "\ufffd")
-    assert json.loads(result.value) == {"\ufffd": "\ufffd"}
+    assert json.loads(result.value) == {"\0": "\udc80"}
 
 
 def test_an_exception_comes_with_the_plugins_frames_and_its_bases(harness):

@@ -10,6 +10,7 @@ from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.secret_refs import fill_references, find_references
+from jobyard.model.stored_state import unpack_state
 from jobyard.model.worker_events import RunResult
 from jobyard.store import Tx
 
@@ -36,6 +37,7 @@ def build_requests(
                 failed.append(RunResult(run.id, Status.EXCEPTION, tx.now - skew, message=str(error)))
                 continue
             settings, env = fill_references(settings, secrets), fill_references(env, secrets)
+        state, secrets_in_state = unpack_state(states.get((job.id, run.only_host, run.shard), "{}"))
         request = RunRequest(
             run_id=run.id,
             job=job.id,
@@ -45,7 +47,7 @@ def build_requests(
             timezone=job.timezone,
             settings=settings,
             env=env and {name: v if isinstance(v, str) else json.dumps(v) for name, v in env.items()},
-            state=states.get((job.id, run.only_host, run.shard), "{}"),
+            state=state,
             attempt=run.attempt,
             shard=run.shard,
             shards=run.shards,
@@ -55,7 +57,7 @@ def build_requests(
             timeout=spec.timeout,
             grace=spec.grace,
             memory=spec.memory,
-            secrets=tuple(secrets.values()),
+            secrets=(*secrets.values(), *secrets_in_state),
         )
         requests.append(request)
     return requests, failed

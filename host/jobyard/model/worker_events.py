@@ -40,7 +40,7 @@ class RunResult:
     code: int | None = None  # fits 64 bits
     value: str | None = None  # JSON
     metrics: str | None = None  # JSON: names and finite numbers
-    state: str | None = None  # JSON; None unless the run succeeded and changed it
+    state: str | None = None  # from `pack_state`; None unless the run succeeded and changed it
     exception_types: tuple[str, ...] = ()  # the class and its bases, as "module.Name"
     cpu_seconds: float | None = None
     peak_memory: int | None = None

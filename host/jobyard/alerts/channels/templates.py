@@ -7,6 +7,7 @@ from jobyard.model.alert import Alert
 from jobyard.model.errors import did_you_mean
 
 _FIELD = re.compile(r"\{\{ ?(\w[^{}\n]{0,100})\}\}|\{ ?(\w[^{}\n]{0,100})\}")
+_UNSENDABLE = re.compile("[\0\ud800-\udfff]")  # a job's value may hold these
 _NAMES = [name for name in Alert("", "", 0).fields() if name != "jobs"]
 
 
@@ -32,4 +33,4 @@ def render(template: str, alert: Alert) -> str:
             return ""
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-    return _FIELD.sub(text, template)
+    return _UNSENDABLE.sub("\ufffd", _FIELD.sub(text, template))

@@ -8,6 +8,7 @@ from jobyard.model.errors import Conflict, NotFound, Refused
 from jobyard.model.names import normalise_name
 from jobyard.operations.accounts.views import SecretView
 from jobyard.operations.audit import audited
+from jobyard.operations.jobs.job_state import note_secret_in_states
 from jobyard.operations.lookup import find_group
 from jobyard.operations.services import Services
 from jobyard.store import Tx
@@ -28,6 +29,7 @@ def set_secret(services: Services, caller: Caller, group: str, name: str, value:
             raise Refused("a secret cannot be empty or hold a NUL character", path=("value",))
         if tx.cluster.get().key_id not in (None, services.vault.key_id):
             raise Conflict(f"{WRONG_KEY}; if that key is lost, delete every secret and set them again")
+        note_secret_in_states(services, tx, group, name)
         tx.accounts.put_secret(
             Secret(group, name, services.vault.encrypt(group, name, value), tx.now, caller.name)
         )
@@ -45,6 +47,7 @@ def delete_secret(services: Services, caller: Caller, group: str, name: str, *, 
             raise NotFound(f'group {group} has no secret "{name}"; list them with: jobyard secret list')
         if (users := view.jobs + view.notifiers) and not force:
             raise Conflict(f'"{name}" is used by {", ".join(users[:5])}; change those first, or use --force')
+        note_secret_in_states(services, tx, group, name)
         tx.accounts.delete_secret(group, name)
         if not tx.accounts.secrets():
             tx.cluster.update(key_id=None)

@@ -5,28 +5,28 @@ import json
 from typing import Any
 
 from jobyard.access.caller import Caller
-from jobyard.model.accounts import Role
+from jobyard.model.accounts import Role, Secret
 from jobyard.model.errors import Conflict, KeyPath, Refused, TooLarge
 from jobyard.model.job import ResolvedJob
 from jobyard.model.job_spec import JobSpec
 from jobyard.model.masking import MASK, SecretMasker, texts_in
+from jobyard.model.stored_state import pack_state, unpack_state
 from jobyard.model.units import format_size
 from jobyard.operations.audit import audited
 from jobyard.operations.jobs.views import StateView
 from jobyard.operations.lookup import find_job, find_job_to_change
 from jobyard.operations.services import Services
 from jobyard.store import Tx
+from jobyard.store.queries.jobs import ShardKey
 
 _MIN_OTHER_SECRET = 8  # a shorter secret that the job does not name would match by chance
 
 
 def get_state(services: Services, caller: Caller, job_id: str) -> list[StateView]:
     with services.store.read() as tx:
-        job = find_job(tx, caller, job_id)
-        states = tx.jobs.states([job.id])
-        masker = _masker(services, tx, job)
+        states, masker = _read_states(services, tx, find_job(tx, caller, job_id))
     return [
-        StateView(shard=shard, host=host or None, state=masker.mask_data(json.loads(state)))
+        StateView(shard=shard, host=host or None, state=masker.mask_data(state))
         for (_, host, shard), state in sorted(states.items())
     ]
 
@@ -50,25 +50,48 @@ def set_state(
             tx.jobs.clear_states(job.id)
         else:
             _require_shard(job.spec, shard, host)
-            key, masker = (job.id, host, shard), _masker(services, tx, job)
-            states = {place: json.loads(text) for place, text in tx.jobs.states([job.id]).items()}
+            key = job.id, host, shard
+            states, masker = _read_states(services, tx, job)
             if job.spec.secrets or masker.find_in_data(list(states.values())):
                 old = states.get(key, {})
                 state = _unmasked(state, old, masker.mask_data(old), ("state",))
-            tx.jobs.put_states({key: _state_text(state, services.config.host.max_value)})
+            _require_storable(state, services.config.host.max_value)
+            tx.jobs.put_states({key: pack_state(state, masker.find_in_data(state))})
         audit.record(tx, "cleared" if state is None else "set")
 
 
-def _masker(services: Services, tx: Tx, job: ResolvedJob) -> SecretMasker:
-    values = []
+def note_secret_in_states(services: Services, tx: Tx, group: str, name: str) -> None:
+    """Call it before a secret is changed or deleted, so that no state shows its old value afterwards."""
+    for secret in tx.accounts.secrets(group, [name]):
+        jobs = tx.jobs.page([group], plugin=None, after=None, limit=None)
+        value, masker = _decrypt(services, secret), SecretMasker()
+        masker.learn([value])
+        ids = [job.id for job in jobs if name in job.spec.secrets or len(value) >= _MIN_OTHER_SECRET]
+        for key, stored in tx.jobs.states(ids).items():
+            text, noted = unpack_state(stored)
+            if found := masker.find_in_data(state := json.loads(text)):
+                tx.jobs.put_states({key: pack_state(state, found.union(noted))})
+
+
+def _decrypt(services: Services, secret: Secret) -> str:
+    with contextlib.suppress(Refused):  # this host has another key
+        return services.vault.decrypt(secret.group, secret.name, secret.ciphertext)
+    return ""
+
+
+def _read_states(services: Services, tx: Tx, job: ResolvedJob) -> tuple[dict[ShardKey, Any], SecretMasker]:
+    states, values = {}, []
+    for key, stored in tx.jobs.states([job.id]).items():
+        text, secrets = unpack_state(stored)
+        states[key] = json.loads(text)
+        values += secrets
     for secret in tx.accounts.secrets(job.group):
-        with contextlib.suppress(Refused):  # this host has another key
-            value = services.vault.decrypt(job.group, secret.name, secret.ciphertext)
-            if secret.name in job.spec.secrets or len(value) >= _MIN_OTHER_SECRET:
-                values.append(value)
+        value = _decrypt(services, secret)
+        if secret.name in job.spec.secrets or len(value) >= _MIN_OTHER_SECRET:
+            values.append(value)
     masker = SecretMasker()
     masker.learn(values)
-    return masker
+    return states, masker
 
 
 def _unmasked(new: Any, old: Any, shown: Any, path: KeyPath) -> Any:
@@ -106,11 +129,10 @@ def _require_shard(spec: JobSpec, shard: int, host: str) -> None:
         raise Refused(f'only a job with hosts = "all" has a state for each host; {fix}', path=("host",))
 
 
-def _state_text(state: dict[str, Any], limit: int) -> str:
+def _require_storable(state: dict[str, Any], limit: int) -> None:
     try:
         text = json.dumps(state, allow_nan=False)
     except ValueError:
         raise Refused("the state may hold only finite numbers", path=("state",)) from None
     if len(text) > limit:
         raise TooLarge(f"the state is over {format_size(limit)}; make it smaller, or raise [host] max_value")
-    return text

@@ -1,6 +1,5 @@
 """Status, hosts, the pause, events, the audit trail, and checks that change nothing."""
 
-import json
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
@@ -22,6 +21,7 @@ from jobyard.operations.reports.change_feed import ChangeFeed
 from jobyard.operations.reports.views import AuditView
 from jobyard.operations.views import Page
 from jobyard.web.api.paging import PagingDep
+from jobyard.web.exact_json import exact_json
 from jobyard.web.request_context import RequestDep
 
 router = APIRouter(tags=["cluster"])
@@ -118,7 +118,7 @@ async def events(
                     yield ServerSentEvent(event="ping", data={}, retry=1000)
                 for view in await to_thread.run_sync(feed.events, ctx.caller):
                     # Not `data`, whose encoder drops keys that start with "_sa".
-                    text = json.dumps(view.model_dump(mode="json"))
+                    text = exact_json(view)
                     yield ServerSentEvent(
                         event="change" if isinstance(view, AuditView) else "run", raw_data=text
                     )

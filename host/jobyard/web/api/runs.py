@@ -17,6 +17,7 @@ from jobyard.operations.runs import run_control, run_reading
 from jobyard.operations.runs.views import RunView
 from jobyard.operations.views import Page
 from jobyard.web.api.paging import PagingDep
+from jobyard.web.exact_json import exact_response
 from jobyard.web.request_context import RequestContext, RequestDep
 from jobyard.web.streams import follow_log
 
@@ -29,12 +30,12 @@ class RunBody(Table):
     wait: bool = Field(default=False, description="Answer once the run has ended.")
 
 
-@router.post("/jobs/{job_id}/runs", status_code=201)
-async def run_now(ctx: RequestDep, job_id: str, body: RunBody | None = None) -> RunView:
+@router.post("/jobs/{job_id}/runs", status_code=201, response_model=RunView)
+async def run_now(ctx: RequestDep, job_id: str, body: RunBody | None = None) -> Response:
     """With several shards or hosts, returns the first run; with `wait`, the first that failed."""
     body = body or RunBody()
     run = await ctx.call_async(run_control.run_now, job_id, body.settings, body.scheduled_for)
-    return await _wait_for_end(ctx, run) if body.wait else run
+    return exact_response(await _wait_for_end(ctx, run) if body.wait else run, 201)
 
 
 async def _wait_for_end(ctx: RequestContext, run: RunView) -> RunView:
@@ -48,20 +49,21 @@ async def _wait_for_end(ctx: RequestContext, run: RunView) -> RunView:
     raise Unavailable(f"the host stopped before run {run.id} ended; look at it later with: jobyard runs")
 
 
-@router.get("/runs")
+@router.get("/runs", response_model=Page[RunView])
 def list_runs(
     ctx: RequestDep,
     paging: PagingDep,
     job: str | None = None,
     status: Annotated[list[str] | None, Query(description='Statuses, or "failed" for every failure.')] = None,
     since: Annotated[str | None, Query(description='Not ended longer ago than this, like "12h".')] = None,
-) -> Page[RunView]:
+) -> Response:
     """The newest first."""
     start = ctx.services.store.now() - micros(parse_duration(since)) if since else None
     statuses = _statuses(",".join(status or []))
-    return ctx.call(
+    page = ctx.call(
         run_reading.list_runs, job=job or None, statuses=statuses, since=start, **paging._asdict()
     )
+    return exact_response(page)
 
 
 def _statuses(text: str) -> set[Status]:
@@ -75,15 +77,15 @@ def _statuses(text: str) -> set[Status]:
     return statuses
 
 
-@router.get("/runs/{run_id}")
-def get_run(ctx: RequestDep, run_id: str) -> RunView:
-    return ctx.call(run_reading.get_run, _parse_id(run_id))
+@router.get("/runs/{run_id}", response_model=RunView)
+def get_run(ctx: RequestDep, run_id: str) -> Response:
+    return exact_response(ctx.call(run_reading.get_run, _parse_id(run_id)))
 
 
-@router.get("/runs/{run_id}/attempts")
-def list_attempts(ctx: RequestDep, run_id: str, paging: PagingDep) -> Page[RunView]:
+@router.get("/runs/{run_id}/attempts", response_model=Page[RunView])
+def list_attempts(ctx: RequestDep, run_id: str, paging: PagingDep) -> Response:
     """Every attempt, shard and host of the same execution, the oldest first."""
-    return offset_page(ctx.call(run_reading.list_attempts, _parse_id(run_id)), *paging)
+    return exact_response(offset_page(ctx.call(run_reading.list_attempts, _parse_id(run_id)), *paging))
 
 
 @router.get("/runs/{run_id}/log", response_class=PlainTextResponse)
@@ -102,10 +104,10 @@ def get_log(
     return PlainTextResponse(ctx.call(run_reading.read_log, number, start).data)
 
 
-@router.post("/runs/{run_id}/cancel")
-def cancel_run(ctx: RequestDep, run_id: str) -> RunView:
+@router.post("/runs/{run_id}/cancel", response_model=RunView)
+def cancel_run(ctx: RequestDep, run_id: str) -> Response:
     """A running run gets its job's `grace` to end."""
-    return ctx.call(run_control.cancel_run, _parse_id(run_id))
+    return exact_response(ctx.call(run_control.cancel_run, _parse_id(run_id)))
 
 
 def _parse_id(run_id: str) -> int:

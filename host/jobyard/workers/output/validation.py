@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jobyard.model.run_status import SUCCESSES, Status
+from jobyard.model.stored_state import pack_state
 from jobyard.model.worker_events import RunResult
 from jobyard.workers.output.secret_masking import Masker
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, ResultMessage
@@ -51,7 +52,7 @@ def apply_outcome(result: RunResult, outcome: object, masker: Masker, limit: int
         raise Violation("the code is out of range")
     result.code = reported.code
     if reported.value is not None:
-        result.value = json.dumps(masker.data(_parse(reported.value, limit)), allow_nan=False)
+        result.value = json.dumps(masker.mask_data(_parse(reported.value, limit)), allow_nan=False)
     if reported.metrics is not None:
         numbers = expect(dict, _parse(reported.metrics, limit))
         if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers.values()):
@@ -59,7 +60,8 @@ def apply_outcome(result: RunResult, outcome: object, masker: Masker, limit: int
         names = masker.mask_data(dict.fromkeys(numbers))
         result.metrics = json.dumps(dict(zip(map(masker.data, names), numbers.values(), strict=False)))
     if reported.state is not None and result.status in SUCCESSES:
-        result.state = json.dumps(expect(dict, _parse(reported.state, limit)), allow_nan=False)
+        state = expect(dict, _parse(reported.state, limit))
+        result.state = pack_state(state, masker.find_in_data(state))
     names = expect(list, reported.exception_types)[:100]
     result.exception_types = tuple(masker.text(expect(str, name), 500) for name in names)
 

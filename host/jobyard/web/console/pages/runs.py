@@ -9,6 +9,7 @@ from jobyard.model.run_status import ACTIVE, FAILURES
 from jobyard.operations.jobs import job_search
 from jobyard.operations.runs import run_control, run_reading
 from jobyard.web.console.rendering import PageDep
+from jobyard.web.exact_json import exact_json
 
 router = APIRouter()
 
@@ -42,7 +43,7 @@ def read_log(ctx: PageDep, run_id: int, start: int = 0) -> Response:
 
 @router.get("/runs/{run_id}/result")
 def download_result(ctx: PageDep, run_id: int) -> Response:
-    text = json.dumps(ctx.call(run_reading.get_run, run_id).model_dump(mode="json"))
+    text = exact_json(ctx.call(run_reading.get_run, run_id))
     return Response(text, headers=_download(f"run-{run_id}.json"), media_type="application/json")
 
 
