@@ -11,8 +11,8 @@ from benchmarks import cluster, console, footprint, speed
 BENCHMARKS = {
     function.__name__: function
     for function in [
-        *(speed.burst, speed.tick, speed.rate, speed.new_code),
-        *(footprint.plugins, footprint.idle, footprint.status, footprint.growth),
+        *(speed.burst, speed.tick, speed.fresh, speed.rate, speed.new_code),
+        *(footprint.empty, footprint.plugins, footprint.idle, footprint.status, footprint.growth),
         *(cluster.cluster, console.console),
     ]
 }

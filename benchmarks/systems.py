@@ -11,12 +11,15 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+import psutil
+
 from benchmarks import timestamps
 from tests.support.hosts import Host, plugin_zip
 from tests.support.waiting import wait_for
 
 PEERS = Path(__file__).with_name("peers")
 BURST, TICKS, BACKLOG = 1000, 10, 20_000
+SETTLE_SECONDS = 5
 
 
 @contextmanager
@@ -34,23 +37,38 @@ def running_host(folder, *arguments, **options):
         host.stop()
 
 
-def recording_plugin(name, path, **keys):
+def processes(pid):
+    process = psutil.Process(pid)
+    return [process, *process.children(recursive=True)]
+
+
+def pss(pid):
+    return sum(process.memory_full_info().pss for process in processes(pid))
+
+
+def recording_plugin(name, path, extra="", **keys):
+    """`extra` is one line for the body of the class."""
     body = f"record({str(path)!r}, ctx.scheduled_for.timestamp())"
     source = (PEERS / "work.py").read_text()
-    main = f"{source}\nfrom jobyard_sdk import BaseJob\nclass Job(BaseJob):\n    def run(self, ctx): {body}\n"
+    imports = "from pydantic import BaseModel\nfrom jobyard_sdk import BaseJob"
+    main = f"{source}\n{imports}\nclass Job(BaseJob):\n    {extra}\n    def run(self, ctx): {body}\n"
     return plugin_zip(name, files={"main.py": main}, **keys)
 
 
 class Jobyard:
     name = "jobyard"
 
-    def burst(self, count=BURST):
+    def burst(self, count=BURST, *, own_settings=False):
         with scratch() as folder, running_host(folder) as host:
-            due = int(time.time() + 3 + count / 1000)
+            due = int(time.time() + 4 + count / 1000)
             schedule = {"start": datetime.fromtimestamp(due, UTC).isoformat()}
-            jobs = {f"j{number}": {} for number in range(count // 4)}
+            extra = "class Settings(BaseModel): label: str" if own_settings else ""
             for plugin in "abcd":
-                host.upload(recording_plugin(plugin, folder / "times", jobs=jobs, schedule=schedule))
+                jobs = {
+                    f"j{number}": {"settings": {"label": f"{plugin}{number}"}} if own_settings else {}
+                    for number in range(count // 4)
+                }
+                host.upload(recording_plugin(plugin, folder / "times", extra, jobs=jobs, schedule=schedule))
             assert time.time() < due, "the jobs were not all added in time"
             late = timestamps.lateness(folder / "times", count, 0.99)
             wait_for(lambda: len(host.runs(status="ok")) == count)
@@ -73,6 +91,15 @@ class Jobyard:
             host.upload(recording_plugin("a", folder / "times", version="2"))
             host.run("a.job", wait=False)
             return timestamps.read(folder / "times", 1)[0][1] - began
+
+    def memory(self, *, with_plugin=False):
+        with scratch() as folder, running_host(folder) as host:
+            if with_plugin:
+                host.upload(recording_plugin("a", folder / "times"))
+                assert host.run("a.job")["status"] == "ok"
+            host.cli("status")
+            time.sleep(SETTLE_SECONDS)
+            return pss(host.process.pid)
 
 
 def drain_backlog(host, path, count):
@@ -110,7 +137,7 @@ class Peer:
                 start_new_session=True,
             )
         try:
-            yield folder / filename
+            yield folder / filename, process.pid
         except TimeoutError:
             print((folder / "log").read_text(), file=sys.stderr)
             raise
@@ -119,28 +146,35 @@ class Peer:
             process.wait()
 
     def burst(self):
-        with scratch() as folder, self._running(folder, "burst", BURST) as path:
+        with scratch() as folder, self._running(folder, "burst", BURST) as (path, _):
             return timestamps.lateness(path, BURST, 0.99)
 
     def tick(self):
-        with scratch() as folder, self._running(folder, "tick", TICKS) as path:
+        with scratch() as folder, self._running(folder, "tick", TICKS) as (path, _):
             return timestamps.lateness(path, TICKS, 0.5)
 
     def rate(self):
-        with scratch() as folder, self._running(folder, "rate", self._backlog) as path:
+        with scratch() as folder, self._running(folder, "rate", self._backlog) as (path, _):
             return timestamps.rate(path, self._backlog)
 
     def new_code(self):
         with scratch() as folder:
-            with self._running(folder, "once", 1, "old") as path:
+            with self._running(folder, "once", 1, "old") as (path, _):
                 timestamps.read(path, 1)
                 began = time.time()
                 with (folder / "work.py").open("a") as source:
                     source.write("# new\n")
-            with self._running(folder, "once", 1) as path:
+            with self._running(folder, "once", 1) as (path, _):
                 return timestamps.read(path, 1)[0][1] - began
+
+    def memory(self):
+        with scratch() as folder, self._running(folder, "idle", 1) as (path, pid):
+            timestamps.read(path, 1)
+            time.sleep(SETTLE_SECONDS)
+            return pss(pid)
 
 
 JOBYARD = Jobyard()
 APSCHEDULER, HUEY, CELERY = Peer("APScheduler", 2000), Peer("Huey", BACKLOG), Peer("Celery", 4000)
 UNSAFE_HUEY = Peer("Huey without fsync", BACKLOG, NO_FSYNC="1")
+SPAWNING_APSCHEDULER = Peer("APScheduler with spawned workers", 2000, SPAWN="1")

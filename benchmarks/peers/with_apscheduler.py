@@ -1,5 +1,6 @@
 """Usage: with_apscheduler.py WORK FILE COUNT. Its workers are forked, which gives the fastest restart."""
 
+import os
 import sys
 import time
 from datetime import UTC, datetime
@@ -11,9 +12,10 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 
 def main(work, path, count):
+    context = get_context("spawn" if os.environ.get("SPAWN") else "fork")
     scheduler = BackgroundScheduler(
         jobstores={"default": SQLAlchemyJobStore(url="sqlite:///jobs.db")},
-        executors={"default": ProcessPoolExecutor(4, {"mp_context": get_context("fork")})},
+        executors={"default": ProcessPoolExecutor(4, {"mp_context": context})},
         job_defaults={"misfire_grace_time": None},
         timezone=UTC,
     )
@@ -24,7 +26,9 @@ def main(work, path, count):
         for _ in range(4):
             scheduler.add_job("time:sleep", args=[0.5])
         time.sleep(2)
-    if work == "tick":
+    if work == "idle":
+        scheduler.add_job("work:record", args=[path])
+    elif work == "tick":
         scheduler.add_job("work:record", "cron", second="*", args=[path])
     elif work in ("burst", "rate"):
         due = int(time.time() + 2 + count * 0.004)
