@@ -3,7 +3,6 @@
 from contextlib import closing
 
 import sqlalchemy as sa
-from alembic import command, config
 
 from jobyard.model.alert import AlertKey
 from jobyard.store import Store
@@ -30,9 +29,7 @@ def insert_old(db, name, **values):
 def test_packed_keys_become_fields(database):
     with closing(Store(database)) as store:
         with store.write(long_running=True) as tx:
-            settings = config.Config(attributes={"connection": tx.db})
-            settings.set_main_option("script_location", str(upgrades._MIGRATIONS))
-            command.upgrade(settings, "0001")
+            upgrades.run_migrations(tx.db, "0001")
             for packed, key in KEYS.items():
                 latest = '{"event": "host", "message": "", "at": 0}'
                 insert_old(

@@ -145,8 +145,9 @@ def test_with_its_files_gone_a_pool_says_so_and_recovers_when_they_are_back(harn
 def test_a_deleted_temp_folder_and_a_killed_supervisor_are_survived(new_harness, portable):
     others = set(psutil.Process().children())
     harness = new_harness(portable)
-    [supervisor] = set(psutil.Process().children()) - others
     pool_spec = harness.load(sleeper("os.system('setsid sleep 600 & echo pid $!')", "Slow") + job("pass"))
+    workers = {worker.pid for worker in harness.fleet.workers()}
+    [supervisor] = {each for each in psutil.Process().children() if each.pid not in workers} - others
     folder = harness.fleet._context.socket.folder
     shutil.rmtree(folder)
     run_id = harness.submit(pool_spec, "Slow")

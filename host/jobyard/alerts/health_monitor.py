@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from jobyard.alerts.channels.webhook import call
 from jobyard.alerts.delivery.outbox_sender import backoff
 from jobyard.alerts.delivery.sender import DeliveryContext, Sender
 from jobyard.alerts.delivery.transport import Attempt
@@ -100,6 +99,8 @@ class HealthMonitor:
 
 
 def _call_heartbeat(url: str) -> None:
+    from jobyard.alerts.channels.http_client import call  # large, and most hosts have no heartbeat
+
     attempt = Attempt()
     try:
         attempt.run(partial(call, "GET", url, attempt, follow_redirects=True))

@@ -1,8 +1,9 @@
 """The plugin projects that ship with jobyard."""
 
+import tomllib
 from pathlib import Path
 
-from jobyard.releases.manifest.project_metadata import PYPROJECT, read_project
+from jobyard.releases.manifest.project_metadata import PYPROJECT
 
 
 def _bundled_folder() -> Path:
@@ -12,8 +13,9 @@ def _bundled_folder() -> Path:
 
 
 def _projects(parent: Path) -> dict[str, Path]:
-    folders = sorted(manifest.parent for manifest in parent.glob(f"*/{PYPROJECT}"))
-    return {read_project(folder).name or folder.name: folder for folder in folders}
+    # Every start reads these, and `read_project` would import a large decoder that they do not need.
+    files = sorted(parent.glob(f"*/{PYPROJECT}"))
+    return {tomllib.loads(file.read_text("utf-8"))["project"]["name"]: file.parent for file in files}
 
 
 def bundled_plugins() -> dict[str, Path]:

@@ -3,17 +3,16 @@
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 
-from anyio import to_thread
+from anyio import Lock, to_thread
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from jobyard.operations.services import Services
 from jobyard.web import metrics
 from jobyard.web.api import add_api
-from jobyard.web.console.application import create_console
 from jobyard.web.middleware.tokens import TokenMiddleware
 
 # Uploads and commands wait in a thread, and must not use up the threads that reads need.
@@ -32,11 +31,26 @@ class _ConsoleDispatcher:
     """The console is a separate application: its errors are pages, and it is not in the API's schema."""
 
     api: ASGIApp
-    console: ASGIApp
+    services: Services
+    closing: threading.Event
+    _console: ASGIApp | None = None
+    _loading: Lock = field(default_factory=Lock)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_page = scope["type"] == "http" and scope["path"][1:].partition("/")[0] not in _API_PATHS
-        await (self.console if is_page else self.api)(scope, receive, send)
+        app = await self._get_console() if is_page else self.api
+        await app(scope, receive, send)
+
+    async def _get_console(self) -> ASGIApp:
+        async with self._loading:
+            if self._console is None:
+                self._console = await to_thread.run_sync(self._load_console)
+            return self._console
+
+    def _load_console(self) -> ASGIApp:
+        from jobyard.web.console.application import create_console  # large, and many hosts never show a page
+
+        return create_console(self.services, self.closing)
 
 
 def create_app(services: Services, closing: threading.Event) -> FastAPI:
@@ -47,6 +61,6 @@ def create_app(services: Services, closing: threading.Event) -> FastAPI:
     app.state.services = services
     add_api(app)
     app.include_router(metrics.router)
-    app.add_middleware(_ConsoleDispatcher, console=create_console(services, closing))
+    app.add_middleware(_ConsoleDispatcher, services=services, closing=closing)
     app.add_middleware(TokenMiddleware, services=services, closing=closing)
     return app

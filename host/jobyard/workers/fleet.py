@@ -101,8 +101,8 @@ class Fleet:
         self._context.socket.remove_old_folders()
 
     def start(self) -> None:
+        """The supervisor starts later, with the first worker, so an empty host does not pay for it."""
         raise_open_file_limit()
-        self._launcher.start()
         self._thread.start()
 
     def close(self) -> None:

@@ -19,17 +19,19 @@ if sys.platform != "linux":
 _IGNORED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-def fork_under_reaper() -> int:
-    """Returns only in the child, with a descriptor that reaches end of file when the reaper dies."""
+def main() -> None:
+    """Forks the template, and gives it a descriptor that reaches end of file when the reaper dies."""
     libc.adopt_orphans()
     for number in _IGNORED_SIGNALS:
         signal.signal(number, lambda *_: None)
     parent_pipe, held = os.pipe()
-    if (template := os.fork()) == 0:
+    if (child := os.fork()) == 0:
         os.close(held)
-        return parent_pipe
+        from jobyard_runner.linux import template  # after the fork, so that the reaper stays small
+
+        return template.main(parent_pipe)
     os.close(0)
-    _, status = os.waitpid(template, 0)
+    _, status = os.waitpid(child, 0)
     kill_children(spare=(), timeout=10)
     os._exit(0 if status == 0 else 1)
 

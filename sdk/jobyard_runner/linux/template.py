@@ -18,7 +18,7 @@ import multiprocess
 import psutil
 
 from jobyard_runner.linux import libc, start
-from jobyard_runner.linux.reaper import fork_under_reaper, kill_children
+from jobyard_runner.linux.reaper import kill_children
 from jobyard_runner.linux.seccomp_broker import SeccompBroker
 from jobyard_runner.supervisor import SupervisedWorker, Supervisor
 
@@ -117,8 +117,7 @@ def _preload() -> None:
     gc.freeze()  # or each worker's first collection would copy every page
 
 
-def main() -> None:
-    parent_pipe = fork_under_reaper()
+def main(parent_pipe: int) -> None:
     libc.adopt_orphans()
     template = Template(parent_pipe)
     _preload()

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from jobyard.model.errors import Refused
 from jobyard.model.timestamps import Micros
-from jobyard.store.schema import core_tables
+from jobyard.store.schema import alert_tables, core_tables  # noqa: F401 - both fill the metadata
 
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"
 # Each migration's file is named v<revision>_<what it does>.py.
@@ -33,14 +33,32 @@ def upgrade(db: sa.Connection, leases_at: Micros | None) -> None:
         return
     if revision is None:
         _require_no_foreign_tables(db)
-    elif leases_at is not None:
+        _create_tables(db)
+        return
+    if leases_at is not None:
         _require_no_leases(db, leases_at)
+    run_migrations(db, "head")
 
-    from alembic import command, config  # slow to import, and seldom needed
+
+def run_migrations(db: sa.Connection, revision: str) -> None:
+    from alembic import command, config  # takes 9 MiB, and only an older database needs it
 
     settings = config.Config(attributes={"connection": db})
     settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    command.upgrade(settings, "head")
+    command.upgrade(settings, revision)
+
+
+def _create_tables(db: sa.Connection) -> None:
+    """Gives what all the migrations would, without loading Alembic."""
+    version = sa.Table(
+        "alembic_version",
+        sa.MetaData(),
+        sa.Column("version_num", sa.String(32)),
+        sa.PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+    )
+    core_tables.metadata.create_all(db)
+    version.create(db, checkfirst=True)
+    db.execute(version.insert().values(version_num=REVISIONS[-1]))
 
 
 def _require_no_foreign_tables(db: sa.Connection) -> None:

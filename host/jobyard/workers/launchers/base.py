@@ -76,7 +76,7 @@ class Launcher(ABC):
     def _reap(self, pids: list[int]) -> None:  # noqa: B027
         """Reaps a dead supervisor's orphans, which the host inherits if it is process 1."""
 
-    def start(self) -> None:
+    def _ensure_supervisor(self) -> None:
         if self._supervisor:
             return
         self._token = self._tag + secrets.token_hex(8)
@@ -92,7 +92,7 @@ class Launcher(ABC):
             self.send(*message)
 
     def launch(self, handshake: Handshake, folder: Path, observer: ProcessObserver) -> Launched:
-        self.start()
+        self._ensure_supervisor()
         launched = self._spawn(f"{self._token}.{next(self._numbers)}.", handshake, folder)
         self._observers[launched.name] = observer
         return launched

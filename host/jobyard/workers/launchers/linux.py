@@ -35,7 +35,7 @@ class LinuxLauncher(Launcher):
         self._requests.settimeout(20)
         with theirs:
             return subprocess.Popen(
-                python_command("linux.template"),
+                python_command("linux.reaper"),
                 stdin=theirs.fileno(),
                 stdout=subprocess.PIPE,
                 env=common_variables() | {MARKER: self._token},

@@ -1,0 +1,68 @@
+"""HTTP calls through a transport. Import it only where it is used: requests takes 5 MiB."""
+
+import socket
+import ssl
+from http.client import responses
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from requests.utils import get_auth_from_url
+
+from jobyard.alerts.channels.network import unreachable
+from jobyard.model.channel import Transport, Undeliverable
+
+# Retrying cannot help after these statuses.
+_FINAL_STATUSES = (400, 410, 413, 422)
+
+
+class _TransportAdapter(HTTPAdapter):
+    """Lets the transport open each socket, so that its deadline and its checks hold."""
+
+    def __init__(self, transport: Transport) -> None:
+        super().__init__()
+        self._transport = transport
+
+    def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*arguments, **options)
+        transport = self._transport
+
+        def connect(connection: Any) -> socket.socket:
+            return transport.connect(connection.host, connection.port, proxy=connection.proxy is not None)
+
+        pool.ConnectionCls = type("Connection", (type(pool).ConnectionCls,), {"_new_conn": connect})
+        return pool
+
+
+def host_of(url: str) -> str:
+    """As requests will read it, which for odd URLs is not how urllib does."""
+    return urlsplit(requests.Request("GET", url).prepare().url or "").hostname or ""
+
+
+def call(
+    method: str, url: str, transport: Transport, *, follow_redirects: bool = False, **request: Any
+) -> None:
+    """The answer's body is never read: it could be endless, or something that a team should not see."""
+    try:
+        host = host_of(url)
+    except ValueError:
+        raise Undeliverable("the URL cannot be read; check it") from None
+    user, password = get_auth_from_url(url)
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, _TransportAdapter(transport))
+        # With no `auth` at all, requests would send the credentials in this account's ~/.netrc.
+        session.auth = (user.encode(), password.encode()) if user or password else lambda request: request  # type: ignore[assignment]
+        session.verify = ssl.get_default_verify_paths().cafile or True  # the same authorities as for mail
+        if not follow_redirects:
+            session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
+        try:
+            with session.request(method, url, timeout=transport.timeout, stream=True, **request) as reply:
+                status = reply.status_code
+        except (OSError, ValueError) as error:
+            raise unreachable(host, error) from None
+    if not 200 <= status < 300:
+        fix = "; redirects are not followed, so set url to the final address" if 300 <= status < 400 else ""
+        answer = f"{status} {responses.get(status, '')}".strip()
+        raise Undeliverable(f"{host} answered {answer}{fix}", retry=status not in _FINAL_STATUSES)
