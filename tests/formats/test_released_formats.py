@@ -21,6 +21,7 @@ from tests.formats.records import HOST_NAME, KINDS, read_records, rewrite_sqlite
 from tests.support.hosts import Api, Host, plugin_zip
 from tests.support.receivers import Webhook
 from tests.support.waiting import wait_for
+from tests.web.console.helpers import Client
 
 FORMATS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 WAYS = ["sqlite", "postgresql", "backup-into-sqlite", "backup-into-postgresql", "copy-database"]
@@ -188,10 +189,39 @@ def test_a_password_typed_into_a_setting_reaches_the_site(old):
     [earlier] = old.host.runs("website")
     overrides = old.host.get(f"/runs/{earlier['id']}")["settings"]
     assert (overrides.keys(), overrides["user"]) == ({"user", "password"}, "visitor")
+    assert overrides["password"] == old.host.job("website")["settings"]["password"] == "***"
 
     assert old.host.run("website")["status"] == "ok"
     [(_, _, headers, _)] = old.site.requests
     assert base64.b64decode(headers["Authorization"].split()[1]) == b"monitor:typed-into-the-job"
+
+    Client(old.host).post(f"/runs/{earlier['id']}/again")
+    _, (_, _, headers, _) = wait_for(lambda: old.site.requests[1:] and old.site.requests)
+    assert base64.b64decode(headers["Authorization"].split()[1]) == b"visitor:typed-into-the-run"
+
+
+def test_no_password_is_left_in_clear_text(old, tmp_path):
+    old.host.cli("backup", tmp_path / "backup.tar.gz")
+    unpack(tmp_path / "backup.tar.gz", tmp_path)
+    homes = [tmp_path] if "JOBYARD_DATABASE" in old.host.env else [tmp_path, old.host.home]
+    for home in homes:
+        stored = b"".join(file.read_bytes() for file in home.glob("state/jobyard.db*"))
+        assert b"monitor" in stored
+        assert b"typed-into-the" not in stored
+
+
+def test_old_passwords_are_hidden_until_a_host_with_the_right_key_encrypts_them(new_host):
+    host = new_host("--name", HOST_NAME, env={"JOBYARD_SECRET_KEY": "A" * 43})
+    unpack(FORMATS[0] / "sqlite.tar.gz", host.home)
+    with Webhook() as hook:
+        facts = json.loads((host.home / "facts.json").read_text())
+        update_home(host.home, updater(facts, dict.fromkeys(facts["ports"], hook)))
+        host.start().command("stop", "website")
+        assert "typed-into-the" not in str([host.items("/jobs"), host.runs("website")])
+        host.env = {}
+        assert host.restart().run("website")["status"] == "ok"
+        assert host.stop() == 0
+    assert b"typed-into-the" not in (host.home / "state/jobyard.db").read_bytes()
 
 
 def test_each_layer_of_a_jobs_keys_is_in_force(old):

@@ -24,6 +24,7 @@ from jobyard.model.config import Config, LocalConfig
 from jobyard.model.errors import Refused, Unavailable
 from jobyard.model.names import normalise_name
 from jobyard.operations.accounts.tokens import ensure_admin_token
+from jobyard.operations.changes.old_passwords import encrypt_old_passwords
 from jobyard.operations.cluster.config import last_good_text
 from jobyard.operations.cluster.config_reading import read_config
 from jobyard.operations.plugins.bundled import load_bundled, load_examples, upgrade_bundled
@@ -77,6 +78,7 @@ def running(options: HostOptions) -> Iterator[RunningHost]:
         store = Store(options.database or home.database)
         stack.callback(store.close)
         store.migrate(local_zone_name())
+        encrypt_old_passwords(store, vault)
         if not store.shared:
             pause_if_moved(home, store)
         store.listen()

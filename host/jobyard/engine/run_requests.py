@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from jobyard.access.vault import Vault
 from jobyard.model.errors import Refused
@@ -9,7 +10,7 @@ from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
-from jobyard.model.secret_refs import fill_references, find_references
+from jobyard.model.secret_refs import ENCRYPTED, fill_references, find_references, map_encrypted
 from jobyard.model.stored_state import unpack_state
 from jobyard.model.worker_events import RunResult
 from jobyard.store import Tx
@@ -18,7 +19,7 @@ from jobyard.store import Tx
 def build_requests(
     tx: Tx, vault: Vault, claims: Sequence[tuple[QueuedRun, ResolvedJob, PoolSpec]], skew: int
 ) -> tuple[list[RunRequest], list[RunResult]]:
-    """Returns the requests, and the results of runs that cannot start because a secret is missing."""
+    """Returns the requests, and the results of runs that cannot start for want of a secret or the key."""
     if not claims:
         return [], []
     states = tx.jobs.states({job.id for _, job, _ in claims})
@@ -27,16 +28,13 @@ def build_requests(
     for run, job, pool_spec in claims:
         spec = job.spec
         settings, env = spec.settings_with(run.overrides), spec.env
-        secrets: dict[str, str] = {}
-        if spec.secrets or run.overrides:
+        secrets: list[str] = []
+        if spec.secrets or run.overrides or ENCRYPTED in job.spec_json:
             try:
-                secrets = vault.read_secrets(
-                    tx, job.group, {name for _, name in find_references([settings, env])}
-                )
+                settings, env, secrets = _decrypt(tx, vault, job.group, settings, env)
             except Refused as error:
                 failed.append(RunResult(run.id, Status.EXCEPTION, tx.now - skew, message=str(error)))
                 continue
-            settings, env = fill_references(settings, secrets), fill_references(env, secrets)
         state, secrets_in_state = unpack_state(states.get((job.id, run.only_host, run.shard), "{}"))
         request = RunRequest(
             run_id=run.id,
@@ -57,10 +55,24 @@ def build_requests(
             timeout=spec.timeout,
             grace=spec.grace,
             memory=spec.memory,
-            secrets=(*secrets.values(), *secrets_in_state),
+            secrets=(*secrets, *secrets_in_state),
         )
         requests.append(request)
     return requests, failed
+
+
+def _decrypt(
+    tx: Tx, vault: Vault, group: str, settings: dict[str, Any], env: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
+    """Fills in secrets and passwords, and also returns their values, which are to be masked."""
+    secrets = vault.read_secrets(tx, group, {name for _, name in find_references([settings, env])})
+    values = list(secrets.values())
+
+    def decrypt(ciphertext: str) -> Any:
+        values.append(str(password := vault.decrypt_password(ciphertext)))
+        return password
+
+    return map_encrypted(fill_references(settings, secrets), decrypt), fill_references(env, secrets), values
 
 
 def _resets_upstream_marks(run: QueuedRun, job: ResolvedJob) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jobyard.model.cluster import Cluster, Host
 from jobyard.model.job_spec import JobSpec
 from jobyard.model.plugin import Plugin
+from jobyard.model.secret_refs import has_encrypted
 
 
 def obstacle(
@@ -24,6 +25,8 @@ def obstacle(
 
 def lacks_key(host: Host, spec: JobSpec, cluster: Cluster, hosts: Sequence[Host]) -> bool:
     """False if no other host has the key either, so that the run fails here and raises an alert."""
-    if cluster.key_id in (None, host.key_id) or spec.hosts == "all" or not spec.secrets:
+    if cluster.key_id in (None, host.key_id) or spec.hosts == "all":
+        return False
+    if not (spec.secrets or has_encrypted(spec.settings)):
         return False
     return any(other.key_id == cluster.key_id and spec.labels.issubset(other.labels) for other in hosts)

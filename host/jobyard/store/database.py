@@ -90,6 +90,11 @@ class Store:
         with self._translating_errors():
             return self._backend.is_open_to_local_code()
 
+    def erase_old_data(self, *, rebuild: bool = False) -> None:
+        """Removes overwritten values from the files. `rebuild` is slow, and covers those of older versions."""
+        with self._writer, self._translating_errors():
+            self._backend.erase_old_data(rebuild=rebuild)
+
     def close(self) -> None:
         self._backend.close()
 

@@ -46,12 +46,12 @@ def parse_url(text: str, password: str = "") -> URL:
     return url.set(drivername=_DRIVERS[kind], password=password or None)
 
 
-def _checked_url(text: str) -> str:
-    parse_url(text)
-    return text
+def _checked_url(url: SecretStr) -> SecretStr:
+    parse_url(url.get_secret_value())
+    return url
 
 
-DatabaseUrl = Annotated[str, AfterValidator(_checked_url)]
+DatabaseUrl = Annotated[SecretStr, AfterValidator(_checked_url)]  # it may hold a password
 
 
 class DatabaseSettings(BaseModel, extra="forbid", hide_input_in_errors=True):
@@ -61,7 +61,7 @@ class DatabaseSettings(BaseModel, extra="forbid", hide_input_in_errors=True):
 
     @property
     def address(self) -> URL:
-        return parse_url(self.url, self.password.get_secret_value())
+        return parse_url(self.url.get_secret_value(), self.password.get_secret_value())
 
     @property
     def kind(self) -> str:

@@ -48,7 +48,7 @@ class LogShippingSettings(LagSettings):
     def standby(self) -> URL | None:
         if not self.standby_url:
             return None
-        url = parse_url(self.standby_url, self.standby_password.get_secret_value())
+        url = parse_url(self.standby_url.get_secret_value(), self.standby_password.get_secret_value())
         return url if url.password else url.set(password=self.password.get_secret_value() or None)
 
 

@@ -14,8 +14,10 @@ from jobyard.app.home import Home, read_optional, sync_folder, write_private
 from jobyard.app.home_lock import exclusive
 from jobyard.model.errors import Conflict, Refused
 from jobyard.model.run import Trigger
+from jobyard.model.secret_refs import is_encrypted
 from jobyard.model.timestamps import FOREVER
 from jobyard.operations.cluster.config import source_of
+from jobyard.operations.cluster.config_reading import read_config
 from jobyard.queue.cancellation import cancel
 from jobyard.schedules import local_zone_name
 from jobyard.sources import read_config_file
@@ -119,7 +121,7 @@ def _adopt_config(tx: Tx, sqlite: Store, staged: Home, home: Home, *, into_clust
     if not files:
         return []
     own = read_config_file(staged.config)
-    kept = next((file for file in files.values() if file[0] == own), files[min(files)])
+    kept = next((file for file in files.values() if _is_copy(file[0], own)), files[min(files)])
     notes = []
     for host, (text, _) in files.items():
         tx.cluster.delete_config_file(host)
@@ -132,6 +134,21 @@ def _adopt_config(tx: Tx, sqlite: Store, staged: Home, home: Home, *, into_clust
             )
     tx.cluster.put_config_file(source_of(sqlite, ""), *kept)
     return notes
+
+
+def _is_copy(stored: str, text: str | None) -> bool:
+    """The stored copy of a jobyard.toml has its passwords encrypted."""
+
+    def matches(copy: object, value: object) -> bool:
+        if isinstance(copy, list) and isinstance(value, list):
+            return len(copy) == len(value) and all(map(matches, copy, value))
+        if isinstance(copy, dict) and isinstance(value, dict):
+            return copy.keys() == value.keys() and all(matches(copy[key], value[key]) for key in copy)
+        return is_encrypted(copy) or copy == value
+
+    with suppress(Refused):
+        return text is not None and matches(dict(read_config(stored)), dict(read_config(text)))
+    return False
 
 
 def _notes_on_key(tx: Tx, staged: Home, home: Home) -> list[str]:

@@ -2,7 +2,7 @@
 
 from jobyard import alerts
 from jobyard.access.caller import Caller
-from jobyard.access.vault import WRONG_KEY
+from jobyard.access.vault import release_unused_key
 from jobyard.model.accounts import Role, Secret
 from jobyard.model.errors import Conflict, NotFound, Refused
 from jobyard.model.names import normalise_name
@@ -27,13 +27,11 @@ def set_secret(services: Services, caller: Caller, group: str, name: str, value:
         name = normalise_name(name)
         if not value or "\0" in value:
             raise Refused("a secret cannot be empty or hold a NUL character", path=("value",))
-        if tx.cluster.get().key_id not in (None, services.vault.key_id):
-            raise Conflict(f"{WRONG_KEY}; if that key is lost, delete every secret and set them again")
+        services.vault.claim_key(tx)
         note_secret_in_states(services, tx, group, name)
         tx.accounts.put_secret(
             Secret(group, name, services.vault.encrypt(group, name, value), tx.now, caller.name)
         )
-        tx.cluster.update(key_id=services.vault.key_id)
         audit.record(tx)
 
 
@@ -49,8 +47,7 @@ def delete_secret(services: Services, caller: Caller, group: str, name: str, *, 
             raise Conflict(f'"{name}" is used by {", ".join(users[:5])}; change those first, or use --force')
         note_secret_in_states(services, tx, group, name)
         tx.accounts.delete_secret(group, name)
-        if not tx.accounts.secrets():
-            tx.cluster.update(key_id=None)
+        release_unused_key(tx)
         audit.record(tx)
 
 

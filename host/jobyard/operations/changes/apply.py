@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import Concatenate, ParamSpec, TypeVar
+from contextlib import ExitStack, suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from jobyard.access.caller import Caller
+from jobyard.access.vault import release_unused_key
 from jobyard.model.accounts import Group
-from jobyard.model.errors import Refused
+from jobyard.model.errors import Refused, Unavailable
 from jobyard.model.job import Job
 from jobyard.model.plugin import Plugin
+from jobyard.model.secret_refs import map_encrypted
 from jobyard.operations.changes.draft import Draft, JobRefused, NeedsBundled, SettingsCheck
+from jobyard.operations.changes.password_encryptor import PasswordEncryptor
 from jobyard.operations.changes.store_draft import store_draft
 from jobyard.operations.services import Services
 from jobyard.store import Tx
@@ -35,7 +38,11 @@ def apply_change(
     while True:
         try:
             with ExitStack() as transaction:
-                return steps(Change(services, caller, passed, transaction, locked), *args, **kw)
+                result = steps(change := Change(services, caller, passed, transaction, locked), *args, **kw)
+            if change.releases and change.passwords.was_used:  # some may have been stored in clear text
+                with suppress(Unavailable):  # the change itself is committed
+                    services.store.erase_old_data()
+            return result
         except _Outdated:
             locked = not locked
         except NeedsBundled as need:
@@ -64,10 +71,13 @@ class Change(Draft):
         store = services.store
         super().__init__(transaction.enter_context(store.write() if locked else store.read()), caller)
         self.services = services
+        self.passwords = PasswordEncryptor(self, services.vault)
         self._passed, self._transaction, self._locked = passed, transaction, locked
 
     def store(self, prepare: Callable[[], None] = lambda: None) -> Tx:
         """Returns the write transaction. `prepare` is for slow work that only a valid change needs."""
+        self.include_derived()
+        self.passwords.encrypt_draft()
         self.resolve()
         if not self._locked:
             self._transaction.close()
@@ -77,7 +87,13 @@ class Change(Draft):
         is_current = self.tx.cluster.get().generation == self.cluster.generation
         if not (is_current and self._passed.issuperset(check for check, _ in self.checks)):
             raise _Outdated
+        self.passwords.claim_key()
+        has_new_passwords = self.passwords.has_new_password_settings()
         store_draft(self)
+        if has_new_passwords:
+            self.passwords.encrypt_other_copies(self.releases.values())
+        if self.cluster.key_id not in (None, self.services.vault.key_id) and not self.passwords.was_used:
+            release_unused_key(self.tx)  # a lost key must not be missed for ever
         return self.tx
 
     def _validate_settings(self) -> None:
@@ -103,9 +119,16 @@ def check_settings(
     services: Services, plugin: Plugin, group: Group, checks: Sequence[SettingsCheck]
 ) -> list[Refused | None]:
     """A worker does the checking, because the host never imports uploaded code."""
+
+    def decrypt(ciphertext: str) -> Any:
+        try:
+            return services.vault.decrypt_password(ciphertext)
+        except Refused:  # the worker skips a reference, so other settings can be changed without the key
+            return {"secret": "password"}
+
     loader = services.loader
     with loader.hold(key := loader.key(plugin, group)):
-        items = [(check.job_class, json.loads(check.settings)) for check in checks]
+        items = [(check.job_class, map_encrypted(json.loads(check.settings), decrypt)) for check in checks]
         return services.fleet.check_settings(loader.load_stored(key), items)
 
 

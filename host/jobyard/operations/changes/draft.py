@@ -101,13 +101,16 @@ class Draft:
         assert plugin
         return plugin
 
-    def resolve(self) -> None:
-        """Merges the keys of every affected job. Raises `Refused` if one would break."""
+    def include_derived(self) -> None:
+        """Includes the jobs that use those of the draft, directly or not."""
         pending = list(self.jobs)
         while pending:
             derived = [job for job in self.tx.jobs.using(pending) if job.id not in self.jobs]
             self.include(derived)
             pending = [job.id for job in derived]
+
+    def resolve(self) -> None:
+        """Merges the keys of every job of the draft. Raises `Refused` if one would break."""
         for job in list(self.jobs.values()):
             if job is not None:
                 self.jobs[job.id] = self._resolved(job)

@@ -11,6 +11,7 @@ from jobyard.model.accounts import Group
 from jobyard.model.alert import AlertKey, AlertKind
 from jobyard.model.config import CONFIG_FILE, Config
 from jobyard.model.errors import Refused, did_you_mean
+from jobyard.model.hidden_passwords import refuse_encrypted
 from jobyard.model.job import JobKind, declaring_plugin
 from jobyard.model.job_spec import Keys
 from jobyard.model.toml_files import TomlFile
@@ -107,7 +108,11 @@ def store_config(change: Change, source: str, text: str | None) -> bool:
     before = change.tx.cluster.config_files()
     after = {name: file for name, file in before.items() if name not in (source, _SOLE)}
     if text is not None:
-        after[source] = text, edit_times(before.get(source) or before.get(_SOLE), text, change.tx.now)
+        for name, keys in shared_entries(read_config(text)).items():
+            refuse_encrypted(keys, tuple(name.split(".", 1)))
+        earlier = before.get(source) or before.get(_SOLE)
+        text = change.passwords.keep_encrypted(text, earlier[0] if earlier else "")
+        after[source] = text, edit_times(earlier, text, change.tx.now)
     entries = {name: value for name, (_, value) in combine(after).items()}
     for name in read_config(text or "").groups:
         change.groups.setdefault(name, Group(name))
@@ -124,12 +129,13 @@ def store_config(change: Change, source: str, text: str | None) -> bool:
     tx = change.store()
     for name in change.groups.keys() - tx.accounts.groups().keys():
         tx.accounts.put_group(change.groups[name])
-    tx.cluster.update(**shared)
+    tx.cluster.update(**shared | {"defaults": change.cluster.defaults})  # now with encrypted passwords
     alerts.set_file_notifiers(tx, _section(entries, "notifiers"))
     for name in before.keys() - after.keys():
         tx.cluster.delete_config_file(name)
-    if source in after:
-        tx.cluster.put_config_file(source, *after[source])
+    if text is not None:
+        text = change.passwords.encrypt_config(text)
+        tx.cluster.put_config_file(source, text, after[source][1])
     tx.new_generation()
     return before.get(source, ("",))[0] != text
 

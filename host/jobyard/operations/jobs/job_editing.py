@@ -1,18 +1,20 @@
 """Creating, editing and deleting jobs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, Refused
+from jobyard.model.hidden_passwords import unhide
 from jobyard.model.job import DesiredState, Job, JobKind
 from jobyard.model.job_spec import MERGED_BY_ENTRY, Keys, clean_keys, merge_keys
 from jobyard.model.names import normalise_job_id
 from jobyard.operations import broadcast
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import Change, apply_change
-from jobyard.operations.changes.draft import Draft
+from jobyard.operations.changes.draft import Draft, JobRefused
 from jobyard.operations.jobs.job_reading import get_job
 from jobyard.operations.jobs.views import JobDetail
 from jobyard.operations.lookup import canonical, find_group, find_job_to_change
@@ -33,7 +35,7 @@ def _create(change: Change, audit: AuditScope, job_id: str, keys: Keys) -> int:
     find_group(change.tx, change.caller, audit.group, Role.MAINTAINER)
     if change.job(job_id):
         raise Conflict(f'the name "{job_id}" is taken; choose another, or edit that job', path=("id",))
-    change.edit(job_id, operator=keys | group_key)
+    change.edit(job_id, operator=_with_stored_passwords(change, Job(job_id), keys) | group_key)
     tx = change.store()
     find_job_to_change(tx, audit, job_id, Role.MAINTAINER)  # checks the role in its final group
     audit.record(tx, ", ".join(sorted(keys)))
@@ -50,7 +52,7 @@ def edit_job(services: Services, caller: Caller, job_id: str, table: Mapping[str
 
 def _edit(change: Change, audit: AuditScope, job_id: str, table: Mapping[str, Any]) -> int:
     job = find_job_to_change(change.tx, audit, job_id, Role.MAINTAINER).stored
-    keys = clean_keys(table)
+    keys = _with_stored_passwords(change, job, clean_keys(table))
     _require_not_in_file(job, keys)
     if keys.get("group", job.group) != job.group:
         change.caller.require_admin("move a job to another group")
@@ -64,6 +66,20 @@ def _edit(change: Change, audit: AuditScope, job_id: str, table: Mapping[str, An
     tx = change.store()
     audit.record(tx, ", ".join(sorted(table)))
     return tx.new_generation()
+
+
+def _with_stored_passwords(draft: Draft, job: Job, keys: Keys) -> Keys:
+    if not keys.get("settings"):
+        return keys
+    try:
+        _, schema, layers = draft.layers_of(
+            replace(job, operator=merge_keys(job.operator, keys | {"settings": {}}))
+        )
+    except JobRefused:  # the draft will be refused too, and says more exactly why
+        return keys
+    return keys | {
+        "settings": unhide(keys["settings"], merge_keys(*layers.values()).get("settings", {}), schema)
+    }
 
 
 def delete_job(services: Services, caller: Caller, job_id: str) -> None:

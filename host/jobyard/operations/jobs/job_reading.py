@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from jobyard import alerts
 from jobyard.access.caller import Caller
 from jobyard.model.errors import NotFound, Refused
+from jobyard.model.hidden_passwords import hide
 from jobyard.model.job import ResolvedJob
 from jobyard.model.job_spec import MERGED_BY_ENTRY
+from jobyard.model.password_schemas import hide_defaults
 from jobyard.model.run_status import Status
 from jobyard.operations.changes.draft import Draft
+from jobyard.operations.changes.settings_schemas import finder_of_clear_passwords
 from jobyard.operations.jobs.views import JobDetail, JobView, TemplateView
 from jobyard.operations.lookup import canonical, find_job
 from jobyard.operations.paging import DEFAULT_LIMIT, page_of
 from jobyard.operations.plugins.bundled import bundled_templates, load_for_template, view_template
-from jobyard.operations.runs.run_reading import view_run
+from jobyard.operations.runs.run_reading import view_runs
 from jobyard.operations.services import Services
 from jobyard.operations.views import Page
 from jobyard.schedules import parse_timetable
@@ -46,12 +49,13 @@ def get_job(services: Services, caller: Caller, job_id: str) -> JobDetail:
         for key, value in keys.items():
             names = [f"{key}.{name}" for name in value or ()] if key in MERGED_BY_ENTRY else [key]
             sources |= dict.fromkeys(names, source)
-    return JobDetail(**dict(view), sources=sources, settings_schema=schema)
+    return JobDetail(**dict(view), sources=sources, settings_schema=schema and hide_defaults(schema))
 
 
 def view_jobs(tx: Tx, jobs: Sequence[ResolvedJob]) -> list[JobView]:
     ids = [job.id for job in jobs]
-    cursors, last_runs = tx.jobs.cursors(ids), tx.history.last_ended(ids)
+    cursors, finder = tx.jobs.cursors(ids), finder_of_clear_passwords(tx)
+    last_runs = {run.job: run for run in view_runs(tx, list(tx.history.last_ended(ids).values()))}
     counts, late = tx.history.active_counts(), alerts.late_jobs(tx)
     unloaded = {plugin.name for plugin in tx.plugins.all() if not plugin.loaded}
     views = []
@@ -62,7 +66,8 @@ def view_jobs(tx: Tx, jobs: Sequence[ResolvedJob]) -> list[JobView]:
             "plugin": job.plugin,
             "state": "unloaded" if job.plugin in unloaded else state,
             "next_run_at": cursors[job.id].next_due,
-            "last_run": view_run(last_runs[job.id]) if job.id in last_runs else None,
+            "last_run": last_runs.get(job.id),
+            "settings": hide(job.spec.settings, finder.of_job(job.stored) if finder else ()),
             "running": counts.get((job.id, Status.RUNNING), 0),
             "queued": counts.get((job.id, Status.QUEUED), 0),
             "late": late.get(job.id),

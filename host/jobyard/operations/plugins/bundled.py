@@ -7,8 +7,10 @@ from typing import Any
 
 from jobyard.access.caller import Caller, system_caller
 from jobyard.model.errors import JobyardError
+from jobyard.model.hidden_passwords import hide
 from jobyard.model.job import declaring_plugin
 from jobyard.model.job_spec import Keys
+from jobyard.model.password_schemas import hide_defaults
 from jobyard.operations.jobs.views import TemplateView
 from jobyard.operations.plugins.uploads import UploadRequest, upload
 from jobyard.operations.plugins.views import UploadView
@@ -68,12 +70,13 @@ def bundled_templates(tx: Tx) -> list[TemplateView]:
 
 
 def view_template(job_id: str, group: str | None, keys: Keys, schemas: dict[str, Any]) -> TemplateView:
+    schema = schemas.get(keys["class"])
     return TemplateView(
         id=job_id,
         group=group,
         description=keys.get("description", ""),
-        settings=keys.get("settings", {}),
-        settings_schema=schemas.get(keys["class"]),
+        settings=hide(keys.get("settings", {}), [schema]),
+        settings_schema=schema and hide_defaults(schema),
     )
 
 

@@ -11,6 +11,7 @@ from jobyard import alerts
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Group, Role
 from jobyard.model.errors import Conflict, Forbidden, JobyardError
+from jobyard.model.hidden_passwords import refuse_encrypted
 from jobyard.model.job import DesiredState
 from jobyard.model.manifest import JobClass, Manifest, UploadFields
 from jobyard.model.plugin import Plugin, Release
@@ -191,6 +192,7 @@ class _Candidate:
         latest = draft.plugin(plugin.name)
         if latest and latest.group != (self._current or plugin).group:
             raise _name_taken(plugin.name)
+        refuse_encrypted(release.manifest)
         loaded = latest.loaded if latest and plugin.bundled else True
         draft_release(draft, replace(plugin, loaded=loaded), release)
         for job in filter(None, draft.jobs.values()):
@@ -199,6 +201,7 @@ class _Candidate:
             elif job.desired_state == DesiredState.HELD and latest and not latest.loaded:
                 draft.forced[job.id] = DesiredState.STARTED
         tx = draft.store(prepare=lambda: self.services.releases.save(self.request.archive, self.digest))
+        release = draft.releases[plugin.name]  # with its passwords encrypted
         if latest:
             same = tx.plugins.live_release(latest) if latest.release == release.digest else None
             release = replace(release, previous=same.previous if same else latest.release)

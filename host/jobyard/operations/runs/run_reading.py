@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from jobyard.access.caller import Caller
 from jobyard.model.cluster import HostState
+from jobyard.model.hidden_passwords import hide
 from jobyard.model.job import if_live
 from jobyard.model.run import Run, Trigger
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import Micros, rfc3339
+from jobyard.operations.changes.settings_schemas import SchemaFinder, finder_of_clear_passwords
 from jobyard.operations.lookup import canonical, find_run
 from jobyard.operations.paging import DEFAULT_LIMIT, numeric_cursor, page_of
 from jobyard.operations.runs.views import RunView
@@ -74,10 +76,15 @@ def read_log(services: Services, caller: Caller, run_id: int, start: int = 0) ->
 
 def view_runs(tx: Tx, runs: Sequence[Run]) -> list[RunView]:
     reasons = _WaitReasons(tx) if any(run.status == Status.QUEUED for run in runs) else None
-    return [view_run(run, reasons.of(run) if reasons and run.status == Status.QUEUED else "") for run in runs]
+    finder = finder_of_clear_passwords(tx) if any(run.overrides for run in runs) else None
+    return [
+        view_run(run, reasons.of(run) if reasons and run.status == Status.QUEUED else "", finder)
+        for run in runs
+    ]
 
 
-def view_run(run: Run, waiting: str = "") -> RunView:
+def view_run(run: Run, waiting: str = "", finder: SchemaFinder | None = None) -> RunView:
+    schemas = finder.of_run(run.job, run.release, run.former_job) if finder and run.overrides else ()
     return RunView.model_validate(
         vars(run)
         | {
@@ -85,7 +92,7 @@ def view_run(run: Run, waiting: str = "") -> RunView:
             "detail": run.detail or "",
             "value": json.loads(run.value) if run.value else None,
             "metrics": json.loads(run.metrics) if run.metrics else {},
-            "settings": json.loads(run.overrides) if run.overrides else None,
+            "settings": hide(json.loads(run.overrides), schemas) if run.overrides else None,
         }
     )
 

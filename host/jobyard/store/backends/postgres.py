@@ -143,6 +143,9 @@ class Postgres:
             return False
         return True
 
+    def erase_old_data(self, *, rebuild: bool) -> None:
+        """The server's files are left to its own vacuum."""
+
     def explain(self, error: BaseException) -> str:
         text = " ".join(str(error).partition("\n")[0].split())
         password = self._parameters.get("password")

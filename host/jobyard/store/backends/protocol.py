@@ -34,6 +34,9 @@ class Backend(Protocol):
         """Whether a plugin on this machine could connect with no credential."""
         return False
 
+    def erase_old_data(self, *, rebuild: bool) -> None:
+        """Removes overwritten values from the files."""
+
     def explain(self, error: BaseException) -> str: ...
 
     def close(self) -> None:

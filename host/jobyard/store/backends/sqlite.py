@@ -21,6 +21,7 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync does not reach the disk
+    connection.execute("PRAGMA secure_delete = ON")  # a setting may turn out to be a password
     connection.execute("PRAGMA journal_size_limit = 67108864")
 
 
@@ -45,6 +46,12 @@ class Sqlite(Backend):
 
     def begin_write(self, db: sa.Connection, *, long_running: bool) -> None:
         db.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def erase_old_data(self, *, rebuild: bool) -> None:
+        with self.engine.connect() as db:
+            if rebuild:
+                db.exec_driver_sql("VACUUM")
+            db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def explain(self, error: BaseException) -> str:
         name = getattr(error, "sqlite_errorname", "")

@@ -35,6 +35,10 @@ class ClusterQueries(Queries):
         key_id: str | None = self._db.scalar(sa.select(cluster.c.key_id))
         return key_id
 
+    def has_clear_passwords(self) -> bool:
+        """Whether an older version wrote this database, and no host has encrypted its passwords yet."""
+        return bool(self._db.scalar(sa.select(cluster.c.has_clear_passwords)))
+
     def update(self, **values: Any) -> None:
         self._db.execute(sa.update(cluster), values)
 

@@ -1,6 +1,6 @@
 """Queries that read and prune the history of runs."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -9,9 +9,9 @@ from jobyard.model.run import QueuedRun, Run
 from jobyard.model.run_status import ACTIVE as ACTIVE_STATUSES
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Queries, in_groups, select_as
+from jobyard.store.queries.base import IDS, Bulk, Queries, in_groups, select_as
 from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, OF_SELECTED_JOB, of_job
-from jobyard.store.schema.core_tables import ACTIVE, FAILED, jobs, log_chunks, runs
+from jobyard.store.schema.core_tables import ACTIVE, FAILED, OVERRIDDEN, jobs, log_chunks, runs
 
 _RUNS = select_as(Run, runs, former_job=~OF_CURRENT_JOB)
 _RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
@@ -19,6 +19,7 @@ _RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
 _BRIEF = sa.select(*(sa.null() if c.name in ("detail", "value") else c for c in _RUNS.selected_columns))
 _NEWEST_FIRST = (runs.c.job.desc(), runs.c.id.desc())
 _RAN = sa.and_(runs.c.finished_at.is_not(None), runs.c.status != Status.SKIPPED.value)
+_SET_OVERRIDES = Bulk.update(runs, "id", ["overrides"])
 
 
 class Sample(NamedTuple):
@@ -136,6 +137,14 @@ class HistoryQueries(Queries):
 
     def move(self, job: str, source: str, target: str) -> None:
         self._db.execute(sa.update(runs).where(of_job(job), runs.c.group == source).values(group=target))
+
+    def with_overrides(self) -> list[tuple[int, str, str | None, bool, str]]:
+        """The id, job, release, `former_job` and overrides of each run that has any."""
+        query = sa.select(runs.c.id, runs.c.job, runs.c.release, ~OF_CURRENT_JOB, runs.c.overrides)
+        return self._all(lambda *row: row, query.where(OVERRIDDEN))
+
+    def set_overrides(self, by_run: Mapping[int, str]) -> None:
+        _SET_OVERRIDES.run(self._db, ((overrides, run_id) for run_id, overrides in by_run.items()))
 
     def has_group(self, group: str) -> bool:
         return self._db.scalar(sa.select(runs.c.id).where(runs.c.group == group).limit(1)) is not None

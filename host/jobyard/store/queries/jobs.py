@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from jobyard.model.job import Job, ResolvedJob, ScheduleCursor
+from jobyard.model.secret_refs import ENCRYPTED
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, in_groups, select_as
 from jobyard.store.schema.core_tables import ignore_streaks, job_links, job_states, jobs, schedule_cursors
@@ -61,6 +62,11 @@ class JobQueries(Queries):
         """Ids that jobyard.toml sets keys for, but that no release has."""
         query = sa.select(jobs.c.id).where(jobs.c.file.is_not(None), jobs.c.spec.is_(None))
         return list(self._db.scalars(query))
+
+    def has_encrypted(self, *columns: str) -> bool:
+        """Whether any job has a password in one of these columns."""
+        found = (sa.type_coerce(jobs.c[name], sa.Text).contains(f'{{"{ENCRYPTED}":') for name in columns)
+        return bool(self._db.scalar(sa.exists().where(sa.or_(*found)).select()))
 
     def changed_since(self, revision: int) -> list[Job]:
         return self._all(Job, _CHANGED, revision=revision)

@@ -72,6 +72,7 @@ cluster = sa.Table(
     needed("paused_until", Instant),
     needed("queue_position", sa.BigInteger),
     optional("key_id"),
+    sa.Column("has_clear_passwords", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 hosts = sa.Table(
@@ -200,6 +201,7 @@ READY = sa.text("finished_at IS NULL AND host_id IS NULL AND not_before IS NOT N
 HELD = sa.text("finished_at IS NULL AND not_before IS NULL")
 FAILED = sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')")
 CANCELLING = sa.text("finished_at IS NULL AND cancel IS NOT NULL")
+OVERRIDDEN = sa.text("overrides IS NOT NULL")
 
 runs = sa.Table(
     "runs",
@@ -244,6 +246,7 @@ runs = sa.Table(
     partial_index("runs_failed_by_job", "job", "id", where=FAILED),
     partial_index("runs_failed_by_group", "group", "id", where=FAILED),
     partial_index("runs_cancelling", "host_id", where=CANCELLING),
+    partial_index("runs_overridden", "id", where=OVERRIDDEN),
 )
 
 log_chunks = sa.Table(

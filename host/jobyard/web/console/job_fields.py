@@ -7,6 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 from jobyard.model.errors import Refused
 from jobyard.model.job_spec import JOB_KEYS, KEY_FIELDS, Keys
 from jobyard.model.key_info import KeySection
+from jobyard.model.password_schemas import is_password
+from jobyard.model.secret_refs import is_reference
 from jobyard.web.console.forms import Field, FieldKind, FormData, Section
 
 _PREFIX = "settings."
@@ -70,14 +72,18 @@ def _resolve_schema(node: Any, root: dict[str, Any]) -> dict[str, Any]:
 
 def _setting_field(name: str, node: dict[str, Any], value: Any) -> Field:
     kind, choices = FieldKind.VALUE, node.get("enum", [True, False] if node.get("type") == "boolean" else [])
-    if node.get("type") == "string":
+    if node.get("type") == "string" and is_password(node) and not is_reference(value):
+        kind = FieldKind.PASSWORD
+    elif node.get("type") == "string":
         kind = FieldKind.PROSE if "\n" in f"{value}{node.get('default')}" else FieldKind.TEXT
     elif node.get("type") == "array" and _resolve_schema(node.get("items"), {}).get("type") == "string":
         kind = FieldKind.LIST
     if choices:
         choices = [None, *choices, *([] if value is None or value in choices else [value])]
     field = Field(_PREFIX + name, name, str(node.get("description", "")), kind, value, choices)
-    return replace(field, placeholder=field.write(node.get("default")))
+    # With "off", a browser would fill in the user's own password.
+    autocomplete = "new-password" if kind == FieldKind.PASSWORD else "off"
+    return replace(field, placeholder=field.write(node.get("default")), autocomplete=autocomplete)
 
 
 def changed_keys(sections: Iterable[Section], typed: FormData) -> Keys:

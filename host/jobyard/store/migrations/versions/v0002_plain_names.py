@@ -53,6 +53,13 @@ def upgrade() -> None:
         op.drop_index("runs_active")
         op.execute("CREATE INDEX runs_active ON runs (job, queue_position) WHERE finished_at IS NULL")
 
+    # Encrypting them takes the secret key, so a host does that when it starts.
+    op.add_column(
+        "cluster", sa.Column("has_clear_passwords", sa.Boolean, nullable=False, server_default=sa.false())
+    )
+    op.execute("UPDATE cluster SET has_clear_passwords = TRUE")
+    op.execute("CREATE INDEX runs_overridden ON runs (id) WHERE overrides IS NOT NULL")
+
     op.add_column("tokens", sa.Column("parent_digest", sa.Text))
     op.execute("UPDATE tokens SET parent_digest = nullif(name, ''), name = '' WHERE kind <> 'api'")
 
