@@ -14,7 +14,7 @@ from jobyard.app.home import Home, read_optional, sync_folder, write_private
 from jobyard.app.home_lock import exclusive
 from jobyard.model.errors import Conflict, Refused
 from jobyard.model.run import Trigger
-from jobyard.model.secret_refs import is_encrypted
+from jobyard.model.secret_refs import ENCRYPTED, is_encrypted
 from jobyard.model.timestamps import FOREVER
 from jobyard.operations.cluster.config import source_of
 from jobyard.operations.cluster.config_reading import read_config
@@ -147,8 +147,9 @@ def _is_copy(stored: str, text: str | None) -> bool:
         return is_encrypted(copy) or copy == value
 
     with suppress(Refused):
-        return text is not None and matches(dict(read_config(stored)), dict(read_config(text)))
-    return False
+        if text and ENCRYPTED in stored:
+            return matches(dict(read_config(stored)), dict(read_config(text)))
+    return stored == text
 
 
 def _notes_on_key(tx: Tx, staged: Home, home: Home) -> list[str]:
