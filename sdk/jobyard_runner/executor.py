@@ -1,8 +1,14 @@
 """Runs one plugin's jobs, in a worker or in the foreground."""
 
+import contextlib
+import contextvars
+import inspect
 import json
 import logging
 import os
+import signal
+import sys
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -10,7 +16,6 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from jobyard_runner.importing import explain, find_class, load_classes
-from jobyard_runner.process_state import ProcessState, set_variables
 from jobyard_runner.protocol import PluginCode, ResultMessage, Task
 from jobyard_runner.result_message import build_result_message
 from jobyard_sdk import BaseJob, Context, Result
@@ -33,35 +38,51 @@ EMPTY_OK = ResultMessage("ok")
 @dataclass(slots=True)
 class _Job:
     instance: BaseJob
+    identity: tuple[str, int]  # its class and incarnation
     log: logging.Logger
-    env: Mapping[str, str]
-    process_state: ProcessState
+    variables: contextvars.Context  # as its `setup` left them
 
 
 class Executor:
+    """`on_set_up` is told the job, and whether its `setup` left tasks running."""
+
     def __init__(
         self,
         plugin: PluginCode,
+        env: Mapping[str, str],
         *,
         on_progress: Callable[[int, float, str], None],
-        on_set_up: Callable[[], None],
+        on_set_up: Callable[[str, bool], None],
         on_start: Callable[[Task], None],
     ) -> None:
         self.cancellation = Cancellation()
         self.interruptible = False
-        self.reusable = True
+        self.awaiter = Awaiter()
+        os.environ.update(env)
+        if env and sys.platform != "win32":
+            time.tzset()
         self.classes = load_classes(plugin)
+        methods = [getattr(found, name) for found in self.classes.values() for name in ("setup", "run")]
+        if any(map(inspect.iscoroutinefunction, methods)):
+            self.awaiter.open()  # now, or its descriptors would count as left open by the first run
         self._root = Path(plugin.root)
         self._data_dir = Path(plugin.data_dir)
         self._on_progress, self._on_set_up, self._on_start = on_progress, on_set_up, on_start
-        self._imported = self._process_state = ProcessState()
-        self._jobs: dict[tuple[str, str], _Job] = {}
-        self._awaiter = Awaiter()
+        self._variables = contextvars.copy_context()
+        self._jobs: dict[str, _Job] = {}
 
     def job_class(self, path: str) -> type[BaseJob]:
         if path not in self.classes:
             self.classes[path] = find_class(path)
         return self.classes[path]
+
+    def has_former_instance(self, task: Task) -> bool:
+        """Whether it has set up a job of this name that was deleted since, or that had another class."""
+        job = self._jobs.get(task.job)
+        return job is not None and job.identity != (task.job_class, task.incarnation)
+
+    def has_setup(self, task: Task) -> bool:
+        return task.job in self._jobs and _has_setup(type(self._jobs[task.job].instance))
 
     def execute(self, task: Task, max_value: int) -> ResultMessage:
         ctx = None
@@ -71,33 +92,29 @@ class Executor:
                 self.interruptible = True
                 job, ctx = self._prepare(task)
                 self._on_start(task)
-                result = result_of_return(self._awaiter.finish(job.run(ctx)))
+                result = result_of_return(_copy(job.variables).run(self._call, job.instance.run, ctx))
             finally:
                 self.interruptible = False
         except BaseException as error:
             failure = error
             result = result_of_error(error) if ctx else _not_started(error)
-        self.reusable = self._process_state.finish_run()
-        if result is PLAIN_OK and ctx and ctx.state == {} and task.state == "{}":
+        if sys.platform != "win32":
+            signal.alarm(0)
+        with contextlib.suppress(Exception):  # the run may have replaced or closed them
+            sys.stdout.flush()
+            sys.stderr.flush()
+        if result is PLAIN_OK and ctx and type(ctx.state) is dict and not ctx.state and task.state == "{}":
             return EMPTY_OK
-        try:
-            return build_result_message(result, failure, ctx.state if ctx else {}, task, max_value)
-        except Exception as error:
-            return build_result_message(result_of_error(error), error, {}, task, max_value)
+        return build_result_message(result, failure, ctx.state if ctx else {}, task, max_value)
 
-    def _prepare(self, task: Task) -> tuple[BaseJob, Context]:
+    def _call(self, method: Callable[..., object], *arguments: object, keep_tasks: bool = False) -> object:
+        return self.awaiter.finish(method(*arguments), keep_tasks=keep_tasks)
+
+    def _prepare(self, task: Task) -> tuple[_Job, Context]:
         job_class = self.job_class(task.job_class)
-        job = self._jobs.get((task.job, task.job_class))
-        if job and job.env != task.env:
-            self._change_environment(job, task.env)
-        self._process_state = job.process_state if job else self._imported
-        self._process_state.restore()
-        if not job and task.env:
-            set_variables(task.env)
         settings = build_settings(job_class, task.settings)
-        job = job or self._set_up(job_class, task)
-        job.log.disabled = False
-        return job.instance, Context(
+        job = self._jobs.get(task.job) or self._set_up(job_class, task)
+        return job, Context(
             job=task.job,
             run_id=task.run_id,
             attempt=task.attempt,
@@ -114,40 +131,38 @@ class Executor:
         )
 
     def _set_up(self, job_class: type[BaseJob], task: Task) -> _Job:
-        instance = job_class()
-        has_setup = job_class.setup is not BaseJob.setup
-        if has_setup:
-            self._awaiter.finish(instance.setup(), keep_tasks=True)
+        variables = _copy(self._variables)
+        instance = variables.run(job_class)
+        if _has_setup(job_class):
+            variables.run(self._call, instance.setup, keep_tasks=True)
             os.chdir(self._data_dir)
-        if has_setup or job_class.__init__ is not object.__init__:
-            self._on_set_up()
-            self._process_state = ProcessState()
-        elif task.env:
-            self._process_state = ProcessState()
-        job = _Job(instance, job_logger(task.job), task.env, self._process_state)
-        self._jobs[task.job, task.job_class] = job
+            self._on_set_up(task.job, self.awaiter.has_tasks)
+        job = _Job(instance, (task.job_class, task.incarnation), job_logger(task.job), variables)
+        self._jobs[task.job] = job
         return job
-
-    def _change_environment(self, job: _Job, env: Mapping[str, str]) -> None:
-        """Applies a job's edited `env`, and keeps what its `setup` did to the process."""
-        self._imported.restore()
-        original = {name: os.environ[name] for name in job.env if name in os.environ}
-        job.process_state.restore()
-        for name in job.env:
-            os.environ.pop(name, None)
-        set_variables({**original, **env})
-        job.env, job.process_state = env, ProcessState()
 
     def tear_down(self) -> list[str]:
         """Returns a message for each failure."""
         failures = []
-        for (name, _), job in reversed(self._jobs.items()):
+        for name, job in reversed(self._jobs.items()):
             try:
-                job.process_state.restore()
-                self._awaiter.finish(job.instance.teardown())
+                job.variables.run(self._call, job.instance.teardown)
             except BaseException as error:
                 failures.append(f"teardown of {name} failed: {explain(error, str(self._root))}")
         return failures
+
+
+def _has_setup(job_class: type[BaseJob]) -> bool:
+    return job_class.setup is not BaseJob.setup or job_class.__init__ is not object.__init__
+
+
+def _copy(variables: contextvars.Context) -> contextvars.Context:
+    """Libraries keep settings in context variables, as numpy does. decimal changes its own in place."""
+    copy = variables.copy()
+    for variable, value in variables.items():
+        if type(value).__module__ == "decimal":
+            copy.run(variable.set, value.__copy__())
+    return copy
 
 
 def _not_started(error: BaseException) -> Result:

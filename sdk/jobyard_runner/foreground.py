@@ -18,13 +18,14 @@ def _show_progress(run_id: int, fraction: float, message: str) -> None:
     print(f"{fraction:4.0%} {message}", file=sys.stderr)
 
 
-def _run(plugin: PluginCode, task: Task, max_value: int, reply: Path) -> None:
+def _run(plugin: PluginCode, env: dict[str, str], task: Task, max_value: int, reply: Path) -> None:
     pid = os.getpid()
     started: list[int] = []
     executor = Executor(
         plugin,
+        env,
         on_progress=_show_progress,
-        on_set_up=lambda: None,
+        on_set_up=lambda *_: None,
         on_start=lambda _: started.append(time.time_ns() // 1000),
     )
     outcome = executor.execute(task, max_value)
@@ -37,14 +38,14 @@ def _run(plugin: PluginCode, task: Task, max_value: int, reply: Path) -> None:
 def main() -> NoReturn:
     """Its arguments are two files: the request, which it deletes at once, and the reply."""
     request, reply = map(Path, sys.argv[1:])
-    plugin, task, max_value = json.loads(request.read_bytes())
+    plugin, env, task, max_value = json.loads(request.read_bytes())
     request.unlink()
     del sys.argv[1:]
     make_private_folder(plugin["data_dir"])
     os.chdir(plugin["data_dir"])
     catch_logging(sys.stderr)
     try:
-        _run(PluginCode(**plugin), Task(**task), max_value, reply)
+        _run(PluginCode(**plugin), env, Task(**task), max_value, reply)
     except LoadError as error:
         failure = ResultMessage("exception", f"the plugin could not be loaded: {error}")
         reply.write_bytes(encode([None, time.time_ns() // 1000, failure._asdict()]))

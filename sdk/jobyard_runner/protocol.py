@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 VERSION = 2
@@ -70,6 +71,7 @@ class Handshake:
     plugin: PluginCode
     sandbox: SandboxPolicy | None
     env: dict[str, str]
+    job_env: dict[str, str]  # set after confinement, which must not depend on it, and before the import
     job_keys: list[str] | None  # asks for a description of the classes
     load_timeout: float
     open_files: int | None
@@ -94,16 +96,26 @@ class Task:
     scheduled_for: int  # microseconds since 1970
     timezone: str
     settings: Mapping[str, Any]
-    env: Mapping[str, str]
     incarnation: int = 0  # differs between a job and a deleted one of the same name
     state: str = "{}"  # JSON
     attempt: int = 1
     shard: int = 0
     shards: int = 1
     exclusive: bool = False  # it must be dead before the host's lease runs out
+    fresh: bool = False  # no run may follow it in its worker
 
     def as_message(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Task.__dataclass_fields__}
+
+
+class Reuse(StrEnum):
+    """What a worker can still be used for, when that is no longer every run of its pool."""
+
+    SAME_CLASS = "same_class"
+    SAME_JOB = "same_job"
+    UNTIL_REPLACED = "until_replaced"
+    NEVER = "never"
+    MUST_EXIT = "must_exit"  # never, and the next run may need what it holds
 
 
 class ResultMessage(NamedTuple):

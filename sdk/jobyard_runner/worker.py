@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from faulthandler import dump_traceback_later  # before the monitor wraps it
 from time import monotonic, sleep, time_ns
 from typing import Any, NoReturn, Protocol
 
@@ -15,17 +16,20 @@ from jobyard_runner.executor import EMPTY_OK, Executor, Interrupted
 from jobyard_runner.host_connection import HostConnection
 from jobyard_runner.importing import LoadError
 from jobyard_runner.inspection import check_settings, describe_class
-from jobyard_runner.leftovers import Leftovers
-from jobyard_runner.process_state import open_standard_streams, unbuffered
-from jobyard_runner.protocol import DONE, EXCLUSIVE_SUFFIX, READ_JOURNAL, Handshake, Task, encode
+from jobyard_runner.isolation.leftovers import Leftovers
+from jobyard_runner.isolation.monitor import ProcessMonitor
+from jobyard_runner.protocol import DONE, EXCLUSIVE_SUFFIX, READ_JOURNAL, Handshake, Reuse, Task, encode
+from jobyard_runner.streams import open_standard_streams, unbuffered
 from jobyard_sdk._logs import catch_logging
 
 _MAX_BATCH_BYTES = 2**20  # bytes of results, after which the batch ends so that the host can read
 
 
 class Meter(Protocol):
+    def resident(self) -> int: ...
     def start(self) -> None: ...
-    def stop(self) -> tuple[float, int]: ...
+    def stop(self) -> tuple[float, int, int]:
+        """The CPU seconds, the peak of memory, and the memory that is resident now."""
 
 
 @dataclass
@@ -69,6 +73,7 @@ class WorkerLoop:
         faulthandler.enable(self._stdio[2])
         catch_logging(unbuffered(self._stdio[2]))
         sys.argv[:] = ["jobyard-worker"]
+        self._monitor = ProcessMonitor(handshake, self._leftovers, platform.meter.resident)
 
     def serve(self) -> NoReturn:
         self._load()
@@ -84,7 +89,7 @@ class WorkerLoop:
     @contextlib.contextmanager
     def _time_limit(self, seconds: float) -> Iterator[None]:
         """On timeout, prints where the code hangs and exits, even while C code holds the GIL."""
-        faulthandler.dump_traceback_later(seconds, exit=True, file=self._stdio[2])
+        dump_traceback_later(seconds, exit=True, file=self._stdio[2])
         try:
             yield
         finally:
@@ -101,8 +106,9 @@ class WorkerLoop:
             with self._time_limit(self._handshake.load_timeout):
                 self._executor = Executor(
                     self._handshake.plugin,
+                    self._handshake.job_env,
                     on_progress=self._host.progress,
-                    on_set_up=self._leftovers.accept,
+                    on_set_up=self._monitor.accept_setup,
                     on_start=self._record_start,
                 )
                 classes = self._executor.classes.items()
@@ -110,10 +116,11 @@ class WorkerLoop:
         except LoadError as error:
             self._host.record(encode(["load_failed", str(error)]) + b"\n")
             os._exit(1)
-        self._leftovers.accept()
         signal.signal(protocol.CANCEL, lambda *_: self._executor.cancellation.set())
         signal.signal(protocol.INTERRUPT, self._interrupt)
-        self._send_reply(described)
+        self._monitor.accept_import({"the event loop": self._executor.awaiter.loop_settings})
+        self._resident = self._platform.meter.resident()
+        self._send_reply([described, self._monitor.descriptors.has_connection()])
 
     def _interrupt(self, *_: object) -> None:
         self._executor.cancellation.set()
@@ -127,28 +134,36 @@ class WorkerLoop:
         journal only after their deadline. So a task that they do not find there never starts.
         """
         self._window_end = window_end
-        reusable = not self._platform.is_stale()
-        full = self._host.recorded + _MAX_BATCH_BYTES
+        monitor, full = self._monitor, self._host.recorded + _MAX_BATCH_BYTES
+        is_stale = self._platform.is_stale()
         for index, fields in enumerate(tasks):
             if index and monotonic() >= window_end:
                 break
-            if not (reusable := reusable and self._enter_data_dir()):
-                break
             task = Task(**fields)
+            if is_stale or not self._enter_data_dir():
+                monitor.note(Reuse.NEVER, "found that the worker's folders had been replaced")
+                break
+            if self._executor.has_former_instance(task):
+                monitor.note(Reuse.NEVER, "found the instance of a former job of its name")
+                break
             self._line_ending = EXCLUSIVE_SUFFIX if task.exclusive else b"\n"
-            unread = self._platform.unread_output()
-            self._host.record(b'["taken",%d,%d]%b' % (task.run_id, unread, self._line_ending))
+            unread, inherited = (
+                self._platform.unread_output(),
+                monitor.inherited_memory(task.job, self._resident),
+            )
+            self._host.record(b'["taken",%d,%d,%d]%b' % (task.run_id, unread, inherited, self._line_ending))
             now = monotonic()
             if (index and now >= window_end) or (task.exclusive and lease_end and now >= lease_end):
                 self._host.record(b'["declined"]\n')
                 break
             if now >= window_end:
                 self._host.send(READ_JOURNAL)
-            reusable = self._run_task(task, max_value)
-            if self._host.recorded > full:
+            self._run_task(task, max_value)
+            if monitor.findings or self._host.recorded > full:
                 break
-        if not reusable:
-            self._host.record(b'["unusable"]\n')
+        monitor.check_modules()
+        for finding in monitor.pop_findings():
+            self._host.record(encode(["reuse", *finding]) + b"\n")
         self._host.send(DONE)
 
     def _enter_data_dir(self) -> bool:
@@ -163,21 +178,29 @@ class WorkerLoop:
         if monotonic() >= self._window_end:
             self._host.send(READ_JOURNAL)
 
-    def _run_task(self, task: Task, max_value: int) -> bool:
-        """Returns whether this worker can be reused."""
-        host, meter = self._host, self._platform.meter
+    def _run_task(self, task: Task, max_value: int) -> None:
+        host, meter, monitor = self._host, self._platform.meter, self._monitor
         host.begin_progress(task.run_id)
         meter.start()
+        monitor.begin_run(self._resident)
         outcome = self._executor.execute(task, max_value)
+        monitor.end_run()
         finished_at = time_ns() // 1000
         host.exit_if_forked(0 if outcome.status == "ok" else 1)
         host.end_progress()
-        cpu, peak = meter.stop()
+        cpu, peak, self._resident = meter.stop()
         encoded = b"null" if outcome is EMPTY_OK else encode(outcome._asdict())
         host.record(b'["finished",%d,%d,%d,%b]\n' % (finished_at, max(cpu, 0) * 1e6, peak, encoded))
         for descriptor, original in enumerate(self._stdio):
             os.dup2(original, descriptor)
-        return self._executor.reusable and not self._leftovers.exist()
+        if task.fresh:
+            monitor.note(Reuse.NEVER, "has fresh = true")
+            return
+        if outcome.status == "exception":
+            monitor.note(Reuse.NEVER, "raised an exception")
+        elif outcome.status == "critical" and self._executor.has_setup(task):
+            monitor.note(Reuse.NEVER, "failed, perhaps because of what its setup had opened")
+        monitor.check_run(task, self._resident)
 
     def _check(self, timeout: float, items: list[tuple[str, dict[str, Any]]]) -> None:
         problems: list[object] = []

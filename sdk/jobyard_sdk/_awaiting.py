@@ -9,11 +9,34 @@ class Awaiter:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._kept: set[asyncio.Task[object]] = set()
 
+    @property
+    def has_tasks(self) -> bool:
+        return bool(self._kept)
+
+    def open(self) -> asyncio.AbstractEventLoop:
+        self._loop = self._loop or asyncio.new_event_loop()
+        return self._loop
+
+    def loop_settings(self) -> object:
+        """What a run can change about the loop. Kept tasks have timers of their own, so then none count."""
+        if (loop := self._loop) is None:
+            return None
+        timers = [] if self._kept else [t for t in getattr(loop, "_scheduled", ()) if not t.cancelled()]
+        executor = getattr(loop, "_executor_shutdown_called", None)
+        return (
+            loop.is_closed(),
+            loop.get_debug(),
+            loop.get_exception_handler(),
+            loop.get_task_factory(),
+            timers,
+            executor,
+        )
+
     def finish(self, returned: object, *, keep_tasks: bool = False) -> object:
         """Cancels leftover tasks, so that their `finally` runs, unless `keep_tasks` is set."""
         if returned is None or not isinstance(returned, Awaitable):
             return returned
-        loop = self._loop = self._loop or asyncio.new_event_loop()
+        loop = self.open()
         try:
             value = loop.run_until_complete(returned)
             if keep_tasks:

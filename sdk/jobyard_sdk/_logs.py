@@ -1,9 +1,17 @@
 import logging
 
 
+class _JobLogger(logging.Logger):
+    """`ctx.log`. `dictConfig` disables every logger that it finds, and this one has to go on working."""
+
+    default_level = logging.INFO
+    disabled = property(lambda self: False, lambda self, value: None)
+
+
 def job_logger(job: str) -> logging.Logger:
     logger = logging.getLogger(f"job.{job}")
-    if logger.level != logging.INFO:
+    if type(logger) is not _JobLogger:
+        logger.__class__ = _JobLogger
         logger.level = logging.INFO  # setLevel would visit the logger of every other job
         logger._cache.clear()  # type: ignore[attr-defined]
     return logger

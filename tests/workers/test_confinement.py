@@ -180,7 +180,9 @@ def test_grants_reach_around_the_home_and_other_temp_folders_but_not_into_them(h
     shared = harness.home.parent
     token, report = plant(harness.home / "state/admin.token"), plant(shared / "exports/report")
     (shared / "shortcut").symlink_to(harness.home)
-    neighbour = harness.load(job("import tempfile\nreturn tempfile.mkstemp()[1]"), confined=True)
+    neighbour = harness.load(
+        job("import tempfile\nreturn tempfile.NamedTemporaryFile(delete=False).name"), confined=True
+    )
     theirs = harness.value(neighbour)
     _, attempt = attempts(harness, read=(shared, harness.home, Path(theirs).parents[1]), write=(tmp_path,))
     assert attempt(f"open({report!r}); open({str(tmp_path / 'new')!r}, 'w')") == "allowed"
@@ -207,7 +209,7 @@ def test_a_home_inside_a_system_folder_is_hidden(new_harness, harness):
 
 def test_folders_that_were_deleted_and_made_again_are_usable(harness):
     pool_spec, attempt = attempts(harness)
-    work = "import tempfile; open('where', 'w').write(os.path.dirname(tempfile.mkstemp()[1]))"
+    work = "import tempfile; open('where', 'w').write(os.path.dirname(tempfile.mkdtemp()))"
     assert attempt(work) == "allowed"
     shutil.rmtree((pool_spec.data_dir / "where").read_text())
     assert attempt(work) == "allowed"

@@ -106,13 +106,13 @@ def test_no_zombies_pile_up_under_process_1(start_host):
 
 
 @linux_only
-def test_200_plugins_fit_in_1024_descriptors_and_8_mib_each(start_host):
+def test_200_plugins_fit_in_1024_descriptors_and_9_mib_each(start_host):
     program = """
         source = "import pydantic, requests\\n" + job("import resource\\nreturn resource.getrlimit(7)[0]")
         pool_specs = [harness.load(source) for _ in range(200)]
         print(*{harness.value(pool_spec) for pool_spec in pool_specs})
         memory = sum(child.memory_full_info().pss for child in psutil.Process().children(recursive=True))
-        print(memory / 200 < 8 * 2**20)
+        print(memory / 200 < 9 * 2**20)
         harness.fleet.close()
     """
     first = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1024))"

@@ -116,7 +116,7 @@ def test_a_run_inherits_nothing_from_the_one_before(harness):
             sys.stdout = open(os.devnull, 'w')
             os.close(1)
             signal.alarm(1)
-            return seen + [signal.alarm(1), os.getpid()]
+            return seen + [signal.alarm(1)]
         """)
     )
     first = harness.value(pool_spec)

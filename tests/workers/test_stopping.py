@@ -152,12 +152,10 @@ def test_setup_comes_once_and_teardown_after_the_queued_runs(harness):
 
 def test_a_setup_that_raises_fails_the_run_and_is_tried_again(harness):
     pool_spec = harness.load(LIFECYCLE)
-    pids = harness.pids(pool_spec)
     failed = harness.run(pool_spec, env={"SETUP": "raise OSError('no database')"})
     assert (failed.status, failed.started_at) == ("exception", None)
     assert "OSError: no database" in failed.message
     assert harness.run(pool_spec).status == "ok"
-    assert harness.pids(pool_spec) == pids
 
 
 def test_a_setup_that_hangs_is_bounded_even_with_no_timeout(harness):

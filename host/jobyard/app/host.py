@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from jobyard import hooks
 from jobyard.access.vault import WRONG_KEY, Vault, new_key
@@ -18,6 +19,7 @@ from jobyard.app.home_lock import exclusive
 from jobyard.app.host_log import set_levels
 from jobyard.engine import Engine, Loader
 from jobyard.engine.cluster.membership import Identity
+from jobyard.engine.job_needs import job_needs
 from jobyard.engine.lifecycle_hooks import LifecycleHooks
 from jobyard.engine.pruner import Pruner
 from jobyard.model.config import Config, LocalConfig
@@ -121,7 +123,7 @@ def start_engine(
     cache = ReleaseCache(home.plugin_store, lambda: config.host)
     cache.clear_leftovers()
     releases = ReleaseRepository(store, cache, password_is_public=options.database_is_public)
-    loader = Loader(fleet, releases, config, lifecycle, home.data, name)
+    loader = Loader(fleet, releases, config, lifecycle, partial(job_needs, store, vault), home.data, name)
     labels = tuple(sorted({normalise_name(label) for label in options.labels}))
     identity = Identity(name, home.fingerprint(), labels, vault.key_id, fleet.confinement)
     engine = Engine(store, vault, config, fleet, loader, lifecycle, identity, wake)

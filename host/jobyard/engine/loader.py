@@ -18,7 +18,7 @@ from jobyard.model.errors import JobyardError, Refused, Unavailable
 from jobyard.model.hook_events import PluginEvent
 from jobyard.model.manifest import JobClass, Manifest
 from jobyard.model.plugin import Plugin
-from jobyard.model.run_request import PoolSpec
+from jobyard.model.run_request import JobNeeds, PoolSpec
 from jobyard.releases.repository import ReleaseRepository
 from jobyard.workers import Fleet
 
@@ -60,6 +60,7 @@ class Loader:
         releases: ReleaseRepository,
         config: LocalConfig,
         lifecycle: LifecycleHooks,
+        job_needs: Callable[[str, Manifest], list[JobNeeds]],
         data: Path,
         host: str,
     ) -> None:
@@ -68,6 +69,7 @@ class Loader:
         self.on_change: Callable[[], None] = lambda: None
         self._config = config
         self._lifecycle = lifecycle
+        self._job_needs = job_needs
         self.data_root = data
         self._host = host
         self._lock = Condition()
@@ -131,15 +133,19 @@ class Loader:
                 self._reconcile()
 
     def start_pool(
-        self, key: PoolKey, root: Path, site_packages: Path | None, manifest: Manifest
+        self, key: PoolKey, root: Path, site_packages: Path | None, manifest: Manifest, *, is_trial: bool
     ) -> tuple[PoolSpec, list[JobClass]]:
-        """Blocks until a worker has imported the code. Call it while `hold` the key."""
+        """Blocks until a worker has imported the code. In a trial, it must load with every job's `env`.
+
+        Call it inside `with hold(key)`.
+        """
         if key.confined:
             self._releases.require_database_login()
         paths = tuple(root / path for path in manifest.import_paths)
         data_dir = self.data_dir(key)
         pool = PoolSpec(*key[:4], root, paths, site_packages, data_dir, key.confined, key.read, key.write)
-        classes = self._fleet.load(pool, manifest.classes, manifest.search)
+        jobs = self._job_needs(key.group, manifest)
+        classes = self._fleet.load(pool, manifest.classes, manifest.search, jobs, require_all=is_trial)
         with self._lock:
             self._pools[key] = pool
             self._damaged.discard(key)
@@ -147,12 +153,12 @@ class Loader:
         return pool, classes
 
     def load_stored(self, key: PoolKey, slot: AbstractContextManager[object] | None = None) -> PoolSpec:
-        """Starts a pool from a release in the database. Call it while `hold` the key."""
+        """Starts a pool from a release in the database. Call it inside `with hold(key)`."""
         if pool := self.usable(key):
             return pool
         root, site_packages, manifest = self._releases.fetch(key.plugin, key.release, confined=key.confined)
         with slot or nullcontext():
-            return self.start_pool(key, root, site_packages, manifest)[0]
+            return self.start_pool(key, root, site_packages, manifest, is_trial=False)[0]
 
     def data_dir(self, key: PoolKey) -> Path:
         return self.data_root / key.group / key.plugin

@@ -17,6 +17,7 @@ class Limits(Table):
     max_value: Size = MIB
     max_log: Size = 10 * MIB
     max_runs: int = Field(default=64, ge=1)
+    max_idle: Annotated[Seconds, Positive] = 180.0
     load_timeout: Annotated[Seconds, Positive] = 30.0
     install_timeout: Annotated[Seconds, Positive] = 600.0
     keep_history: Annotated[Seconds, Positive] = 90 * 86_400.0

@@ -1,5 +1,6 @@
 """What the engine asks of workers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,8 +29,19 @@ class RunRequest(Task):
     """A task, with what only the host needs to know about it."""
 
     pool_spec: PoolSpec
-    fresh: bool = False
+    env: Mapping[str, str]
     timeout: float | None = None
     grace: float = 5.0
     memory: int | None = None
     secrets: tuple[str, ...] = ()  # values to mask in its log and result
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobNeeds:
+    """What decides which workers a job can share, so that they can be started before its first run."""
+
+    job: str
+    job_class: str | None  # None: not known until the code is imported
+    env: Mapping[str, str]
+    secrets: tuple[str, ...] = ()
+    fresh: bool = False

@@ -57,3 +57,12 @@ class WorkerInfo:
     group: str
     run_id: int | None
     memory: int | None
+
+
+@dataclass(frozen=True)
+class RetiredWorker:
+    pid: int
+    plugin: str
+    group: str
+    at: Micros
+    reason: str

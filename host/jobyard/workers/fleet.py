@@ -18,19 +18,21 @@ import psutil
 from jobyard.model.errors import Refused
 from jobyard.model.limits import Limits
 from jobyard.model.manifest import JobClass
-from jobyard.model.run_request import PoolSpec, RunRequest
+from jobyard.model.run_request import JobNeeds, PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import wall_clock
-from jobyard.model.worker_events import RunResult, WorkerEvent, WorkerInfo
+from jobyard.model.worker_events import RetiredWorker, RunResult, WorkerEvent, WorkerInfo
 from jobyard.workers.event_loop import Action, EventLoop, Timer, call_safely
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.launchers.base import Launcher
 from jobyard.workers.launchers.portable import PortableLauncher
 from jobyard.workers.output.secret_masking import Masker
 from jobyard.workers.pools.dispatcher import Dispatcher
-from jobyard.workers.pools.pool import CheckRequest
+from jobyard.workers.pools.pool import Pool
+from jobyard.workers.pools.pool_set import Sharing
+from jobyard.workers.pools.settings_check import CheckRequest
 from jobyard.workers.process.active_run import StopRequest
-from jobyard.workers.process.handshake import plugin_of, raise_open_file_limit
+from jobyard.workers.process.handshake import raise_open_file_limit
 from jobyard.workers.zmq_socket import WorkerSocket
 from jobyard_runner.process_tree import kill_marked
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, encode
@@ -122,32 +124,69 @@ class Fleet:
 
         self._post(apply)
 
-    def load(self, pool_spec: PoolSpec, classes: Sequence[str], search: Sequence[str] = ()) -> list[JobClass]:
-        """Starts the pool's first worker, and returns the job classes named or found. Raises `Refused`."""
+    def load(
+        self,
+        pool_spec: PoolSpec,
+        classes: Sequence[str],
+        search: Sequence[str] = (),
+        jobs: Sequence[JobNeeds] = (),
+        *,
+        require_all: bool = True,
+    ) -> list[JobClass]:
+        """Starts a worker for each `env` that `jobs` have. Returns the classes named or found, or raises `Refused`.
+
+        Without `require_all`, it returns once one has loaded. If another cannot, only its own jobs fail.
+        """
         if pool_spec.confined and (reason := self._launcher.cannot_confine):
             raise Refused(
                 f'code of the group "{pool_spec.group}" must run confined, but {reason}; '
                 "use a host that can confine it, or have an admin make the group trusted"
             )
-        plugin = plugin_of(pool_spec, classes, search)
-        return list(self._call(lambda: self._dispatcher.open(pool_spec, plugin).loaded).result())
+        groups: dict[Sharing, list[JobNeeds]] = {}
+        for job in jobs:
+            groups.setdefault(Sharing.of(job), []).append(job)
+        found: dict[str, JobClass] = {}
+        errors: list[Refused] = []
+        for index, group in enumerate(groups.values() or [[]]):
+            if found and not require_all and index >= self._context.limits.max_runs:
+                break
+            named = [job.job_class for job in group if job.job_class]
+            paths = list(dict.fromkeys(named or classes or found))
+            pool = self._call(partial(self._open, pool_spec, group, paths, () if found else search))
+            try:
+                if require_all or not found:
+                    found |= {job_class.path: job_class for job_class in pool.loaded.result()}
+            except Refused as error:
+                errors.append(error)
+                if require_all or len(errors) == max(len(groups), 1):
+                    self.retire(pool_spec)
+                    raise errors[0] from None
+        return list(found.values())
+
+    def _open(
+        self, pool_spec: PoolSpec, jobs: list[JobNeeds], classes: list[str], search: Sequence[str]
+    ) -> Pool:
+        return self._dispatcher.open(pool_spec).open(jobs, classes, search)
 
     def check_settings(
         self, pool_spec: PoolSpec, items: Sequence[tuple[str, Mapping[str, Any]]]
     ) -> list[Refused | None]:
         """Checks (class path, settings) pairs. A reference to a secret counts as valid."""
-        check = CheckRequest(json.loads(encode([(path, dict(settings)) for path, settings in items])))
+        by_class: dict[str, CheckRequest] = {}
+        for item in json.loads(encode([(path, dict(settings)) for path, settings in items])):
+            by_class.setdefault(item[0], CheckRequest([])).items.append(item)
 
         def enqueue() -> None:
-            if not (pool := self._dispatcher.current.get(pool_spec)):
+            if not (pool_set := self._dispatcher.current.get(pool_spec)):
                 raise Refused(f"{pool_spec.plugin} is not loaded on this host; start it first")
-            pool.checks.append(check)
-            self._dispatcher.mark_active(pool)
+            for path, check in by_class.items():
+                (pool := pool_set.pool_for_checks(path)).checks.append(check)
+                self._dispatcher.mark_active(pool)
 
-        if not items:
-            return []
-        self._call(enqueue)
-        return check.future.result()
+        if items:
+            self._call(enqueue)
+        answers = {path: iter(check.future.result()) for path, check in by_class.items()}
+        return [next(answers[path]) for path, _ in items]
 
     def retire(self, pool_spec: PoolSpec) -> Future[None]:
         """Done once the pool's runs and processes have ended. A failed teardown is `Refused`."""
@@ -201,6 +240,10 @@ class Fleet:
                         WorkerInfo(pid, spec.plugin, spec.release, spec.group, worker.run_id, memory)
                     )
         return sorted(found, key=lambda info: (info.plugin, info.pid))
+
+    def retired_workers(self) -> list[RetiredWorker]:
+        """The last few of each release that is loaded."""
+        return [each for pools in list(self._dispatcher.current.values()) for each in list(pools.retirements)]
 
     def _post(self, action: Action) -> bool:
         with self._lock:

@@ -22,6 +22,9 @@ class LinuxMeter:
         self._cpu = 0.0
         self._largest_child = 0
 
+    def resident(self) -> int:
+        return _kibibytes(os.pread(self._status, 65536, 0), b"VmRSS:")
+
     def start(self) -> None:
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
         self._cpu = own[0] + own[1] + children[0] + children[1]
@@ -29,7 +32,7 @@ class LinuxMeter:
         if self._faults < 0:
             self._take_peak()
 
-    def stop(self) -> tuple[float, int]:
+    def stop(self) -> tuple[float, int, int]:
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
         faults = own.ru_minflt + own.ru_majflt
         # Memory cannot grow without a page fault, so a quick run needs no look at /proc.
@@ -37,7 +40,7 @@ class LinuxMeter:
         self._faults = faults
         if children.ru_maxrss > self._largest_child:
             peak = max(peak, children.ru_maxrss * 1024)
-        return own[0] + own[1] + children[0] + children[1] - self._cpu, peak
+        return own[0] + own[1] + children[0] + children[1] - self._cpu, peak, self._resident
 
     def _take_peak(self) -> int:
         status = os.pread(self._status, 65536, 0)

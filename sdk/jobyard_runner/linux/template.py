@@ -17,6 +17,7 @@ from typing import Any
 import multiprocess
 import psutil
 
+from jobyard_runner.isolation.module_state import MODULE_STATE
 from jobyard_runner.linux import libc, start
 from jobyard_runner.linux.reaper import kill_children
 from jobyard_runner.linux.seccomp_broker import SeccompBroker
@@ -113,6 +114,7 @@ def _preload() -> None:
         numbers: list[int] | None = None
 
     Sample().model_json_schema()
+    MODULE_STATE.compare()
     gc.collect()
     gc.freeze()  # or each worker's first collection would copy every page
 

@@ -13,11 +13,15 @@ class PortableMeter:
         self._process = psutil.Process()
         self._cpu = 0.0
 
+    def resident(self) -> int:
+        return self._process.memory_info().rss
+
     def start(self) -> None:
         self._cpu = _cpu_seconds()
 
-    def stop(self) -> tuple[float, int]:
-        return _cpu_seconds() - self._cpu, self._process.memory_info().rss
+    def stop(self) -> tuple[float, int, int]:
+        resident = self.resident()
+        return _cpu_seconds() - self._cpu, resident, resident
 
 
 def _cpu_seconds() -> float:

@@ -8,7 +8,6 @@ from jobyard.model.job_spec import Keys
 from jobyard.model.masking import MASK, SecretMasker
 from jobyard.model.secret_refs import secret_name
 
-HIDDEN = MASK
 # Any other key may hold a credential: an installed kind has keys that are not known here.
 _PLAIN = {*Route.known_keys(), "smtp", "tls", "from", "to", "subject", "body", "address", "facility"}
 _MIN_TOKEN_LENGTH = 6
@@ -23,7 +22,7 @@ def _hidden(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return {key: _hidden(item) for key, item in value.items()}
-    return [_hidden(item) for item in value] if isinstance(value, list) else HIDDEN
+    return [_hidden(item) for item in value] if isinstance(value, list) else MASK
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -47,6 +47,10 @@ def plugins(client: Client) -> None:
     for plugin in [] if as_json.get() else page["items"]:
         for host, error in plugin["errors"].items():
             paragraph(f"{host} cannot load {plugin['name']}: {error}", "red")
+        for worker in plugin["retired_workers"][:1]:
+            paragraph(
+                f"{plugin['name']}: a worker was retired at {time_cell(worker['at'])}, because {worker['reason']}.",
+            )
 
 
 def _plugin_row(plugin: Json) -> list[object]:

@@ -53,7 +53,9 @@ class StatusReporter:
             changes |= {"lease_until": tx.now, "workers": []}
         elif self._shared and (changes or time.monotonic() - self._workers_at > _WORKERS_INTERVAL):
             self._workers_at = time.monotonic()
-            changes["workers"] = [vars(worker) for worker in self._fleet.workers()]
+            changes["workers"] = [
+                vars(each) for each in (*self._fleet.workers(), *self._fleet.retired_workers())
+            ]
         if changes:
             tx.hosts.update(me.id, **changes)
 

@@ -1,5 +1,6 @@
 """Lists and shows plugins."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,7 +9,7 @@ from jobyard.model.cluster import Host
 from jobyard.model.plugin import Plugin
 from jobyard.operations.lookup import find_plugin
 from jobyard.operations.paging import DEFAULT_LIMIT, page_of
-from jobyard.operations.plugins.views import PluginView, WorkerView
+from jobyard.operations.plugins.views import PluginView, RetiredWorkerView, WorkerView
 from jobyard.operations.services import Services
 from jobyard.operations.views import Page
 from jobyard.store import Tx
@@ -32,7 +33,7 @@ def get_plugin(services: Services, caller: Caller, name: str) -> PluginView:
 
 def view_plugins(services: Services, tx: Tx, caller: Caller, plugins: Sequence[Plugin]) -> list[PluginView]:
     hosts = [host for host in tx.hosts.all() if host.is_up(tx.now)]
-    workers = _workers(services, tx, caller, hosts, {plugin.name for plugin in plugins})
+    workers, retired = _workers(services, tx, caller, hosts, {plugin.name for plugin in plugins})
     views = []
     for plugin in plugins:
         release = tx.plugins.live_release(plugin)
@@ -55,7 +56,8 @@ def view_plugins(services: Services, tx: Tx, caller: Caller, plugins: Sequence[P
                 state=state,
                 errors=errors,
                 jobs=[job_id for job_id, *_ in jobs],
-                workers=workers.get(plugin.name, []),
+                workers=workers[plugin.name],
+                retired_workers=sorted(retired[plugin.name], key=lambda worker: -worker.at),
             )
         )
     return views
@@ -63,13 +65,18 @@ def view_plugins(services: Services, tx: Tx, caller: Caller, plugins: Sequence[P
 
 def _workers(
     services: Services, tx: Tx, caller: Caller, hosts: Sequence[Host], plugins: set[str]
-) -> dict[str, list[WorkerView]]:
-    """This host's current workers, and those that the other hosts last reported."""
-    reported = tx.hosts.workers() | {services.host_name: [vars(w) for w in services.fleet.workers(plugins)]}
-    by_plugin: dict[str, list[WorkerView]] = {}
+) -> tuple[dict[str, list[WorkerView]], dict[str, list[RetiredWorkerView]]]:
+    """The live and the retired ones, by plugin. Those of other hosts are as they last reported them."""
+    own = [*services.fleet.workers(plugins), *services.fleet.retired_workers()]
+    reported = tx.hosts.workers() | {services.host_name: list(map(vars, own))}
+    live: dict[str, list[WorkerView]] = defaultdict(list)
+    retired: dict[str, list[RetiredWorkerView]] = defaultdict(list)
     for host in hosts:
-        for worker in reported[host.name]:
-            if caller.sees(worker["group"]):
-                view = WorkerView.model_validate(worker | {"host": host.name, "run": worker["run_id"]})
-                by_plugin.setdefault(worker["plugin"], []).append(view)
-    return by_plugin
+        for worker in (
+            each | {"host": host.name} for each in reported[host.name] if caller.sees(each["group"])
+        ):
+            if "reason" in worker:
+                retired[worker["plugin"]].append(RetiredWorkerView.model_validate(worker))
+            else:
+                live[worker["plugin"]].append(WorkerView.model_validate(worker | {"run": worker["run_id"]}))
+    return live, retired

@@ -120,7 +120,9 @@ class _Candidate:
         # Held until the engine has taken it over, so that the first run finds a warm worker.
         with loader.hold(key := loader.key(plugin, self._group)):
             try:
-                _, classes = loader.start_pool(key, self.root, installed.site_packages, self.manifest)
+                _, classes = loader.start_pool(
+                    key, self.root, installed.site_packages, self.manifest, is_trial=True
+                )
                 manifest = complete_manifest(self.manifest, classes, self.request.fields)
                 release = self._release(manifest, classes, installed.lock)
                 plugin = replace(plugin, rollback_after=manifest.rollback_after if self._current else None)

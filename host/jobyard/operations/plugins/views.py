@@ -16,6 +16,14 @@ class WorkerView(BaseModel):
     memory: int | None
 
 
+class RetiredWorkerView(BaseModel):
+    pid: int
+    host: str
+    group: str
+    at: Time
+    reason: str
+
+
 class PluginView(BaseModel):
     name: str
     version: str
@@ -27,6 +35,9 @@ class PluginView(BaseModel):
     errors: dict[str, str] = Field(description="By host: why it cannot load this release.")
     jobs: list[str]
     workers: list[WorkerView]
+    retired_workers: list[RetiredWorkerView] = Field(
+        description="The last few of this release, the newest first."
+    )
 
 
 class UploadView(PluginView):

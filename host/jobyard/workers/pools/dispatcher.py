@@ -13,9 +13,9 @@ from jobyard.model.run_status import Status
 from jobyard.workers.event_loop import Timer, call_safely
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.pools.pool import Pool
+from jobyard.workers.pools.pool_set import PoolSet
 from jobyard.workers.process.active_run import ActiveRun, StopRequest
 from jobyard.workers.process.worker import LEASE_RAN_OUT, Phase, Worker
-from jobyard_runner.protocol import PluginCode
 
 IDLE_TIMEOUT = 30.0
 _LARGE_STATE = 16 * 1024
@@ -25,7 +25,7 @@ class Dispatcher:
     """Used only on the fleet's thread."""
 
     def __init__(self, context: FleetContext) -> None:
-        self.current: dict[PoolSpec, Pool] = {}
+        self.current: dict[PoolSpec, PoolSet] = {}
         self.pools: set[Pool] = set()  # includes retired pools that have not ended
         self._context = context
         self._active: set[Pool] = set()  # all but those with nothing to do and one idle worker
@@ -40,38 +40,39 @@ class Dispatcher:
             self._active.add(pool)
             self._has_work = True
 
-    def open(self, pool_spec: PoolSpec, plugin: PluginCode) -> Pool:
-        if pool := self.current.get(pool_spec):
-            return pool
+    def open(self, pool_spec: PoolSpec) -> PoolSet:
+        if pool_spec not in self.current:
+            self.current[pool_spec] = PoolSet(pool_spec, self._context, self._add, self.mark_active)
+        return self.current[pool_spec]
+
+    def _add(self, pool: Pool) -> None:
+        spec = pool.pool_spec
         sharing = [
-            other
-            for other in self.pools
-            if other.pool_spec.plugin == pool_spec.plugin and other.pool_spec.data_dir == pool_spec.data_dir
+            p
+            for p in self.pools
+            if p.pool_spec.plugin == spec.plugin and p.pool_spec.data_dir == spec.data_dir
         ]
         for other in sharing:
             other.owns_data_dir = False
-        pool = self.current[pool_spec] = Pool(pool_spec, plugin, self._context, self.mark_active)
-        pool.owns_data_dir = not sharing and not pool_spec.data_dir.exists()
+        pool.owns_data_dir = not sharing and not spec.data_dir.exists()
         self.pools.add(pool)
         self.mark_active(pool)
-        return pool
 
     def retire(self, pool_spec: PoolSpec) -> list[Future[None]]:
         """Returns a future for each pool of this spec that has not ended."""
-        if pool := self.current.pop(pool_spec, None):
-            pool.retired = pool.retired or Future()
-            self.mark_active(pool)
+        if pool_set := self.current.pop(pool_spec, None):
+            pool_set.retire()
         return [pool.retired for pool in self.pools if pool.retired and pool.pool_spec == pool_spec]
 
     def submit(self, requests: Sequence[RunRequest], queued_at: float) -> None:
-        pool_spec = pool = None
+        pool_spec = pool_set = None
         for request in requests:
             if request.pool_spec is not pool_spec:
-                pool_spec, pool = request.pool_spec, self.current.get(request.pool_spec)
+                pool_spec, pool_set = request.pool_spec, self.current.get(request.pool_spec)
             run = ActiveRun(request, next(self._positions), queued_at)
-            if pool:
+            if pool_set:
                 self._context.runs[request.run_id] = run
-                pool.enqueue(run)
+                pool_set.pool_for(request).enqueue(run)
             else:
                 self._context.end(
                     run.result(Status.CRASHED, f"{request.pool_spec.plugin} is not loaded on this host")
@@ -131,6 +132,8 @@ class Dispatcher:
         for pool in self.pools:
             for worker in [worker for worker in pool.idle if worker.pass_env != self._context.pass_env]:
                 pool.stop_idle(worker)
+            for worker in pool.workers:
+                worker.check_idle_time()
             self.mark_active(pool)
 
     def dispatch(self) -> None:
@@ -179,6 +182,7 @@ class Dispatcher:
                 heapq.heappush(ready, (pool.waiting[0].position, pool))
 
     def _send(self, pool: Pool, in_batch: bool) -> None:
+        in_batch = in_batch and not pool.waiting[0].request.fresh
         size = min(pool.batch_size, -(-len(pool.waiting) // len(pool.idle))) if in_batch else 1
         runs = [pool.waiting.popleft()]
         while len(runs) < size and len(runs[-1].request.state) < _LARGE_STATE:
@@ -198,30 +202,27 @@ class Dispatcher:
         if pool.retired and pool.drain():
             self._remove(pool)
             return
-        if not pool.idle and (pool.checks or not pool.busy):
+        pool.keep_warm()
+        if pool.checks and not pool.idle:
             pool.grow(free_slots=0)
-        if len(pool.idle) > 1 and not pool.waiting:
+        if len(pool.idle) > pool.warm and not pool.waiting:
             self._schedule_trim()
-        if not (pool.waiting or pool.checks or pool.busy or len(pool.idle) > 1):
+        if not (pool.waiting or pool.checks or pool.busy or len(pool.idle) > pool.warm):
             self._active.discard(pool)
 
     def _remove(self, pool: Pool) -> None:
         self.pools.discard(pool)
         self._active.discard(pool)
-        if self.current.get(pool.pool_spec) is pool:
-            del self.current[pool.pool_spec]
         if pool.owns_data_dir and not pool.loaded.done():
             shutil.rmtree(pool.pool_spec.data_dir, ignore_errors=True)
         call_safely(pool.finish)
 
     def _extras(self) -> list[tuple[Pool, Worker]]:
-        extras = [(pool, worker) for pool in self._active for worker in pool.idle[:-1]]
+        extras = [(pool, worker) for pool in self._active for worker in pool.idle[: -pool.warm]]
         return sorted(extras, key=lambda extra: extra[1].idle_since)
 
     def _schedule_trim(self) -> None:
-        surplus = (
-            sum(len(pool.idle) - 1 for pool in self._active if pool.idle) - self._context.limits.max_runs
-        )
+        surplus = sum(len(pool.idle[pool.warm :]) for pool in self._active) - self._context.limits.max_runs
         if surplus > 0 or not self._trim_timer.is_set:
             self._trim()
 

@@ -29,9 +29,14 @@ class ActiveRun:
     start_published: bool = False
     progress: RunProgress | None = None  # not passed on yet
     log: RunLog | None = None
+    inherited_memory: int = 0  # what other runs had left in its worker, which its limit does not count
     sampled_memory: int | None = None
     sampled_cpu: float | None = None
     reported: RunResult | None = None  # by the worker, while output may still be in the pipe
+
+    @property
+    def memory_limit(self) -> int | None:
+        return self.request.memory and self.request.memory + self.inherited_memory
 
     def result(self, status: Status, message: str, detail: str = "") -> RunResult:
         """A result that the host decides, in place of the worker's."""

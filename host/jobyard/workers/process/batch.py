@@ -16,10 +16,11 @@ from jobyard.workers.output.run_log import RunLog
 from jobyard.workers.output.secret_masking import Masker
 from jobyard.workers.output.validation import Violation, apply_outcome, expect, expect_count
 from jobyard.workers.process.active_run import ActiveRun
-from jobyard_runner.protocol import MAX_PROGRESS_LENGTH
+from jobyard_runner.protocol import MAX_PROGRESS_LENGTH, Reuse
 
 _OUTPUT_INTERVAL = 0.2
 _QUICK_MICROS = 1000
+_MAX_INHERITED_MEMORY = 256 * 2**20  # the worker's own word must not lift a limit
 
 
 class Batch:
@@ -33,7 +34,8 @@ class Batch:
         self.in_window = True
         self.completed = 0
         self.quick = 0
-        self.worker_is_reusable = True
+        self.jobs: set[str] = set()  # those of the runs that were taken
+        self.findings: dict[Reuse, str] = {}  # how the worker can still be used, and why
         self.max_value = context.limits.max_value
         self._context = context
         self._pipe = pipe
@@ -46,15 +48,15 @@ class Batch:
         for record in records:
             kind = record[0]
             if kind == "taken":
-                self._on_taken(record[1], expect_count(record[2]))
+                self._on_taken(record[1], expect_count(record[2]), expect_count(record[3]))
             elif kind == "started":
                 self._running().started_at = expect_count(record[1])
             elif kind == "finished":
                 self._on_finished(*record[1:])
             elif kind == "declined":
                 self._on_declined()
-            elif kind == "unusable":
-                self.worker_is_reusable = False
+            elif kind == "reuse":
+                self.findings.setdefault(Reuse(record[1]), self._masker.text(expect(str, record[2]), 300))
             else:
                 raise Violation("its journal holds an unknown record")
 
@@ -63,7 +65,7 @@ class Batch:
             raise Violation("it reported on a run that it does not have")
         return self.current
 
-    def _on_taken(self, run_id: object, output_before: int) -> None:
+    def _on_taken(self, run_id: object, output_before: int, inherited_memory: int) -> None:
         if self.current and not self.current.reported:
             raise Violation("it took two runs at once")
         if not self.untaken and not self.in_window:
@@ -74,6 +76,8 @@ class Batch:
         self._pipe.read_up_to(output_before)
         self.end_current()
         self.current = self.untaken.popleft()
+        self.current.inherited_memory = min(inherited_memory, _MAX_INHERITED_MEMORY)
+        self.jobs.add(self.current.request.job)
         if secrets := self.current.request.secrets:
             self._masker.learn(secrets)
 
@@ -91,17 +95,13 @@ class Batch:
         result.cpu_seconds = max(expect_count(cpu) / 1e6, run.sampled_cpu or 0)
         result.peak_memory = max(expect_count(peak), run.sampled_memory or 0)
         if outcome is not None:
-            try:
-                apply_outcome(result, outcome, self._masker, self.max_value)
-            except RecursionError:
-                result.status, result.value, result.state = Status.EXCEPTION, None, None
-                result.message = "the value or ctx.state could not be stored: it is nested too deeply"
+            apply_outcome(result, outcome, self._masker, self.max_value)
         run.reported = result
         self.completed += 1
         self.quick += result.finished_at - (run.started_at or 0) < _QUICK_MICROS
-        if run.request.memory and result.peak_memory > run.request.memory:
+        if (limit := run.memory_limit) and result.peak_memory > limit:
             run.reported = run.result(Status.CRASHED, past_memory_limit(run))
-            self.worker_is_reusable = False
+            self.findings[Reuse.NEVER] = "passed its memory limit"
 
     def take_back(self) -> list[ActiveRun]:
         """Closes the window. The first run stays the worker's even if it has not taken it yet."""

@@ -29,7 +29,7 @@ def plugin_of(pool_spec: PoolSpec, classes: Sequence[str], search: Sequence[str]
 
 
 def build_handshake(
-    pool_spec: PoolSpec, plugin: PluginCode, context: FleetContext, describe: bool
+    pool_spec: PoolSpec, plugin: PluginCode, job_env: dict[str, str], context: FleetContext, describe: bool
 ) -> Handshake:
     identity, curve = context.socket.new_credentials()
     passed = {} if pool_spec.confined else passed_variables(context.pass_env)
@@ -40,6 +40,7 @@ def build_handshake(
         plugin=plugin,
         sandbox=_sandbox_policy(pool_spec, context) if pool_spec.confined else None,
         env=FOR_CHILD_PYTHONS | passed,
+        job_env=job_env,
         job_keys=_CLASS_ATTRIBUTES if describe else None,
         load_timeout=context.limits.load_timeout,
         open_files=raise_open_file_limit(),

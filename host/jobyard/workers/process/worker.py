@@ -5,7 +5,7 @@ from enum import Enum, auto
 from time import monotonic
 from typing import Any, Protocol
 
-from jobyard.model.run_request import PoolSpec
+from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.units import format_duration
 from jobyard.model.worker_events import RunResult
@@ -16,6 +16,7 @@ from jobyard.workers.process.active_run import ActiveRun, StopRequest
 from jobyard.workers.process.batch import Batch, past_memory_limit
 from jobyard.workers.process.worker_process import WorkerProcess
 from jobyard_runner import protocol
+from jobyard_runner.protocol import Reuse
 
 WINDOW = 0.01  # seconds in which a worker may go on to the next run of its batch
 LEASE_RAN_OUT = "this host's lease ran out, so the run was stopped before another host could repeat it"
@@ -36,6 +37,8 @@ class Phase(Enum):
 class WorkerOwner(Protocol):
     def on_idle(self, worker: "Worker") -> None: ...
     def on_batch_update(self, worker: "Worker", batch: Batch, returned: list[ActiveRun]) -> None: ...
+    def on_finding(self, worker: "Worker", reuse: Reuse, reason: str, request: RunRequest) -> None: ...
+    def on_expired(self, worker: "Worker", reason: str) -> None: ...
     def on_exit(self, worker: "Worker", cause: str, is_transient: bool) -> None: ...
 
 
@@ -51,6 +54,7 @@ class Worker(WorkerProcess):
         context: FleetContext,
         owner: WorkerOwner,
         on_loaded: OnReply,
+        secrets: Iterable[str],
     ) -> None:
         super().__init__(pool_spec, handshake, context)
         self.phase = Phase.LOADING
@@ -61,9 +65,15 @@ class Worker(WorkerProcess):
         self.load_aborted = False
         self.load_error: str | None = None
         self.teardown_failures: list[str] = []
-        self._owner = owner
+        self.owner = owner
+        self.outdated: str | None = None  # why it is to be retired once its replacement has loaded
+        self.has_run = False
+        self.masker.learn(secrets)
+        self._last_runs: dict[str, float] = {}  # by job
+        self._idle_timer = Timer(context.loop)
+        self._on_classes = on_loaded
         self._folder = context.socket.folder
-        self._on_reply = on_loaded
+        self._on_reply: OnReply = self._on_loaded
         self._reply: list[Any] | None = None
         self._timed: tuple[ActiveRun, bool] | None = None
         self._stopping_run: ActiveRun | None = None
@@ -85,6 +95,29 @@ class Worker(WorkerProcess):
         else:
             self._after(1, lambda: self._await_load(deadline))
 
+    def _on_loaded(self, reply: list[Any]) -> None:
+        described, has_connection = reply
+        self._on_classes(self.masker.data(expect(list, described)))
+        if has_connection:
+            self._note_use(["the import's connection"])
+
+    def _note_use(self, jobs: Iterable[str]) -> None:
+        self._last_runs |= dict.fromkeys(jobs, monotonic())
+        if not self._idle_timer.is_set:
+            self.check_idle_time()
+
+    def check_idle_time(self) -> None:
+        """Goes by each job, since a busy neighbour does not keep that job's connections alive."""
+        if self._last_runs and not self.outdated and self.phase not in (Phase.STOPPING, Phase.STOPPED):
+            job, max_idle = (
+                min(self._last_runs, key=self._last_runs.__getitem__),
+                self._context.limits.max_idle,
+            )
+            if (due := self._last_runs[job] + max_idle) > monotonic():
+                self._idle_timer.set(due, self.check_idle_time)
+            else:
+                self.owner.on_expired(self, f"{job} was idle for {format_duration(max_idle)}")
+
     def _lost_socket(self) -> bool:
         """Whether the socket that it must connect to was deleted."""
         return self._context.socket.folder != self._folder or not self._context.socket.is_intact()
@@ -104,18 +137,19 @@ class Worker(WorkerProcess):
 
     def run(self, runs: list[ActiveRun]) -> None:
         context = self._context
-        batch = Batch(runs, context, self._pipe, self._masker)
+        batch = Batch(runs, context, self._pipe, self.masker)
         window_end = monotonic() + WINDOW
         self._send(
             "run", window_end, context.lease_end, batch.max_value, [run.request.as_message() for run in runs]
         )
         self._pipe.pause()
-        self.phase, self.batch = Phase.RUNNING, batch
+        self.phase, self.batch, self.has_run = Phase.RUNNING, batch, True
         self._timer.set(window_end, self._close_window)
 
     def stop(self) -> None:
         timeout = min(self._context.limits.load_timeout, _TEARDOWN_TIMEOUT)
         self._send("stop", timeout)
+        self._idle_timer.clear()
         self.phase, self._on_reply = Phase.STOPPING, self._on_torn_down
         self._kill_after(self._kill_at - monotonic() if self._stopping_run else timeout + _REPLY_TIMEOUT)
 
@@ -125,7 +159,7 @@ class Worker(WorkerProcess):
         self.kill()
 
     def _on_torn_down(self, failures: list[Any]) -> None:
-        self.teardown_failures = [self._masker.text(expect(str, text), 2000) for text in failures[:20]]
+        self.teardown_failures = [self.masker.text(expect(str, text), 2000) for text in failures[:20]]
         self.phase = Phase.STOPPED
         if not self._stopping_run:
             self._after(self.leftover_grace, self.kill)
@@ -136,7 +170,7 @@ class Worker(WorkerProcess):
             return
         for kind, content in records:
             if kind == "load_failed" and self.phase is Phase.LOADING:
-                self.load_error = self._masker.text(expect(str, content), 4000)
+                self.load_error = self.masker.text(expect(str, content), 4000)
             elif kind != "reply" or self.phase in (Phase.IDLE, Phase.STOPPED):
                 raise Violation("it replied when nothing was asked")
             elif self.phase is Phase.STOPPING:
@@ -157,7 +191,7 @@ class Worker(WorkerProcess):
     def _become_idle(self) -> None:
         self._timer.clear()
         self.phase, self.idle_since = Phase.IDLE, monotonic()
-        self._owner.on_idle(self)
+        self.owner.on_idle(self)
 
     def _on_output(self, data: bytes) -> None:
         super()._on_output(data)
@@ -176,7 +210,7 @@ class Worker(WorkerProcess):
         assert self.batch
         self._kill_on_error(self._read_journal)
         if not self.is_killed:
-            self._owner.on_batch_update(self, self.batch, self.batch.take_back())
+            self.owner.on_batch_update(self, self.batch, self.batch.take_back())
             self._monitor(self.batch)
 
     def _monitor(self, batch: Batch) -> None:
@@ -215,7 +249,7 @@ class Worker(WorkerProcess):
 
     def _start_sampling(self, run: ActiveRun) -> None:
         self._is_sampled = True
-        self._notify_supervisor("start_sampling", run.request.run_id, run.request.memory)
+        self._notify_supervisor("start_sampling", run.request.run_id, run.memory_limit)
 
     def on_usage(self, run_id: int, memory: int, cpu: float) -> None:
         self._notify_supervisor("ack_usage")
@@ -256,13 +290,24 @@ class Worker(WorkerProcess):
             if self._is_sampled:
                 self._is_sampled = False
                 self._notify_supervisor("stop_sampling")
+        if run and (reason := batch.findings.get(Reuse.MUST_EXIT)):  # its run ends when it has exited
+            self.stop()
+            self.owner.on_batch_update(self, batch, batch.take_back())
+            self.owner.on_finding(self, Reuse.NEVER, reason, run.request)
+            return
         batch.end_current()
         self._leave_batch(batch)
-        if not batch.worker_is_reusable:
+        # A worker that ran nothing has turned the first of the remaining runs away.
+        subject = batch.untaken[0] if batch.untaken and not run else run
+        if batch.findings.keys() & {Reuse.NEVER, Reuse.MUST_EXIT}:
             self.leftover_grace = run.request.grace if run else 0
             self.stop()
-        self._owner.on_batch_update(self, batch, list(batch.untaken))
-        if batch.worker_is_reusable:
+        self.owner.on_batch_update(self, batch, list(batch.untaken))
+        for reuse, reason in batch.findings.items() if subject else ():
+            assert subject
+            self.owner.on_finding(self, reuse, reason, subject.request)
+        if self.phase is Phase.RUNNING:  # it was not stopped
+            self._note_use(batch.jobs)
             self._become_idle()
 
     def _leave_batch(self, batch: Batch) -> None:
@@ -273,17 +318,18 @@ class Worker(WorkerProcess):
 
     def _after_exit(self, cause: str, reason: str | None) -> None:
         self._sample_timer.clear()
+        self._idle_timer.clear()
         if batch := self.batch:
             if run := batch.current:
                 batch.end_current(self._result_of(run, cause, reason))
             while batch.untaken and not self._journal_is_valid:  # they may have begun, so none is repeated
                 self._context.end(self._result_of(batch.untaken.popleft(), cause, reason))
             self._leave_batch(batch)
-            self._owner.on_batch_update(self, batch, list(batch.untaken))
+            self.owner.on_batch_update(self, batch, list(batch.untaken))
         is_transient = reason == "supervisor" or "SIGKILL" in cause or self._lost_socket()
         if self.phase is Phase.LOADING and not self.load_error:
             cause += self._last_output()
-        self._owner.on_exit(self, cause, is_transient)
+        self.owner.on_exit(self, cause, is_transient)
 
     def _result_of(self, run: ActiveRun, cause: str, reason: str | None) -> RunResult:
         if run is self._stopping_run and run.stop_request:

@@ -31,7 +31,7 @@ class WorkerProcess(ABC):
         self._context = context
         self._identity = handshake.identity.encode()
         self._temp = handshake.sandbox.temp if handshake.sandbox else None
-        self._masker = Masker()
+        self.masker = Masker()
         self._timer = Timer(context.loop)
         self._journal_is_valid = True
         self._tail = b""
@@ -130,7 +130,7 @@ class WorkerProcess(ABC):
         self._context.launcher.release(self._name)
         if self._temp:
             threading.Thread(target=shutil.rmtree, args=(self._temp, True), name="jobyard-cleanup").start()
-        self._after_exit(self._masker.text(self._exit_cause(code, reason), 2000), reason)
+        self._after_exit(self.masker.text(self._exit_cause(code, reason), 2000), reason)
 
     def _exit_cause(self, code: int | None, reason: str | None) -> str:
         if self._kill_cause:
@@ -144,6 +144,6 @@ class WorkerProcess(ABC):
         return f"hung{place}" if validation.has_hung(output) else validation.describe_exit(code) + place
 
     def _last_output(self) -> str:
-        return self._masker.text(
-            validation.last_output(self._masker.mask(self._tail.decode(errors="replace"))), 4000
+        return self.masker.text(
+            validation.last_output(self.masker.mask(self._tail.decode(errors="replace"))), 4000
         )

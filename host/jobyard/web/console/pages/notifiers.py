@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from fastapi import APIRouter, Response
 
-from jobyard.alerts.delivery.credential_masking import HIDDEN
 from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, NotFound
 from jobyard.model.job_spec import Keys
+from jobyard.model.masking import MASK
 from jobyard.model.names import normalise_name
 from jobyard.operations.lookup import canonical
 from jobyard.operations.notifiers import notifiers
@@ -109,8 +109,8 @@ def save(ctx: PageDep, data: FormDep) -> Response:
     if "new" in data and any(n.name == name for n in ctx.call(notifiers.list_notifiers, group)):
         raise Conflict("this group has a notifier of that name; choose another, or edit it", path=("name",))
     for field in (*_fields(kind), _OTHER):
-        if (text := data.text(field.name)) == HIDDEN or f'"{HIDDEN}"' in text:
-            raise Conflict(f"{HIDDEN} hides what an admin wrote; replace it, or ask them", path=(field.name,))
+        if (text := data.text(field.name)) == MASK or f'"{MASK}"' in text:
+            raise Conflict(f"{MASK} hides what an admin wrote; replace it, or ask them", path=(field.name,))
     values = {field.name: value for field in _fields(kind) if (value := data.value(field)) is not None}
     saved = ctx.call(
         notifiers.put_notifier, group, name, {"kind": kind} | values | (data.value(_OTHER) or {})

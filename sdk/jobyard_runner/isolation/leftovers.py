@@ -1,9 +1,9 @@
 """Threads and processes that a run leaves behind. They would write into the next run's log."""
 
+import _thread
 import contextlib
 import os
 import sys
-import threading
 from concurrent.futures import thread as thread_pools
 
 import psutil
@@ -19,16 +19,16 @@ class Leftovers:
         self._adopts_orphans = adopts_orphans
         self._tree = ProcessTree(by_marker=not adopts_orphans)
         self._name = os.environ.get(MARKER, "worker")
-        self._threads: set[threading.Thread] = set()
+        self._threads: set[int] = set()
         self._processes: set[psutil.Process] = set()
 
     def accept(self) -> None:
         """Lets the current threads and processes stay: the import or a job's `setup` started them."""
-        self._threads = set(threading.enumerate())
+        self._threads = set(sys._current_frames())
         self._processes = set(self._descendants())
 
     def exist(self) -> bool:
-        if threading.active_count() > 1 and self._has_busy_thread():
+        if _thread._count() and self._has_busy_thread():
             return True
         left = False
         for process in self._descendants():
@@ -41,11 +41,7 @@ class Leftovers:
     def _has_busy_thread(self) -> bool:
         """A thread pool starts its threads when it is first used. Idle ones do no harm."""
         frames = sys._current_frames()
-        return any(
-            (frame := frames.get(thread.ident or 0)) and frame.f_code is not _POOL_LOOP
-            for thread in threading.enumerate()
-            if thread not in self._threads
-        )
+        return any(frames[thread].f_code is not _POOL_LOOP for thread in frames.keys() - self._threads)
 
     def _is_accepted(self, process: psutil.Process) -> bool:
         try:

@@ -1,0 +1,34 @@
+"""A request to a worker to check settings."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from jobyard.model.errors import Refused
+from jobyard.workers.output.secret_masking import Masker
+from jobyard.workers.output.validation import Violation, expect
+
+
+@dataclass
+class CheckRequest:
+    """Settings to check."""
+
+    items: list[Any]
+    future: Future[list[Refused | None]] = field(default_factory=Future)
+
+    def on_reply(self, masker: Masker, problems: list[Any]) -> None:
+        if len(problems) != len(self.items):
+            raise Violation("it replied for other settings")
+        self.future.set_result(
+            [None if problem is None else _refusal(masker, *problem) for problem in problems]
+        )
+
+    def fail(self, message: str) -> None:
+        self.future.set_result([Refused(message) for _ in self.items])
+
+
+def _refusal(masker: Masker, message: object, path: object) -> Refused:
+    steps = tuple(
+        step if type(step) is int else masker.data(expect(str, step)) for step in expect(list, path)
+    )
+    return Refused(masker.text(expect(str, message), 2000), path=steps)
