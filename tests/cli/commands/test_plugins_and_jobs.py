@@ -222,3 +222,11 @@ def test_state_is_shown_set_and_cleared(as_admin, shared_host):
     ] == {"a": 1}
     as_admin("job", "state", "memo.job", "--clear")
     assert shared_host.run("memo.job")["value"] == {}
+
+
+def test_plugins_and_the_debug_log_say_why_a_worker_was_retired(new_host):
+    host = new_host(config='[host]\nlog = { workers = "debug" }').start()
+    host.upload(plugin_zip("shop", "os.umask(0o077)"))
+    reason = f"run {host.run('shop.job')['id']} of shop.job changed the umask"
+    wait_for(lambda: reason in host.output)
+    assert reason in " ".join(host.cli("plugins").stdout.split())
