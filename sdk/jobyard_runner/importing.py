@@ -31,8 +31,9 @@ class _SourceOnly(machinery.SourceFileLoader):
 
 def load_classes(plugin: PluginCode) -> dict[str, type[BaseJob]]:
     """Returns the job classes by path, "module:Class". Raises `LoadError`."""
-    if not os.path.isdir(plugin.root):
-        raise LoadError(f"the release's files are gone from {plugin.root}; restart the plugin")
+    for folder in filter(None, [plugin.root, plugin.site_packages]):
+        if not os.path.isdir(folder):
+            raise LoadError(f"the release's files are gone from {folder}; restart the plugin")
     try:
         _put_first_on_path(plugin)
         classes = {path: find_class(path) for path in plugin.classes}

@@ -5,6 +5,7 @@ import faulthandler
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from faulthandler import dump_traceback_later  # before the monitor wraps it
@@ -46,6 +47,7 @@ def prepare(handshake: Handshake) -> None:
     """Sets up the process, before confinement."""
     open_standard_streams()
     os.environ.update(handshake.env)
+    tempfile.tempdir = None  # the template has looked it up already, without the job's TMPDIR
     make_private_folder(handshake.plugin.data_dir)
     os.chdir(handshake.plugin.data_dir)
     if sys.platform != "win32" and handshake.open_files:
@@ -135,7 +137,7 @@ class WorkerLoop:
         """
         self._window_end = window_end
         monitor, full = self._monitor, self._host.recorded + _MAX_BATCH_BYTES
-        is_stale = self._platform.is_stale()
+        is_stale = self._platform.is_stale() or not os.path.isdir(tempfile.tempdir or os.sep)
         for index, fields in enumerate(tasks):
             if index and monotonic() >= window_end:
                 break

@@ -186,3 +186,12 @@ def test_the_passwords_in_the_file_are_encrypted_again_with_a_new_key(new_host):
     host.env["JOBYARD_SECRET_KEY"] = new_key()
     assert received(host.restart().run("p.in_file")) == ["hunter-file", "hunter-defaults"]
     assert host.problems() == []
+
+
+def test_a_host_with_another_key_leaves_the_run_to_one_that_can_read_the_password(new_host, postgres):
+    env = {"JOBYARD_DATABASE": postgres.new_database()}
+    first, second = (new_host("--name", name, env=env).start() for name in ("first", "second"))
+    first.upload(plugin())
+    assert {(run["status"], run["host"]) for run in (second.run("p.job") for _ in range(6))} == {
+        ("ok", "first")
+    }

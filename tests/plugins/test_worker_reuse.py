@@ -18,4 +18,6 @@ def test_the_checks_and_commands_keep_their_workers(new_host, site, tmp_path):
     wait_for(lambda: len(host.items("/plugins")) == 2)
     for job in [*jobs] * 2:
         assert host.run(job)["status"] in ("ok", "warning", "critical")
-    assert [worker["reason"] for plugin in host.items("/plugins") for worker in plugin["retired_workers"]] == []
+    assert [
+        worker["reason"] for plugin in host.items("/plugins") for worker in plugin["retired_workers"]
+    ] == []

@@ -126,12 +126,12 @@ class Claimer:
     def _is_wanted(self, run: QueuedRun, job: ResolvedJob) -> bool:
         if run.only_host == self.me.name and not job.spec.labels.issubset(self.me.labels):
             return False
-        return job.group == run.group and self.catalog.plugins[job.plugin].loaded
+        return self.catalog.is_current(run) and self.catalog.plugins[job.plugin].loaded
 
     def _local_pool(self, job: ResolvedJob) -> PoolSpec | None:
         if job.spec.labels and not job.spec.labels.issubset(self.me.labels):
             return None
-        if job.spec.secrets and placement.lacks_key(self.me, job.spec, self.cluster, self.peers):
+        if placement.lacks_key(self.me, job.spec, self.cluster, self.peers):
             return None
         key = job.plugin, job.group
         if key not in self._pools:

@@ -145,6 +145,8 @@ class Loader:
         data_dir = self.data_dir(key)
         pool = PoolSpec(*key[:4], root, paths, site_packages, data_dir, key.confined, key.read, key.write)
         jobs = self._job_needs(key.group, manifest)
+        if key in self._damaged:  # a worker that started while the files were going may have imported others
+            self._fleet.retire(pool)
         classes = self._fleet.load(pool, manifest.classes, manifest.search, jobs, require_all=is_trial)
         with self._lock:
             self._pools[key] = pool

@@ -73,6 +73,7 @@ class Engine:
         self._membership = Membership(identity, config, shared=store.shared)
         self._reporter = StatusReporter(loader, fleet, config, shared=store.shared)
         self._catalog = Catalog()
+        self._last_counted: dict[tuple[str, str, Status], QueuedRun] = {}
         self._runs = InFlightRuns()
         self._keys: dict[tuple[str, str], PoolKey] = {}
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
@@ -228,6 +229,9 @@ class Engine:
     def _refresh(self, tx: Tx, cluster: Cluster) -> None:
         if self._catalog.refresh(tx, cluster) or self._config_changed:
             self._config_changed = False
+            for key, run in list(self._last_counted.items()):
+                if not self._catalog.is_current(run):  # a new job of that name counts from 0
+                    del self.totals[key], self._last_counted[key]
             plugins, groups = self._catalog.plugins, self._catalog.groups
             self._keys = {(p, g): self._loader.key(plugins[p], groups[g]) for p, g in self._catalog.pools()}
             for plugin in plugins.values():
@@ -293,7 +297,9 @@ class Engine:
         for bad_release in recorder.bad_releases:
             self.on_bad_release(bad_release)
         for run, result in finished:
-            self.totals[run.job, run.group, result.status] += 1
+            if self._catalog.is_current(run):
+                self.totals[key := (run.job, run.group, result.status)] += 1
+                self._last_counted[key] = run
             if result.status in FAILURES:
                 log.warning("%s (run %d) ended %s: %.300s", run.job, run.id, result.status, result.message)
         if self._lifecycle.has_run_hooks:

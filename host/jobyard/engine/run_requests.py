@@ -1,10 +1,10 @@
 """Builds the request that a worker needs for each claimed run."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from jobyard.access.vault import Vault
+from jobyard.engine.job_needs import env_as_text
 from jobyard.model.errors import Refused
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger
@@ -44,7 +44,7 @@ def build_requests(
             scheduled_for=run.scheduled_for,
             timezone=job.timezone,
             settings=settings,
-            env=env and {name: v if isinstance(v, str) else json.dumps(v) for name, v in env.items()},
+            env=env and env_as_text(env),
             state=state,
             attempt=run.attempt,
             shard=run.shard,

@@ -56,7 +56,11 @@ def _create_tables(db: sa.Connection) -> None:
         sa.Column("version_num", sa.String(32)),
         sa.PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
     )
-    core_tables.metadata.create_all(db)
+    for table in core_tables.metadata.sorted_tables:
+        db.execute(sa.schema.CreateTable(table))
+        # Of two indexes that seem equally good SQLite takes the newer, which must be the partial one.
+        for index in sorted(table.indexes, key=lambda index: (bool(index.dialect_kwargs), index.name)):
+            index.create(db)
     version.create(db, checkfirst=True)
     db.execute(version.insert().values(version_num=REVISIONS[-1]))
 
