@@ -22,8 +22,8 @@ from jobyard_sdk import BaseJob, Context, Result
 from jobyard_sdk._awaiting import Awaiter
 from jobyard_sdk._context import Cancellation
 from jobyard_sdk._logs import job_logger
-from jobyard_sdk._outcome import PLAIN_OK, result_of_error, result_of_return
 from jobyard_sdk._settings import build_settings
+from jobyard_sdk._stored_result import PLAIN_OK, result_of_error, result_of_return
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -13,7 +13,7 @@ from types import CodeType
 
 from jobyard_runner.protocol import PluginCode
 from jobyard_sdk import BaseJob
-from jobyard_sdk._outcome import summarise
+from jobyard_sdk._stored_result import summarise
 
 _NEVER_REPLACED = frozenset({"jobyard_sdk", "jobyard_runner", "__main__", *sys.builtin_module_names})
 
@@ -145,7 +145,7 @@ def _top_level_names(folder: str) -> list[str]:
 
 
 def _forget(names: set[str]) -> None:
-    """The plugin gets its own module of each name. The runner keeps the ones that it has imported."""
+    """Where the plugin has a module that is imported already, makes `import` find the plugin's."""
     if names := names & sys.modules.keys():
         if "psutil" in names and (internals := sys.modules.get("psutil._pslinux")):
             vars(internals)["get_procfs_path"] = lambda: "/proc"  # the original looks psutil up by name

@@ -11,8 +11,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from jobyard_runner.importing import LoadError
-from jobyard_sdk._outcome import DEFAULT_MAX_VALUE, Unstorable, to_json
 from jobyard_sdk._settings import Location, describe, locate, name_setting
+from jobyard_sdk._stored_result import DEFAULT_MAX_VALUE, Unstorable, to_json
 
 SettingsProblem = tuple[str, Location]
 

@@ -6,7 +6,7 @@ from typing import Any
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, ResultMessage, Task
 from jobyard_sdk import Result
 from jobyard_sdk._json_data import encode
-from jobyard_sdk._outcome import stored_parts
+from jobyard_sdk._stored_result import stored_parts
 
 
 def build_result_message(

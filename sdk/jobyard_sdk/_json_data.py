@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from jobyard_sdk._nesting import MAX_DEPTH
+from jobyard_sdk._json_depth import MAX_DEPTH
 
 _MAX_INTEGER = 10**4300  # Python does not read a longer one
 _MAX_CONVERSIONS = 5

@@ -18,9 +18,9 @@ from jobyard_sdk._awaiting import Awaiter
 from jobyard_sdk._context import Cancellation, Context
 from jobyard_sdk._job import BaseJob
 from jobyard_sdk._logs import catch_logging, job_logger
-from jobyard_sdk._outcome import DEFAULT_MAX_VALUE, result_of_error, result_of_return, stored_parts
 from jobyard_sdk._result import Result
 from jobyard_sdk._settings import build_settings
+from jobyard_sdk._stored_result import DEFAULT_MAX_VALUE, result_of_error, result_of_return, stored_parts
 
 __all__ = ["JobRun", "run_job"]
 

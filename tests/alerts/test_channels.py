@@ -14,7 +14,7 @@ from jobyard.alerts.channels.apprise import Apprise
 from jobyard.alerts.delivery import transport
 from jobyard.alerts.delivery.sender import Sender
 from jobyard.alerts.delivery.transport import Attempt
-from jobyard.alerts.routing.notifiers import define
+from jobyard.alerts.notifier_definitions import define
 from jobyard.model.alert import Alert
 from jobyard.model.channel import Undeliverable
 from jobyard.model.config import Config, LocalConfig

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from jobyard.alerts import health_monitor
+from jobyard.alerts import host_health
 from jobyard.alerts.delivery import transport
 from jobyard.alerts.routing import timers
 from jobyard.model.config import Config
@@ -153,8 +153,8 @@ def test_after_a_week_of_trying_alerts_are_given_up_and_later_pruned(harness, ho
 
 
 def test_a_failing_database_is_reported_without_it(sqlite_harness, hook, monkeypatch):
-    monkeypatch.setattr(health_monitor, "CHECK_INTERVAL", 0.01)
-    monkeypatch.setattr(health_monitor, "ALERT_AFTER", 0.05)
+    monkeypatch.setattr(host_health, "CHECK_INTERVAL", 0.01)
+    monkeypatch.setattr(host_health, "ALERT_AFTER", 0.05)
     sqlite_harness.secret("hook", hook.url)
     sqlite_harness.notifiers(ops={"url": {"secret": "hook"}}, team={"url": hook.url, "group": "finance"})
     sqlite_harness.start()
@@ -174,7 +174,7 @@ def test_a_failing_database_is_reported_without_it(sqlite_harness, hook, monkeyp
 
 
 def test_the_heartbeat_follows_edits_and_stops_while_the_host_is_unhealthy(sqlite_harness, hook, monkeypatch):
-    monkeypatch.setattr(health_monitor, "CHECK_INTERVAL", 0.01)
+    monkeypatch.setattr(host_health, "CHECK_INTERVAL", 0.01)
     sqlite_harness.config.replace(Config.parse({"host": {"heartbeat": hook.url + "/1"}}))
     sqlite_harness.start()
     hook.wait(1)

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.manifest import UploadFields
 from jobyard.releases import ReleaseCache, read_manifest
 

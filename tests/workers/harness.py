@@ -12,10 +12,10 @@ from collections import defaultdict
 import psutil
 import pytest
 
-from jobyard.model.limits import Limits
-from jobyard.model.run_request import PoolSpec, RunRequest
+from jobyard.model.host_limits import Limits
 from jobyard.model.timestamps import wall_clock
 from jobyard.model.worker_events import RunOutput, RunResult
+from jobyard.model.worker_request import PoolSpec, RunRequest
 from jobyard.workers import Fleet
 from tests.support.waiting import wait_for
 

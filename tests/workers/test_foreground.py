@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.workers import run_in_foreground
 from tests.workers.harness import job
 

@@ -1,9 +1,9 @@
 """Alert rules, an outbox in the database, and the channels that deliver it."""
 
 from jobyard.alerts.delivery.sender import check_notifier
+from jobyard.alerts.notifier_definitions import secret_users, set_file_notifiers, uncovered_jobs
+from jobyard.alerts.routing.host_alerts import clear_problem, raise_problem, report_event
 from jobyard.alerts.routing.late_alerts import late_jobs
-from jobyard.alerts.routing.notifiers import secret_users, set_file_notifiers, uncovered_jobs
-from jobyard.alerts.routing.problem_alerts import clear_problem, raise_problem, report_event
 from jobyard.alerts.routing.run_alerts import forget_jobs, record_results, resolve_failures
 from jobyard.alerts.rules.expectations import check_expect
 from jobyard.alerts.service import AlertService

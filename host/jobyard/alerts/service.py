@@ -8,7 +8,7 @@ from collections.abc import Callable
 from jobyard.access.vault import Vault
 from jobyard.alerts.delivery.outbox_sender import OutboxSender
 from jobyard.alerts.delivery.sender import DeliveryContext
-from jobyard.alerts.health_monitor import HealthMonitor
+from jobyard.alerts.host_health import HealthMonitor
 from jobyard.alerts.routing import timers
 from jobyard.alerts.routing.late_alerts import LatenessWatch
 from jobyard.model.config import LocalConfig

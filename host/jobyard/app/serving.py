@@ -33,7 +33,7 @@ def serve(options: HostOptions, on_ready: Callable[[RunningHost], None]) -> None
         signal.signal(signal.SIGHUP, lambda *_: stops.put(None))
     sys.setswitchinterval(_SWITCH_INTERVAL)
     with running(options) as host:
-        # A full collection of all that was imported would hold up a tick.
+        # A full collection of all that was imported would hold up a pass.
         gc.freeze()
         gc.set_threshold(20_000)
         host.engine.on_displaced = stops.put

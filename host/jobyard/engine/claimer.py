@@ -7,8 +7,8 @@ from jobyard.engine.catalog import Catalog
 from jobyard.model.cluster import Cluster, Host
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun
-from jobyard.model.run_request import PoolSpec
 from jobyard.model.timestamps import SECOND, Micros
+from jobyard.model.worker_request import PoolSpec
 from jobyard.queue import placement
 from jobyard.queue.cancellation import cancel
 from jobyard.store import Topic, Tx

@@ -10,8 +10,8 @@ from jobyard.model.errors import Refused
 from jobyard.model.job import JobKind, declaring_plugin
 from jobyard.model.job_spec import Keys, merge_keys
 from jobyard.model.manifest import Manifest
-from jobyard.model.run_request import JobNeeds
 from jobyard.model.secret_refs import secret_name
+from jobyard.model.worker_request import JobNeeds
 from jobyard.store import Store, Tx
 
 

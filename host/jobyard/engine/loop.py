@@ -15,17 +15,17 @@ from jobyard.engine.cluster.membership import RENEWALS_PER_LEASE, Identity, Memb
 from jobyard.engine.data_folders import move_data_folder
 from jobyard.engine.in_flight_runs import InFlightRuns
 from jobyard.engine.lifecycle_hooks import LifecycleHooks
-from jobyard.engine.loader import Loader, PoolKey
+from jobyard.engine.pool_loader import Loader, PoolKey
 from jobyard.engine.results import BadRelease, ResultRecorder
-from jobyard.engine.run_requests import build_requests
+from jobyard.engine.worker_requests import build_requests
 from jobyard.model.cluster import Cluster, Host, HostState
 from jobyard.model.config import LocalConfig
 from jobyard.model.errors import Conflict, Unavailable
 from jobyard.model.run import QueuedRun
-from jobyard.model.run_request import PoolSpec
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import SECOND, Micros
 from jobyard.model.worker_events import RunResult
+from jobyard.model.worker_request import PoolSpec
 from jobyard.store import Store, Topic, Tx
 from jobyard.workers import Fleet
 
@@ -36,7 +36,7 @@ _MAX_SLEEP = 2.0
 _RETRY_INTERVAL = 0.5
 _STALL_TIMEOUT = 10.0
 _HANG_TIMEOUT = 60.0
-# Quick runs would outpace one commit for each freed worker, so this many are claimed for each slot.
+# A quick run takes less time than a commit, so each slot gets this many claimed in advance.
 _CLAIMS_PER_SLOT = 16
 # A run that waits this long for a slot is unclaimed, because a crash would make it `lost`.
 _CLAIM_TIMEOUT = 0.25

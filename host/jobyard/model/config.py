@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from jobyard.model.errors import Refused, did_you_mean
+from jobyard.model.host_limits import Limits
 from jobyard.model.job_spec import UPSTREAM_KEYS, Ignore, JobSpec, Keys, clean_keys
-from jobyard.model.limits import Limits
 from jobyard.model.names import normalise_job_id, normalise_name
 from jobyard.model.tables import AnyCase, OneOrMany, Seconds, Table, checked, fold_keys
 

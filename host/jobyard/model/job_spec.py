@@ -12,7 +12,7 @@ from jobyard.model.key_info import KeyInfo, KeySection, key
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.secret_refs import find_references, secret_name
 from jobyard.model.tables import AnyCase, JobId, Name, OneOrMany, Positive, Seconds, Size, Table, fold_keys
-from jobyard_sdk._nesting import MAX_DEPTH, is_too_deep
+from jobyard_sdk._json_depth import MAX_DEPTH, is_too_deep
 
 # Job keys as somebody wrote them, in JSON's types.
 Keys = dict[str, Any]
@@ -81,9 +81,9 @@ class JobSpec(Table):
 
     class_: str | None = key(None, "Class", alias="class", section=None)
     uses: JobId | None = key(None, "Uses", section=None)
-    template: bool = key(False, "Template", notation="value", section=None)
+    template: bool = key(False, "Template", section=None)
     group: Name | None = key(None, "Group", section=None, always_shown=True)
-    enabled: bool = key(True, "Enabled", notation="value", section=None, always_shown=True)
+    enabled: bool = key(True, "Enabled", section=None, always_shown=True)
     settings: dict[str, Any] = key({}, "Settings", notation="table", section=None)
 
     schedule: Annotated[tuple[Any, ...], OneOrMany] = key(
@@ -121,9 +121,7 @@ class JobSpec(Table):
     missed: Annotated[Literal["once", "skip", "all"], AnyCase] = key(
         "once", "Missed", "Which times that were missed in downtime still run.", always_shown=True
     )
-    fresh: bool = key(
-        False, "Fresh process", "Every run gets a process that has run nothing else.", notation="value"
-    )
+    fresh: bool = key(False, "Fresh process", "Every run gets a process that has run nothing else.")
     missed_within: Annotated[Seconds, Positive] | None = key(None, "Catch up only within", "Like 2h.")
     retry: Retry | None = key(
         None,
@@ -147,7 +145,7 @@ class JobSpec(Table):
         [], "Labels", "Only hosts that have these.", notation="list", section=_OTHER
     )
     shards: Annotated[int, Field(ge=1, le=10_000)] = key(
-        1, "Shards", "Split each run into this many.", notation="value", section=_OTHER
+        1, "Shards", "Split each run into this many.", section=_OTHER
     )
     env: Annotated[dict[str, Any], AfterValidator(_check_env)] = key(
         {},

@@ -35,6 +35,8 @@ def key(default: Any, label: str, help: str = "", *, alias: str | None = None, *
     """Declares a job key. `default` is written as a user would write it; `()` is an unset list."""
     if default in ((), []):
         info.setdefault("cleared", [])
+    if isinstance(default, bool | int):
+        info.setdefault("notation", "value")
     field = Field(default, alias=alias, validate_default=isinstance(default, str | list))
     field.metadata.append(KeyInfo(label, help, **info))
     return field

@@ -56,9 +56,9 @@ class AlertState:
     signature: str = ""  # differs between failures; empty if there is none
     changed_at: Micros = 0
     alerted_at: Micros = 0
-    changes: list[tuple[Micros, bool]] = field(default_factory=list)  # when, and whether to a failure
+    changes: list[tuple[Micros, bool]] = field(default_factory=list)  # the time, and whether it was a failure
     flapping: bool = False
-    held: bool = False  # for the next digest
+    held: bool = False  # it waits for the next digest
     due_at: Micros | None = None  # of a reminder, or of the end of flapping
 
 

@@ -24,7 +24,7 @@ def obstacle(
 
 
 def lacks_key(host: Host, spec: JobSpec, cluster: Cluster, hosts: Sequence[Host]) -> bool:
-    """False if no other host has the key either, so that the run fails here and raises an alert."""
+    """Whether to leave the run to a host that has the secret key. If none has, it fails here and alerts."""
     if cluster.key_id in (None, host.key_id) or spec.hosts == "all":
         return False
     if not (spec.secrets or has_encrypted(spec.settings)):

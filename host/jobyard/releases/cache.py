@@ -17,11 +17,11 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from jobyard.model.errors import Refused, Unavailable
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.manifest import Manifest
 from jobyard.releases import integrity
 from jobyard.releases.archives import unpacking
-from jobyard.releases.archives.filenames import module_name
+from jobyard.releases.archives.plugin_name import module_name
 from jobyard.releases.environments import installer
 from jobyard.releases.environments.installer import LOCK_FILE, SITE_PACKAGES, Installed, Progress
 

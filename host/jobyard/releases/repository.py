@@ -16,7 +16,7 @@ from jobyard.store import Store
 
 log = logging.getLogger("jobyard.packages")
 
-# Each is written in a transaction of its own, so that a large upload delays no tick.
+# Each is written in a transaction of its own, so that a large upload delays no run.
 _CHUNK = 2**20
 
 

@@ -16,12 +16,12 @@ from typing import Any, TypeVar
 import psutil
 
 from jobyard.model.errors import Refused
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.manifest import JobClass
-from jobyard.model.run_request import JobNeeds, PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import wall_clock
 from jobyard.model.worker_events import RetiredWorker, RunResult, WorkerEvent, WorkerInfo
+from jobyard.model.worker_request import JobNeeds, PoolSpec, RunRequest
 from jobyard.workers.event_loop import Action, EventLoop, Timer, call_safely
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.launchers.base import Launcher

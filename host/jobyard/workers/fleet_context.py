@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.worker_events import RunResult, WorkerEvent
 from jobyard.workers.event_loop import EventLoop
 from jobyard.workers.launchers.base import Launcher

@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from jobyard.model.limits import Limits
-from jobyard.model.run_request import RunRequest
+from jobyard.model.host_limits import Limits
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import wall_clock
 from jobyard.model.worker_events import RunResult
+from jobyard.model.worker_request import RunRequest
 from jobyard.workers.launchers.env_vars import FOR_CHILD_PYTHONS, common_variables, passed_variables
 from jobyard.workers.output.secret_masking import Masker
 from jobyard.workers.output.validation import apply_outcome, describe_exit

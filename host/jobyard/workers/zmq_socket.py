@@ -76,7 +76,7 @@ class WorkerSocket:
         self._socket.send(message, _NOW)
 
     def has_messages(self) -> bool:
-        """The descriptor signals only changes, and a send can hide one, so call this before each wait."""
+        """Call this before each wait. ZeroMQ's descriptor may stay silent about a message that came during a send."""
         return bool(self._socket.get(_EVENTS) & _READABLE)  # type: ignore[operator]
 
     def deliver(self) -> None:

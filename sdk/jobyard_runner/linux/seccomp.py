@@ -50,7 +50,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "utimensat": (280, 88),
     "utimes": (235, None),
 } | {name: (number, number) for name, number in _SINCE_UNIFIED.items()}
-_MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}  # column above, and audit architecture
+# For each machine: which of the two numbers above is its own, and its AUDIT_ARCH constant.
+_MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
 # These are harmless on a plugin's own files, so the seccomp broker decides on each.
 _BROKERED = ("chmod", "fchmod", "fchmodat", "utimensat", "chown", "lchown", "fchown", "fchownat")

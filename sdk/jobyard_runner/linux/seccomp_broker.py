@@ -91,7 +91,7 @@ class SeccompBroker:
         path = _read_memory(pid, address, _PATH_MAX, text=True) if address else None
         target = _open_as(pid, folder, path, flags)
         try:
-            fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", call_id))  # the id is still the caller's
+            fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", call_id))  # fails if the pid was reused
             handle = f"/proc/self/fd/{target}"
             status = os.fstat(target)
             place = Path(os.readlink(handle))

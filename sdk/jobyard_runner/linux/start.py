@@ -35,7 +35,7 @@ def after_fork(output: int, journal: int, to_broker: int | None, bare: bool) -> 
         # The template holds the other end of this pipe for as long as it lives.
         parent_pipe = sys.modules["multiprocess"].parent_process().sentinel
         null = os.open(os.devnull, os.O_RDONLY)
-        sys.stdin.close()  # or it would close its descriptor later, when that means something else
+        sys.stdin.close()  # now, because its descriptor's number is about to be reused
         _keep_only([null, output, output, journal, parent_pipe, *filter(None, [to_broker])])
         _die_with_template()
         libc.adopt_orphans()

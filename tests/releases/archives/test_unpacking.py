@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 
 from jobyard.model.errors import Refused, TooLarge
-from jobyard.model.limits import MIB
+from jobyard.model.host_limits import MIB
 from tests.releases.samples import JOB, files_in
 from tests.support.archives import WithMode, executable, link, make_rar, make_zip
 

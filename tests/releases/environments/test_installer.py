@@ -221,7 +221,7 @@ def test_pruning_spares_an_install_under_way(plugin_store):
 def test_uv_dies_with_the_host(tmp_path, silent_index):
     program = """
 import pathlib, sys
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.manifest import Manifest
 from jobyard.releases import ReleaseCache
 root, manifest = pathlib.Path(sys.argv[1]), Manifest(name="a", version="1", dependencies=["tiny"])

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from jobyard.model.errors import Refused
-from jobyard.model.run_request import JobNeeds
+from jobyard.model.worker_request import JobNeeds
 from tests.support.receivers import Webhook
 from tests.support.waiting import wait_for
 from tests.workers.harness import is_alive, job

@@ -10,7 +10,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from requests.utils import get_auth_from_url
 
-from jobyard.alerts.channels.network import unreachable
+from jobyard.alerts.channels.endpoints import unreachable
 from jobyard.model.channel import Transport, Undeliverable
 
 # Retrying cannot help after these statuses.

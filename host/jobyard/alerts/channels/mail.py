@@ -12,7 +12,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from jobyard.alerts.channels.network import Endpoint, parse_endpoint, unreachable
+from jobyard.alerts.channels.endpoints import Endpoint, parse_endpoint, unreachable
 from jobyard.alerts.channels.templates import check_template, render
 from jobyard.model.alert import MAX_SUBJECT_LENGTH, Alert, one_line, shorten
 from jobyard.model.channel import Transport, Undeliverable

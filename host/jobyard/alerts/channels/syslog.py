@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from jobyard.alerts.channels.network import Endpoint, parse_endpoint, unreachable
+from jobyard.alerts.channels.endpoints import Endpoint, parse_endpoint, unreachable
 from jobyard.model.alert import Alert, Event, one_line
 from jobyard.model.channel import Transport, Undeliverable
 from jobyard.model.errors import Refused, did_you_mean

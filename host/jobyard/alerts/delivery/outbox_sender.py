@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from jobyard.alerts.delivery.sender import DeliveryContext, Sender
-from jobyard.alerts.routing.notifiers import record_success
-from jobyard.alerts.routing.problem_alerts import show_problem
+from jobyard.alerts.notifier_definitions import record_success
+from jobyard.alerts.routing.host_alerts import show_problem
 from jobyard.alerts.routing.router import alert_router
 from jobyard.model.alert import Alert, Event
 from jobyard.model.channel import Undeliverable

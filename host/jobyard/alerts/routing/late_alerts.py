@@ -17,7 +17,7 @@ from jobyard.model.job_spec import read_spec
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import SECOND, Micros
 from jobyard.store import Store, Topic, Tx
-from jobyard.store.queries.run_activity import Activity
+from jobyard.store.queries.runs_for_alerts import Activity
 
 log = logging.getLogger("jobyard.alerts")
 
@@ -82,7 +82,7 @@ class LatenessWatch:
                     self._scan_at = tx.now
 
     def _scan_runs(self, tx: Tx) -> None:
-        """A run that starts after this scan cannot be late before the next."""
+        """Scans as often as the shortest `duration`, so that each run is seen before it has taken too long."""
         pause = min(self._longest_runs.values(), default=_SCAN_INTERVAL)
         self._scan_at = tx.now + max(min(pause, _SCAN_INTERVAL), _MIN_INTERVAL)
         for job, activity in tx.alerts.runs.activity().items():

@@ -38,8 +38,8 @@ class RuleResult(NamedTuple):
 class JobActivity:
     """What a job has done. The callables run a query, so they are only called when needed."""
 
-    last_success: Callable[[Micros], Micros | None]  # if it was after the given instant
-    caused_skip: Callable[[], bool]
+    last_success: Callable[[Micros], Micros | None]  # None unless it is later than the argument
+    caused_skip: Callable[[], bool]  # whether its active run has made a later due time be skipped
     running_since: Micros | None
     queued_since: Micros | None
 

@@ -18,7 +18,7 @@ def signature(shard: ShardFailure) -> str:
 def update(
     key: AlertKey, before: JobHealth | None, results: Mapping[int, ShardFailure], count: int, complete: bool
 ) -> JobHealth | None:
-    """A job gets worse at once, but better or different only when every shard of the run has ended.
+    """A new failure counts at once. Any other change counts only when every shard of the run has ended.
 
     Otherwise a failure that moves from one shard to another would be a recovery and a new alert.
     """

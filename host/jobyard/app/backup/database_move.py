@@ -80,7 +80,7 @@ def remove_hosts(tx: Tx) -> None:
     hosts, cluster, catalog = tx.hosts.all(), tx.cluster.get(), Catalog()
     catalog.refresh(tx, cluster)
     ResultRecorder(tx, cluster, hosts, catalog).record(lost_runs(tx, hosts))
-    # `jobyard hosts --forget` clears these, and it needs the host's row.
+    # A host with a config file or a problem keeps its row, which `jobyard hosts --forget` needs to clear them.
     mentioned = {*tx.cluster.config_files(), *(problem.key.host for problem in tx.cluster.problems())}
     for host in hosts:
         if host.name in mentioned:

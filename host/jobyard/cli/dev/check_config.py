@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jobyard.cli.client.api import connect
 from jobyard.cli.client.host_discovery import NoHost
-from jobyard.cli.dev.stubs import AUTHOR, add_stub_job, add_stub_plugin
+from jobyard.cli.dev.placeholder_jobs import AUTHOR, add_stub_job, add_stub_plugin
 from jobyard.cli.dev.temp_host import TempHost, open_temp_host
 from jobyard.cli.output import say, warn
 from jobyard.model.config import CONFIG_FILE, Config

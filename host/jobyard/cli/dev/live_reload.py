@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from jobyard.cli.dev.file_watcher import watching
 from jobyard.cli.dev.job_listing import show_job, spec_of
+from jobyard.cli.dev.placeholder_jobs import AUTHOR
 from jobyard.cli.dev.project import DevProject
 from jobyard.cli.dev.run_printer import printing_runs
-from jobyard.cli.dev.stubs import AUTHOR
 from jobyard.cli.output import say
 from jobyard.model.errors import JobyardError
 from jobyard.operations.jobs.views import JobView

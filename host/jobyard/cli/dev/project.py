@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jobyard.cli.dev.job_listing import spec_of
-from jobyard.cli.dev.stubs import AUTHOR
+from jobyard.cli.dev.placeholder_jobs import AUTHOR
 from jobyard.cli.dev.temp_host import Package, TempHost
 from jobyard.model.errors import NotFound, did_you_mean
 from jobyard.model.manifest import Manifest

@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, suppress
 
 import psutil
 
+from jobyard.cli.dev.placeholder_jobs import AUTHOR, set_operator_keys
 from jobyard.cli.dev.project import DevProject
-from jobyard.cli.dev.stubs import AUTHOR, set_operator_keys
 from jobyard.cli.output import say
 from jobyard.cli.signals import handling_stop
 from jobyard.cli.values import read_settings
-from jobyard.engine.run_requests import build_requests
+from jobyard.engine.worker_requests import build_requests
 from jobyard.model.errors import Refused
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger

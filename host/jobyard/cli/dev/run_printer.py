@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from jobyard.cli.dev.placeholder_jobs import AUTHOR
 from jobyard.cli.dev.project import DevProject
-from jobyard.cli.dev.stubs import AUTHOR
 from jobyard.cli.output import say
 from jobyard.model.errors import NotFound, Unavailable
 from jobyard.model.run_status import Status

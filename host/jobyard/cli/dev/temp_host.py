@@ -14,7 +14,7 @@ import tomli_w
 
 from jobyard.app.home import Home
 from jobyard.app.host import HostOptions, running
-from jobyard.cli.dev.stubs import AUTHOR, add_stub_job
+from jobyard.cli.dev.placeholder_jobs import AUTHOR, add_stub_job
 from jobyard.cli.output import note
 from jobyard.cli.signals import interrupt_on_stop
 from jobyard.model.errors import Refused

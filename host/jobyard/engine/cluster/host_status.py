@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from jobyard import alerts
-from jobyard.engine.loader import Loader
+from jobyard.engine.pool_loader import Loader
 from jobyard.model.alert import AlertKey, AlertKind
 from jobyard.model.cluster import Host, HostState
 from jobyard.model.config import LocalConfig
@@ -32,7 +32,7 @@ class StatusReporter:
         applied: int,
         finishing: Collection[str | None],
     ) -> None:
-        """A pool of a `finishing` release only waits for its runs, so it has done all that was asked."""
+        """Old releases in `finishing` still have runs. They are not reported, so that no command waits for them."""
         loading, ending, failures, teardowns = self._loader.report()
         current: dict[str, Any] = {
             "state": state.value,

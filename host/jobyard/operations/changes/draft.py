@@ -191,7 +191,10 @@ class Draft:
         raise JobRefused(job.id, f'uses "{uses}", but there is no such job{hint}', ("uses",))
 
     def _group_of(self, job: Job, plugin: Plugin) -> str:
-        """Only bundled code is shared. Otherwise a group could run code as another, with that one's secrets."""
+        """A job stays in its plugin's group, or the plugin's owners could read another group's secrets.
+
+        A bundled plugin is the exception, since no group can change its code.
+        """
         overrides = job.overrides
         base = self.job(overrides["uses"]) if "uses" in overrides else None
         if base and base.kind is JobKind.DERIVED:

@@ -10,7 +10,7 @@ from jobyard.model.cluster import Cluster, Host
 from jobyard.model.errors import Conflict, NotFound, Refused
 from jobyard.model.timestamps import FOREVER, micros
 from jobyard.model.units import parse_duration
-from jobyard.operations import broadcast
+from jobyard.operations import wait_for_hosts
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.cluster.config import differences, store_config
@@ -118,7 +118,7 @@ def pause(services: Services, caller: Caller, duration: str | None = None) -> Pa
             tx.cluster.update(paused_until=FOREVER if seconds is None else tx.now + micros(seconds))
             audit.record(tx, f"for {duration}" if duration else "")
             generation, view = tx.new_generation(), view_pause(tx, tx.cluster.get())
-    broadcast.wait_for_hosts(services, generation)
+    wait_for_hosts.wait_for_hosts(services, generation)
     return view
 
 

@@ -23,7 +23,7 @@ from jobyard.operations.services import Services
 from jobyard.schedules import local_zone_name
 from jobyard.store import Store, Tx
 
-# The source of a SQLite home's file, whatever the host's name. In a cluster, a host's own file replaces it.
+# With SQLite, jobyard.toml is stored under this name, so that the host may be renamed. A cluster uses host names.
 _SOLE = ""
 
 

@@ -11,7 +11,7 @@ from jobyard.model.hidden_passwords import unhide
 from jobyard.model.job import DesiredState, Job, JobKind
 from jobyard.model.job_spec import MERGED_BY_ENTRY, Keys, clean_keys, merge_keys
 from jobyard.model.names import normalise_job_id
-from jobyard.operations import broadcast
+from jobyard.operations import wait_for_hosts
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.changes.draft import Draft, JobRefused
@@ -26,7 +26,7 @@ def create_job(services: Services, caller: Caller, job_id: str, table: Mapping[s
     with audited(services.store, caller, "job.create", job_id) as audit:
         audit.target = job_id = _new_id(job_id)
         generation = apply_change(services, caller, _create, audit, job_id, merge_keys(clean_keys(table)))
-    broadcast.wait_for_hosts(services, generation)
+    wait_for_hosts.wait_for_hosts(services, generation)
     return get_job(services, caller, job_id)
 
 
@@ -46,7 +46,7 @@ def edit_job(services: Services, caller: Caller, job_id: str, table: Mapping[str
     """Sets the operator's keys, one by one and setting by setting. `None` undoes one."""
     with audited(services.store, caller, "job.edit", job_id) as audit:
         generation = apply_change(services, caller, _edit, audit, job_id, table)
-    broadcast.wait_for_hosts(services, generation)
+    wait_for_hosts.wait_for_hosts(services, generation)
     return get_job(services, caller, job_id)
 
 

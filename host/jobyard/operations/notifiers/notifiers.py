@@ -6,7 +6,13 @@ from typing import Any
 from jobyard.access.caller import Caller, no_such_group
 from jobyard.alerts.delivery.credential_masking import without_credentials
 from jobyard.alerts.delivery.sender import Sender, check_notifier
-from jobyard.alerts.routing.notifiers import define, record_success, remove_notifier, retry_now, save_notifier
+from jobyard.alerts.notifier_definitions import (
+    define,
+    record_success,
+    remove_notifier,
+    retry_now,
+    save_notifier,
+)
 from jobyard.alerts.routing.routes import split_keys
 from jobyard.model.accounts import Role
 from jobyard.model.alert import Alert, Event

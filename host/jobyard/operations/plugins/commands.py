@@ -11,7 +11,7 @@ from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, NotFound, Refused, did_you_mean
 from jobyard.model.job import DesiredState, JobKind, ResolvedJob, declaring_plugin
 from jobyard.model.plugin import Plugin
-from jobyard.operations import broadcast
+from jobyard.operations import wait_for_hosts
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.changes.draft import Draft
@@ -65,7 +65,7 @@ def run_command(services: Services, caller: Caller, command: CommandRequest) -> 
     with audited(services.store, caller, command.action.value, ", ".join(command.targets)) as audit:
         selection, generation = apply_change(services, caller, _apply_command, audit, command)
     pools = set() if command.action == Action.STOP else selection.pools()
-    hosts = broadcast.wait_for_hosts(
+    hosts = wait_for_hosts.wait_for_hosts(
         services, generation, pools, until_retired=command.action != Action.START
     )
     return CommandView(jobs=sorted(selection.jobs), plugins=sorted(selection.plugins), hosts=hosts)

@@ -10,7 +10,7 @@ from jobyard.model.accounts import Role
 from jobyard.model.errors import Conflict, JobyardError, NotFound
 from jobyard.model.job import declaring_plugin, if_live
 from jobyard.model.plugin import Plugin, Release
-from jobyard.operations import broadcast
+from jobyard.operations import wait_for_hosts
 from jobyard.operations.audit import audited
 from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.changes.draft import Draft
@@ -113,7 +113,7 @@ def roll_back(
         with services.loader.hold(key := services.loader.key(plugin, group)):
             services.loader.load_stored(key)
             diff = apply_change(services, caller, activate)
-            hosts = broadcast.wait_for_hosts(services, diff.generation, diff.pools)
+            hosts = wait_for_hosts.wait_for_hosts(services, diff.generation, diff.pools)
         log.info("%s was rolled back %s", name, detail)
         return CommandView(jobs=diff.jobs, plugins=[current.name], hosts=hosts)
 

@@ -15,7 +15,7 @@ from jobyard.model.hidden_passwords import refuse_encrypted
 from jobyard.model.job import DesiredState
 from jobyard.model.manifest import JobClass, Manifest, UploadFields
 from jobyard.model.plugin import Plugin, Release
-from jobyard.operations import broadcast
+from jobyard.operations import wait_for_hosts
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.lookup import find_group, find_plugin
@@ -132,7 +132,7 @@ class _Candidate:
                     with suppress(OSError):  # a folder with data in it stays
                         loader.data_dir(key).rmdir()
                 raise
-            return diff, broadcast.wait_for_hosts(services, diff.generation, diff.pools)
+            return diff, wait_for_hosts.wait_for_hosts(services, diff.generation, diff.pools)
 
     def _target_group(self, tx: Tx) -> Group:
         """The uploader needs the rights to it, whatever the manifest asks for."""

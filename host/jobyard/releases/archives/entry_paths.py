@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from jobyard.model.errors import Refused, TooLarge
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.units import format_size
 from jobyard.releases.archives.ignored_files import VENV_MARKER, VENV_PARTS, why_ignored
 from jobyard.releases.manifest.project_metadata import PYPROJECT

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from jobyard.model.errors import Refused
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.units import format_duration
 from jobyard.releases.archives.entry_paths import too_many_files, too_much_data
 from jobyard.releases.archives.rar_to_zip import RarExitCode

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from jobyard.model.errors import Refused, TooLarge
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.units import format_size
 from jobyard.releases.archives.entry_paths import (
     ArchiveEntry,
@@ -17,7 +17,7 @@ from jobyard.releases.archives.entry_paths import (
     link_target,
     too_much_data,
 )
-from jobyard.releases.archives.filenames import base_name, module_name
+from jobyard.releases.archives.plugin_name import base_name, module_name
 from jobyard.releases.archives.rars import rar_as_zip
 from jobyard.releases.archives.zips import CHUNK, open_zip
 

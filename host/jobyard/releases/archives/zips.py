@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import cast
 
 from jobyard.model.errors import Refused
-from jobyard.model.limits import MIB, Limits
+from jobyard.model.host_limits import MIB, Limits
 from jobyard.releases.archives.entry_paths import (
     MAX_PATH,
     ArchiveEntry,

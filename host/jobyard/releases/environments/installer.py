@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from uv import find_uv_bin
 
 from jobyard.model.errors import Refused
-from jobyard.model.limits import Limits
+from jobyard.model.host_limits import Limits
 from jobyard.model.manifest import Manifest
 from jobyard.model.units import format_duration
 from jobyard.releases.archives.entry_paths import ArchiveEntry, check_totals

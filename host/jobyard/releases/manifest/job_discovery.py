@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jobyard.model.errors import TooLarge
-from jobyard.model.limits import MIB
+from jobyard.model.host_limits import MIB
 from jobyard.model.units import format_size
 from jobyard.releases.manifest.modules import Module
 

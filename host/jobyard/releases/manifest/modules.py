@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from jobyard.model.errors import Refused
-from jobyard.model.limits import MIB
+from jobyard.model.host_limits import MIB
 from jobyard.releases.archives.ignored_files import VENV_MARKER, why_ignored
 
 _SKIPPED_FOLDERS = {"tests", "test", "site-packages", "node_modules", "jobyard", "jobyard_sdk"}

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jobyard.model.errors import KeyPath, Refused
-from jobyard.model.limits import MIB
+from jobyard.model.host_limits import MIB
 from jobyard.model.names import normalise_name
 from jobyard.model.tables import fold_keys
 from jobyard.model.toml_files import TomlFile, decode_text

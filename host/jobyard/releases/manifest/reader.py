@@ -12,7 +12,7 @@ from jobyard.model.job_spec import Keys, clean_keys, merge_keys
 from jobyard.model.manifest import JobClass, Manifest, UploadFields
 from jobyard.model.names import name_of_class, normalise_name
 from jobyard.model.tables import Name, Table
-from jobyard.releases.archives.filenames import base_name, name_and_version
+from jobyard.releases.archives.plugin_name import base_name, name_and_version
 from jobyard.releases.manifest.job_discovery import modules_with_jobs
 from jobyard.releases.manifest.job_validation import check_job, check_no_cycle, job_errors
 from jobyard.releases.manifest.modules import ClassFinder, import_paths, list_modules

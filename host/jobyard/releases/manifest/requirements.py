@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from jobyard.model.errors import Refused
-from jobyard.model.limits import MIB
+from jobyard.model.host_limits import MIB
 from jobyard.model.toml_files import decode_text
 
 WHEELS = "wheels"

@@ -12,7 +12,7 @@ from jobyard.model.notifier import AlertState, Notifier
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import IDS, Queries, in_batches, select_as
 from jobyard.store.queries.outbox import OutboxQueries
-from jobyard.store.queries.run_activity import RunActivityQueries
+from jobyard.store.queries.runs_for_alerts import RunActivityQueries
 from jobyard.store.schema.alert_tables import alert_states, deliveries, job_health, lateness, notifiers
 
 _MAX_FULL_READ = 200

@@ -44,7 +44,7 @@ class JobQueries(Queries):
         return self._all(Job, _JOBS.order_by(jobs.c.id))
 
     def of_plugin(self, plugin: str) -> list[Job]:
-        """Its own, those that it once had, and those that use one of them."""
+        """The plugin's jobs, those that a release has dropped, and the jobs derived from either."""
         return self._all(Job, _OF_PLUGIN, plugin=plugin)
 
     def using(self, ids: Iterable[str]) -> list[Job]:

@@ -171,7 +171,7 @@ jobs = sa.Table(
     sa.Index("jobs_by_revision", "revision"),
 )
 
-# Apart from `jobs`, because these narrow rows are rewritten at every tick.
+# Apart from `jobs`, because these narrow rows are rewritten at every due time.
 schedule_cursors = sa.Table(
     "schedule_cursors",
     metadata,

@@ -27,7 +27,7 @@ def current_revision(db: sa.Connection) -> str | None:
 
 
 def upgrade(db: sa.Connection, leases_at: Micros | None) -> None:
-    """With `leases_at`, it is refused while a host of the older version is still running."""
+    """In a cluster, `leases_at` is the time. The upgrade is refused while an older host has a lease."""
     revision = current_revision(db)
     if revision == REVISIONS[-1]:
         return

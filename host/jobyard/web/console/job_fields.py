@@ -33,7 +33,8 @@ def _key_field(key: str) -> Field:
     if get_origin(declared.annotation) is Literal:
         choices = [None, *get_args(declared.annotation)]
     field = Field(key, info.label, info.help, FieldKind(info.notation), choices=choices)
-    return replace(field, placeholder=info.placeholder or field.write(declared.default or None))
+    default = None if declared.default in ((), [], {}, "") else declared.default
+    return replace(field, placeholder=info.placeholder or field.write(default))
 
 
 def _with_value(field: Field, value: Any, sources: Mapping[str, str]) -> Field:

@@ -46,7 +46,7 @@ def problem_page(request: Request, status: int, message: str, path: KeyPath = ()
     """forms.js takes the message and the field at fault from this page."""
     ctx: RequestContext | None = getattr(request.state, "context", None)
     return render(
-        "problem.html",
+        "error.html",
         status,
         title=HTTPStatus(status).phrase,
         message=message,

@@ -12,7 +12,7 @@ from jobyard.model.stored_state import pack_state
 from jobyard.model.worker_events import RunResult
 from jobyard.workers.output.secret_masking import Masker
 from jobyard_runner.protocol import MAX_MESSAGE_LENGTH, ResultMessage
-from jobyard_sdk._nesting import is_too_deep
+from jobyard_sdk._json_depth import is_too_deep
 
 T = TypeVar("T")
 

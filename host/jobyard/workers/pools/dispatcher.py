@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from time import monotonic
 
-from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
+from jobyard.model.worker_request import PoolSpec, RunRequest
 from jobyard.workers.event_loop import Timer, call_safely
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.pools.pool import Pool

@@ -13,9 +13,9 @@ from zmq import ZMQError
 
 from jobyard.model.errors import Refused
 from jobyard.model.manifest import JobClass
-from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.units import format_duration
+from jobyard.model.worker_request import PoolSpec, RunRequest
 from jobyard.workers.event_loop import Timer, log
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.pools.settings_check import CheckRequest

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from jobyard.model.run_request import JobNeeds, PoolSpec, RunRequest
 from jobyard.model.timestamps import wall_clock
 from jobyard.model.worker_events import RetiredWorker
+from jobyard.model.worker_request import JobNeeds, PoolSpec, RunRequest
 from jobyard.workers.event_loop import log
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.pools.pool import Pool

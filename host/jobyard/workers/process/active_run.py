@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from jobyard.model.run_request import RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import Micros, wall_clock
 from jobyard.model.worker_events import RunProgress, RunResult
+from jobyard.model.worker_request import RunRequest
 from jobyard.workers.output.run_log import RunLog
 
 

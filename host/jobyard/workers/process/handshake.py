@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from jobyard.model.job_spec import JobSpec
-from jobyard.model.run_request import PoolSpec
+from jobyard.model.worker_request import PoolSpec
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.launchers.env_vars import FOR_CHILD_PYTHONS, passed_variables
 from jobyard_runner.protocol import Handshake, PluginCode, SandboxPolicy

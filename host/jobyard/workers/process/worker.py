@@ -5,10 +5,10 @@ from enum import Enum, auto
 from time import monotonic
 from typing import Any, Protocol
 
-from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.units import format_duration
 from jobyard.model.worker_events import RunResult
+from jobyard.model.worker_request import PoolSpec, RunRequest
 from jobyard.workers.event_loop import Action, Timer
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.output.validation import Violation, expect

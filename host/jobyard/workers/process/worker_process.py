@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
-from jobyard.model.run_request import PoolSpec
+from jobyard.model.worker_request import PoolSpec
 from jobyard.workers.event_loop import Action, Timer
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.output import validation
-from jobyard.workers.output.journal import Journal
+from jobyard.workers.output.journal_reader import Journal
 from jobyard.workers.output.pipe import OutputPipe
 from jobyard.workers.output.secret_masking import Masker
 from jobyard_runner.protocol import DONE, READ_JOURNAL, Handshake, encode

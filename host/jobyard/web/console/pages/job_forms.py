@@ -94,7 +94,7 @@ def list_templates(ctx: PageDep, q: str = "", cursor: str = "") -> Response:
         or (template.group is None and ctx.caller.maintains_anything)
         if all(word in f"{template.id} {template.description}".casefold() for word in words)
     ]
-    return ctx.render("templates.html", templates=offset_page(found, cursor, _PAGE_SIZE), q=q, cursor=cursor)
+    return ctx.render("new_job.html", templates=offset_page(found, cursor, _PAGE_SIZE), q=q, cursor=cursor)
 
 
 def _new_sections(template: TemplateView) -> list[Section]:

@@ -1,6 +1,6 @@
 // Keeps each [data-live] region up to date, and says so when it cannot.
 
-import { changes, startListening } from "./changes.js";
+import { changes, startListening } from "./event_stream.js";
 import { create, parse } from "./dom.js";
 import { patch } from "./dom_patch.js";
 import { banner } from "./notices.js";

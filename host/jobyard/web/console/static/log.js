@@ -1,6 +1,6 @@
 // Shows the end of a run's log, and follows it. Text is added in blocks, a few at a time.
 
-import { changes } from "./changes.js";
+import { changes } from "./event_stream.js";
 import { sleep } from "./dom.js";
 
 const TAIL_SIZE = 256 * 1024;

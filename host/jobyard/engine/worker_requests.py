@@ -8,11 +8,11 @@ from jobyard.engine.job_needs import env_as_text
 from jobyard.model.errors import Refused
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger
-from jobyard.model.run_request import PoolSpec, RunRequest
 from jobyard.model.run_status import Status
 from jobyard.model.secret_refs import ENCRYPTED, fill_references, find_references, map_encrypted
 from jobyard.model.stored_state import unpack_state
 from jobyard.model.worker_events import RunResult
+from jobyard.model.worker_request import PoolSpec, RunRequest
 from jobyard.store import Tx
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from jobyard.alerts.delivery.sender import check_notifier
-from jobyard.alerts.routing.problem_alerts import clear_problem
+from jobyard.alerts.routing.host_alerts import clear_problem
 from jobyard.alerts.routing.routes import Listener, split_keys
 from jobyard.alerts.rules import state_changes
 from jobyard.model.alert import Event

@@ -18,7 +18,7 @@ from jobyard.model.errors import JobyardError, Refused, Unavailable
 from jobyard.model.hook_events import PluginEvent
 from jobyard.model.manifest import JobClass, Manifest
 from jobyard.model.plugin import Plugin
-from jobyard.model.run_request import JobNeeds, PoolSpec
+from jobyard.model.worker_request import JobNeeds, PoolSpec
 from jobyard.releases.repository import ReleaseRepository
 from jobyard.workers import Fleet
 
