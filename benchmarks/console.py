@@ -37,9 +37,10 @@ with open(ctx.data_dir / "times", "a") as file:
 _SEED = """
 WITH RECURSIVE counted(n) AS (SELECT :first UNION ALL SELECT n + 1 FROM counted WHERE n < :last),
 made AS (SELECT n, :start + n * 1000000 AS at, n % 5 < 2 AS busy FROM counted)
-INSERT INTO runs (id, job, "group", scheduled_for, trigger, execution, only_host, shard, shards, attempt, retries,
-    not_before, queue_position, host, status, started_at, finished_at, cpu_seconds, peak_memory, message, metrics)
-SELECT n, 'bulk.j' || iif(busy, n / 5 % 5, 5 + n / 5 % (:jobs - 5)), 'default', at, 'schedule', 0, '', 0, 1, 1, 0,
+INSERT INTO runs (id, job, "group", scheduled_for, trigger, unique_key, execution, only_host, shard, shards, attempt,
+    retries, not_before, queue_position, host, status, started_at, finished_at, cpu_seconds, peak_memory, message,
+    metrics)
+SELECT n, 'bulk.j' || iif(busy, n / 5 % 5, 5 + n / 5 % (:jobs - 5)), 'default', at, 'schedule', 0, n, '', 0, 1, 1, 0,
     at, 0, 'bench', iif(NOT busy AND n % 53 = 0, 'exception', 'ok'), at + 2000, at + 9000 + n % 977, 0.004,
     30000000, 'copied ' || n || ' rows', json_object('rows', n % 313)
 FROM made

@@ -63,7 +63,13 @@ class AlertHarness:
     def queue(self, job="nightly", *, group="default", shards=1, only_host=""):
         ids = [next(self._ids) for _ in range(shards)]
         with self.store.write() as tx:
-            common = {"execution": ids[0], "only_host": only_host, "shards": shards, "not_before": tx.now}
+            common = {
+                "execution": ids[0],
+                "unique_key": ids[0],
+                "only_host": only_host,
+                "shards": shards,
+                "not_before": tx.now,
+            }
             return tx.queue.add(
                 [QueuedRun(i, job, group, tx.now, shard=n, **common) for n, i in enumerate(ids)]
             )

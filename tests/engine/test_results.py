@@ -138,7 +138,10 @@ def test_a_failure_overridden_settings_or_a_stop_trigger_no_follower(engine):
     engine.do(job_editing.edit_job, "p.first", {"settings": {"ok": False}})
     finish(engine, "p.first")
     assert [run.status for run in engine.runs("p.first")] == ["ok", "ok", "critical"]
-    assert engine.history("p.then") == []
+    assert [run.message for run in engine.runs("p.then")] == [
+        "skipped: p.then is stopped",
+        "skipped: p.first failed",
+    ]
 
 
 def test_state_is_kept_only_with_a_success(engine):

@@ -9,6 +9,7 @@ from jobyard.model.job import ResolvedJob, owns
 from jobyard.model.job_spec import Ignore
 from jobyard.model.plugin import Plugin
 from jobyard.model.run import QueuedRun
+from jobyard.queue.pipelines.graph import PipelineGraph
 from jobyard.schedules import Timetable, parse_timetable
 from jobyard.store import Tx
 
@@ -23,7 +24,7 @@ class Catalog:
         self.plugins: dict[str, Plugin] = {}
         self.groups: dict[str, Group] = {}
         self.ignore: tuple[Ignore, ...] = ()
-        self.followers: dict[str, list[ResolvedJob]] = {}
+        self.graph = PipelineGraph([], self.jobs.get)
 
     def refresh(self, tx: Tx, cluster: Cluster) -> bool:
         """Returns whether anything changed."""
@@ -44,9 +45,7 @@ class Catalog:
             self.plugins = {plugin.name: plugin for plugin in tx.plugins.all()}
         self.groups = tx.accounts.groups()
         self.ignore = tuple(Ignore.parse(rule) for rule in cluster.ignore)
-        self.followers = {}
-        for job_id, upstream in tx.jobs.links():
-            self.followers.setdefault(upstream, []).append(self.jobs[job_id])
+        self.graph = PipelineGraph(tx.jobs.links(), self.jobs.get)
         self.generation = cluster.generation
         return True
 

@@ -26,6 +26,7 @@ from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import SECOND, Micros
 from jobyard.model.worker_events import RunResult
 from jobyard.model.worker_request import PoolSpec
+from jobyard.queue.pipelines import backfills
 from jobyard.store import Store, Topic, Tx
 from jobyard.workers import Fleet
 
@@ -146,7 +147,7 @@ class Engine:
         in_doubt, self._in_doubt = self._in_doubt, True
         with self._store.write() as tx:
             cluster = tx.cluster.get()
-            self._refresh(tx, cluster)
+            is_refreshed = self._refresh(tx, cluster) or in_doubt
             hosts, me, dead = self._sync_membership(tx)
             renewed = self._membership.renew(tx, me) or not self._joined
             if in_doubt:
@@ -158,7 +159,11 @@ class Engine:
                 planner.replan_after_clock_jump(tx, cluster, hosts, self._catalog, self._last_now)
             working = self._scheduling and state == HostState.LIVE
             if working and cluster.paused_until <= tx.now:
-                planner.plan_due(tx, cluster, me, hosts, self._catalog)
+                recorder.progress.begin(planner.plan_due(tx, cluster, me, hosts, self._catalog))
+            recorder.progress.look_again(tx.executions.changed())
+            if is_refreshed:  # what a step waits for may never come now
+                recorder.progress.look_again(each.execution for each in tx.executions.waiting())
+            backfills.advance_all(recorder.progress)
             self._forward_cancels(tx, me)
             self._unclaim_waiting(tx, everything=not working)
             claimer = self._claim(tx, cluster, me, hosts, working=working)
@@ -226,8 +231,8 @@ class Engine:
         self._config_changed = True
         self._wake.set()
 
-    def _refresh(self, tx: Tx, cluster: Cluster) -> None:
-        if self._catalog.refresh(tx, cluster) or self._config_changed:
+    def _refresh(self, tx: Tx, cluster: Cluster) -> bool:
+        if is_changed := self._catalog.refresh(tx, cluster) or self._config_changed:
             self._config_changed = False
             for key, run in list(self._last_counted.items()):
                 if not self._catalog.is_current(run):  # a new job of that name counts from 0
@@ -237,6 +242,7 @@ class Engine:
             for plugin in plugins.values():
                 move_data_folder(self._loader.data_root, plugin)
             self._loader.set_wanted(self._keys.values())
+        return is_changed
 
     def _sync_membership(self, tx: Tx) -> tuple[list[Host], Host, list[Host]]:
         """All hosts, this one, and those whose runs are to be declared lost."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from jobyard.engine.catalog import Catalog
 from jobyard.model.cluster import Cluster, Host
 from jobyard.model.job import ScheduleCursor
-from jobyard.model.run import Trigger
+from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.timestamps import SECOND, Micros, rfc3339
 from jobyard.queue import policies
 from jobyard.queue.enqueue import Enqueuer
@@ -19,10 +19,10 @@ log = logging.getLogger("jobyard.schedules")
 CLOCK_TOLERANCE = SECOND
 
 
-def plan_due(tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], catalog: Catalog) -> None:
+def plan_due(tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], catalog: Catalog) -> list[QueuedRun]:
     due = [(cursor, catalog.jobs[cursor.job]) for cursor in tx.jobs.due(tx.now)]
     if not due:
-        return
+        return []
     first_start = min(host.started_at for host in hosts if host is me or host.is_up(tx.now))
     up_since = max(cluster.paused_until, first_start)
     enqueuer = Enqueuer(tx, cluster, hosts, {job.id: job.spec for _, job in due})
@@ -33,15 +33,18 @@ def plan_due(tx: Tx, cluster: Cluster, me: Host, hosts: Sequence[Host], catalog:
         if timetable is None or cursor.next_due is None:
             continue
         plan = policies.plan(job.spec, timetable, job.stored.anchors, cursor.next_due, tx.now, up_since)
+        is_tracked = job.id in catalog.graph.followers
         if plan.missed:
-            enqueuer.add_missed(job.id, job.group, *plan.missed, "scheduling was down or paused")
-        enqueuer.add(job.id, job.group, plan.run, Trigger.SCHEDULE)
+            enqueuer.add_missed(
+                job.id, job.group, *plan.missed, "scheduling was down or paused", is_tracked=is_tracked
+            )
+        enqueuer.add(job.id, job.group, plan.run, Trigger.SCHEDULE, is_tracked=is_tracked)
         next_due[job.id] = plan.next_due
         if verbose:
             following = rfc3339(plan.next_due) if plan.next_due else "never"
             log.debug("%s is due at %s; next: %s", job.id, rfc3339(cursor.next_due), following)
-    enqueuer.store()
     tx.jobs.advance_cursors(next_due, tx.now)
+    return enqueuer.store()
 
 
 def replan_after_clock_jump(

@@ -1,6 +1,6 @@
-"""Stores how runs ended, with the retries, alerts and `after` runs that this causes."""
+"""Stores how runs ended, with the retries, alerts and next steps that this causes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,15 +8,16 @@ from jobyard import alerts
 from jobyard.engine.catalog import Catalog
 from jobyard.model.cluster import Cluster, Host
 from jobyard.model.job import ResolvedJob
-from jobyard.model.run import FinalResult, QueuedRun, Trigger
-from jobyard.model.run_status import FAILURES, SUCCESSES, Status
+from jobyard.model.run import REQUESTED_TRIGGERS, FinalResult, QueuedRun
+from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros, micros
 from jobyard.model.worker_events import RunResult
 from jobyard.queue import policies
 from jobyard.queue.cancellation import unretried_failures
 from jobyard.queue.enqueue import Enqueuer
+from jobyard.queue.pipelines.progress import Progress
 from jobyard.store import Topic, Tx
-from jobyard.store.queries.jobs import ShardKey
+from jobyard.store.queries.jobs import shard_key
 
 
 class BadRelease(NamedTuple):
@@ -36,6 +37,9 @@ class ResultRecorder:
     catalog: Catalog
     bad_releases: set[BadRelease] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        self.progress = Progress(self.tx, self.cluster, self.hosts, self.catalog.graph)
+
     def record(self, results: Sequence[tuple[QueuedRun, RunResult]]) -> None:
         if not results:
             return
@@ -44,15 +48,12 @@ class ResultRecorder:
         tx.notify(Topic.RUNS)
         # If the job was deleted or moved meanwhile, only the result is stored.
         current = [(run, result) for run, result in results if self.catalog.is_current(run)]
-        tx.jobs.put_states(
-            {_shard_key(run): result.state for run, result in current if result.state is not None}
-        )
+        self._store_states([(run, result.state) for run, result in current if result.state is not None])
         final = self._queue_retries([r for r in current if r[1].status is not Status.CANCELLED])
         cancelled = (run for run, result in current if result.status is Status.CANCELLED)
-        alerts.record_results(tx, [*final, *unretried_failures(tx, cancelled)])
         tx.queue.release_held({run.job for run, _ in results}, tx.now)
-        if self.catalog.followers:
-            self._trigger_followers(final)
+        self._advance_executions([run for run, _ in results])
+        alerts.record_results(tx, [*self._with_blocked_steps(final), *unretried_failures(tx, cancelled)])
         for job, release in {(run.job, run.release) for run, result in current if result.status in FAILURES}:
             self._check_release(jobs[job], release)
 
@@ -71,7 +72,7 @@ class ResultRecorder:
                 final.append(FinalResult(run, result))
                 continue
             rule = policies.ignoring_rule(job.spec.ignore + global_rules, result)
-            key = _shard_key(run)
+            key = shard_key(run)
             if rule or key in streaks:
                 streaks[key] = streaks.get(key, 0) + 1 if rule else 0
             ignored = rule is not None and streaks[key] <= rule.times
@@ -91,36 +92,39 @@ class ResultRecorder:
         return final
 
     def _may_run_again(self, run: QueuedRun, job: ResolvedJob) -> bool:
-        wanted = job.started or run.trigger == Trigger.MANUAL
+        wanted = job.started or run.trigger in REQUESTED_TRIGGERS
         return wanted and self.catalog.plugins[job.plugin].loaded and not self.tx.queue.was_cancelled(run.id)
 
-    def _trigger_followers(self, final: Sequence[FinalResult]) -> None:
-        followers = self.catalog.followers
-        executions = {
-            (run.job, run.scheduled_for, run.execution): run
-            for run, result in final
-            if run.job in followers and result.status in SUCCESSES and run.overrides is None
-        }
-        for run in filter(self._succeeded_everywhere, executions.values()):
-            for job in followers[run.job]:
-                if job.started and self._mark_upstream_done(job, run.job):
-                    self.tx.jobs.clear_done([job.id])
-                    enqueuer = self._enqueuer([job])
-                    enqueuer.add(job.id, job.group, [run.scheduled_for], Trigger.AFTER)
-                    enqueuer.store()
+    def _store_states(self, states: Sequence[tuple[QueuedRun, str]]) -> None:
+        """A backfill, or a rerun of an earlier due time, must not move the state backwards."""
+        steps = {(run.execution, run.job): run for run, _ in states if run.is_tracked}
+        old = {step for step, run in steps.items() if run.backfill or self.tx.queue.has_later_success(run)}
+        self.tx.jobs.put_states(
+            {shard_key(run): state for run, state in states if (run.execution, run.job) not in old}
+        )
 
-    def _succeeded_everywhere(self, run: QueuedRun) -> bool:
-        if run.shards == 1 and not run.only_host:
-            return True
-        last_attempts = {(each.only_host, each.shard): each.status for each in self.tx.history.siblings(run)}
-        return SUCCESSES.issuperset(last_attempts.values())
+    def _advance_executions(self, runs: Sequence[QueuedRun]) -> None:
+        progress, followers = self.progress, self.catalog.graph.followers
+        steps = {(run.execution, run.job): run for run in runs if run.is_tracked or run.job in followers}
+        for run in steps.values():
+            is_lone = not run.is_tracked and progress.get(run.execution) is None
+            if (
+                is_lone and run.overrides is None and self.catalog.is_current(run)
+            ):  # it got a follower meanwhile
+                progress.adopt(run)
+            progress.note_end(run.execution, run.job)
+        progress.advance()
 
-    def _mark_upstream_done(self, follower: ResolvedJob, upstream: str) -> bool:
-        """Returns whether the follower can run now."""
-        self.tx.jobs.mark_done(follower.id, upstream)
-        done = self.tx.jobs.done_upstreams(follower.id)
-        any_of = follower.spec.after_any
-        return done.issuperset(follower.spec.after) and not (any_of and done.isdisjoint(any_of))
+    def _with_blocked_steps(self, final: Sequence[FinalResult]) -> Iterator[FinalResult]:
+        blocked: dict[tuple[int, str], list[str]] = {}
+        for each in final:
+            if each.result.status in FAILURES and each.run.job in self.catalog.graph.followers:
+                step = each.run.execution, each.run.job
+                if step not in blocked:
+                    blocked[step] = self.progress.blocked_by(each.run)
+                yield each._replace(blocked=blocked[step])
+            else:
+                yield each
 
     def _check_release(self, job: ResolvedJob, release: str | None) -> None:
         plugin = self.catalog.plugins[job.plugin]
@@ -132,7 +136,3 @@ class ResultRecorder:
 
     def _enqueuer(self, jobs: Sequence[ResolvedJob]) -> Enqueuer:
         return Enqueuer(self.tx, self.cluster, self.hosts, {job.id: job.spec for job in jobs})
-
-
-def _shard_key(run: QueuedRun) -> ShardKey:
-    return run.job, run.only_host, run.shard

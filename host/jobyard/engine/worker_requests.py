@@ -14,6 +14,7 @@ from jobyard.model.stored_state import unpack_state
 from jobyard.model.worker_events import RunResult
 from jobyard.model.worker_request import PoolSpec, RunRequest
 from jobyard.store import Tx
+from jobyard.store.queries.jobs import shard_key
 
 
 def build_requests(
@@ -23,7 +24,7 @@ def build_requests(
     if not claims:
         return [], []
     states = tx.jobs.states({job.id for _, job, _ in claims})
-    tx.jobs.clear_done({job.id for run, job, _ in claims if _resets_upstream_marks(run, job)})
+    tx.jobs.clear_unused_results({job.id for run, job, _ in claims if _passes_over_upstreams(run, job)})
     requests, failed = [], []
     for run, job, pool_spec in claims:
         spec = job.spec
@@ -35,7 +36,7 @@ def build_requests(
             except Refused as error:
                 failed.append(RunResult(run.id, Status.EXCEPTION, tx.now - skew, message=str(error)))
                 continue
-        state, secrets_in_state = unpack_state(states.get((job.id, run.only_host, run.shard), "{}"))
+        state, secrets_in_state = unpack_state(states.get(shard_key(run), "{}"))
         request = RunRequest(
             run_id=run.id,
             job=job.id,
@@ -75,7 +76,7 @@ def _decrypt(
     return map_encrypted(fill_references(settings, secrets), decrypt), fill_references(env, secrets), values
 
 
-def _resets_upstream_marks(run: QueuedRun, job: ResolvedJob) -> bool:
-    """`after` counts from a job's last run, even one that its schedule or a person started."""
-    is_new = run.trigger != Trigger.AFTER and run.attempt == 1 and run.overrides is None
+def _passes_over_upstreams(run: QueuedRun, job: ResolvedJob) -> bool:
+    """A run that its own schedule or a person started uses up the results that the job had not followed yet."""
+    is_new = run.trigger in (Trigger.SCHEDULE, Trigger.MANUAL) and run.attempt == 1 and run.overrides is None
     return bool(job.spec.upstreams) and is_new

@@ -1,7 +1,7 @@
 """The keys of a job, which are the same in a manifest, the API and jobyard.toml."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
@@ -108,6 +108,25 @@ class JobSpec(Table):
     after_any: _JobIds = key(
         (), "After any of", "Jobs of which one must succeed.", notation="list", section=_WHEN, names_jobs=True
     )
+    after_failure: _JobIds = key(
+        (),
+        "After a failure of",
+        "It runs once if any of these fails, or is blocked by a failure.",
+        notation="list",
+        section=_WHEN,
+        names_jobs=True,
+    )
+    after_end: _JobIds = key(
+        (),
+        "After the end of",
+        "Jobs that must end first, in any way.",
+        notation="list",
+        section=_WHEN,
+        names_jobs=True,
+    )
+    for_each: Literal[""] | JobId | None = key(
+        None, "For each item of", "A job that returns a list.", section=_WHEN, cleared="", names_jobs=True
+    )
 
     timeout: Annotated[Seconds, Positive] | None = key(
         None, "Timeout", "Like 90s or 1h30m.", section=_LIMITS, placeholder="None", always_shown=True
@@ -162,7 +181,17 @@ class JobSpec(Table):
     @cached_property
     def upstreams(self) -> dict[str, str]:
         """The jobs that this one runs after, each with the key that names it."""
-        return {job: name for name in UPSTREAM_KEYS for job in getattr(self, name)}
+        return {job: name for name in UPSTREAM_KEYS for job in self.jobs_in(name)}
+
+    def jobs_in(self, key: str) -> tuple[str, ...]:
+        return job_ids_in(getattr(self, key))
+
+    @model_validator(mode="after")
+    def _check_for_each(self) -> Self:
+        clashes = {"schedule": self.schedule, "shards": self.shards > 1, 'hosts = "all"': self.hosts == "all"}
+        if self.for_each and (clash := next(filter(clashes.get, clashes), None)):
+            raise ValueError(f"for_each makes one run for each item of {self.for_each}; leave out {clash}")
+        return self
 
     def settings_with(self, overrides: str | None) -> dict[str, Any]:
         """The settings of a run that overrides some of them, given as JSON."""
@@ -177,6 +206,11 @@ JOB_KEYS = {
 }
 UPSTREAM_KEYS = [name for name, info in JOB_KEYS.items() if info.names_jobs]
 MERGED_BY_ENTRY = [name for name, info in JOB_KEYS.items() if info.notation == "table"]
+
+
+def job_ids_in(value: str | Iterable[str] | None) -> tuple[str, ...]:
+    """`for_each` names one job, and the other upstream keys name several."""
+    return (value,) if value and isinstance(value, str) else tuple(value or ())
 
 
 @lru_cache(maxsize=16_384)

@@ -1,5 +1,6 @@
 """Runs, as they are stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,18 +14,30 @@ class Trigger(StrEnum):
     SCHEDULE = "schedule"
     MANUAL = "manual"
     AFTER = "after"
+    BACKFILL = "backfill"
+
+
+DUE_TIME_TRIGGERS = frozenset({Trigger.SCHEDULE, Trigger.BACKFILL})
+# A person asked for these, so they run even if their job is stopped.
+REQUESTED_TRIGGERS = frozenset({Trigger.MANUAL, Trigger.BACKFILL})
 
 
 @dataclass(slots=True)
 class QueuedRun:
-    """A run as the queue sees it. Its key is (job, scheduled_for, execution, only_host, shard, attempt)."""
+    """A run as the queue sees it. Its key is (job, scheduled_for, unique_key, round, only_host, shard, attempt)."""
 
     id: int
     job: str
     group: str
     scheduled_for: Micros
     trigger: str = Trigger.SCHEDULE.value
-    execution: int = 0  # 0 for a due time, so that the key is unique; else the id of its first run
+    execution: int = 0  # the id of its execution's first run
+    unique_key: int = 0  # 0 for a due time, so that it cannot run twice; else its execution
+    round: int = 0  # how often its step has begun anew, after a rerun
+    is_tracked: bool = False  # its execution has a row
+    backfill: int = 0
+    item: str | None = None  # with for_each, as JSON
+    blocked_by: str | None = None  # the job because of which it was skipped
     only_host: str = ""  # with hosts = "all"
     shard: int = 0
     shards: int = 1
@@ -48,6 +61,10 @@ class Run:
     scheduled_for: Micros
     trigger: str
     execution: int
+    round: int
+    backfill: int
+    item: str | None
+    blocked_by: str | None
     only_host: str
     shard: int
     shards: int
@@ -76,3 +93,4 @@ class FinalResult(NamedTuple):
 
     run: QueuedRun
     result: RunResult
+    blocked: Sequence[str] = ()  # the steps that its failure keeps from running

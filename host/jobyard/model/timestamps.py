@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo
 
 Micros = int
 SECOND: Micros = 1_000_000
@@ -28,6 +29,12 @@ def to_datetime(instant: Micros, zone: tzinfo = UTC) -> datetime:
 
 def rfc3339(instant: Micros) -> str:
     return to_datetime(instant).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def format_in_zone(instant: Micros, zone: str) -> str:
+    """For a message. Like "2027-03-01 02:00 CET", with seconds only if there are any."""
+    moment = to_datetime(instant, ZoneInfo(zone))
+    return f"{moment:%Y-%m-%d %H:%M}{f':{moment:%S}' if moment.second else ''} {moment:%Z}"
 
 
 FOREVER: Micros = 2**62

@@ -19,6 +19,7 @@ def cancel(tx: Tx, runs: Iterable[QueuedRun], reason: str, status: Status = Stat
     tx.queue.finish(RunResult(run.id, status, tx.now, message=reason) for run in waiting)
     tx.queue.request_cancel((run.id for run in runs if run.host_id is not None), reason)
     alerts.record_results(tx, list(unretried_failures(tx, waiting)))
+    tx.executions.mark_changed({run.execution for run in waiting if run.is_tracked})
     tx.queue.release_held({run.job for run in waiting}, tx.now)
     tx.notify(Topic.WORK, Topic.RUNS)
 

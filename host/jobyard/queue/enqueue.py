@@ -13,7 +13,7 @@ from jobyard.model.run_status import Status
 from jobyard.model.timestamps import Micros, rfc3339, to_datetime
 from jobyard.model.worker_events import RunResult
 from jobyard.queue.cancellation import cancel
-from jobyard.queue.policies import MAX_CATCH_UP, OverlapAction, overlap_action
+from jobyard.queue.policies import OverlapAction, overlap_action
 from jobyard.store import Topic, Tx
 
 
@@ -27,15 +27,24 @@ class Enqueuer:
         self._tx = tx
         self._base_position = cluster.queue_position
         self._hosts = hosts
-        self._specs = specs
+        self._specs: dict[str, JobSpec] = {}
         self._last_id = tx.queue.last_id()
-        self._positions = tx.queue.last_positions(specs)
+        self._positions: dict[str, int] = {}
         self._active: dict[str, dict[str, list[QueuedRun]]] = defaultdict(lambda: defaultdict(list))
-        for run in tx.queue.of_jobs(job for job in self._positions if specs[job].overlap != "allow"):
-            self._active[run.job][run.only_host].append(run)
         self._new: list[QueuedRun] = []
-        self._skipped: list[RunResult] = []
+        self._ended: list[RunResult] = []
         self._replaced: dict[int, list[QueuedRun]] = {}
+        self.include(specs)
+
+    def include(self, specs: Mapping[str, JobSpec]) -> None:
+        """Prepares for runs of these jobs."""
+        new = specs.keys() - self._specs.keys()
+        self._specs |= specs
+        positions = self._tx.queue.last_positions(new) if new else {}
+        self._positions |= positions
+        for run in self._tx.queue.of_jobs(job for job in positions if specs[job].overlap != "allow"):
+            if not run.backfill:
+                self._active[run.job][run.only_host].append(run)
 
     def blocking_run(self, job: str) -> QueuedRun | None:
         """The earlier run that would make a new one be skipped on every host, if any."""
@@ -45,19 +54,25 @@ class Enqueuer:
         return by_host[0][0] if is_blocked else None
 
     def add(
-        self, job: str, group: str, times: Sequence[Micros], trigger: Trigger, overrides: str | None = None
+        self,
+        job: str,
+        group: str,
+        times: Sequence[Micros],
+        trigger: Trigger,
+        overrides: str | None = None,
+        *,
+        is_tracked: bool = False,
+        backfill: int = 0,
     ) -> None:
+        """Begins an execution for each time. A backfill's runs take no part in the overlap rule."""
         spec = self._specs[job]
         hosts = self._target_hosts(spec)
         # Times that fall due together do not count as overlapping: they run one after another.
-        # With missed = "all", so do the times that an upstream job catches up.
         in_series = set(hosts) if spec.missed == "all" and len(times) > 1 else set()
-        if spec.missed == "all" and trigger is Trigger.AFTER:
-            in_series = {host for host in hosts if len(self._earlier(job, host)) < MAX_CATCH_UP}
         for time in times:
-            execution = 0 if trigger is Trigger.SCHEDULE else self._last_id + 1
+            execution = self._last_id + 1
             for host in hosts:
-                earlier = self._earlier(job, host)
+                earlier = [] if backfill else self._earlier(job, host)
                 action = overlap_action(spec, earlier, catching_up=host in in_series)
                 for shard in range(1 if action is OverlapAction.SKIP else spec.shards):
                     self._last_id += 1
@@ -68,52 +83,92 @@ class Enqueuer:
                         time,
                         trigger=trigger.value,
                         execution=execution,
+                        unique_key=0 if trigger is Trigger.SCHEDULE else execution,
+                        is_tracked=is_tracked,
+                        backfill=backfill,
                         only_host=host,
                         shard=shard,
                         shards=spec.shards,
                         overrides=overrides,
                     )
                     if action is OverlapAction.SKIP:
-                        self._skip(run, f"skipped: run {earlier[0].id} has not ended yet")
+                        self._end(run, Status.SKIPPED, f"skipped: run {earlier[0].id} has not ended yet")
                         continue
                     if action is OverlapAction.REPLACE and shard == 0:
                         self._replaced[run.id] = earlier.copy()
                     self._queue(run, self._tx.now if action is OverlapAction.START else None)
-                    self._active[job][host].append(run)
                     in_series.add(host)
 
-    def add_missed(self, job: str, group: str, first: Micros, last: Micros, reason: str) -> None:
-        """Adds one row for all of them. It takes no due time's key, because the clock may be wrong."""
+    def add_step(self, first: QueuedRun, items: Sequence[str] | None) -> None:
+        """Adds a run like `first` for each item, or else each shard and host. None is skipped: they take turns."""
+        spec = self._specs[first.job]
+        parts: Sequence[str | None] = [None] * spec.shards if items is None else items
+        for host in self._target_hosts(spec) if items is None else [""]:
+            not_before = self._turn(first, host)
+            for shard, item in enumerate(parts):
+                self._last_id += 1
+                run = replace(
+                    first, id=self._last_id, only_host=host, shard=shard, shards=len(parts), item=item
+                )
+                self._queue(run, not_before)
+
+    def add_reruns(self, failed: Sequence[QueuedRun]) -> None:
+        """Each gets another attempt, with all its retries."""
+        turns = {run.only_host: self._turn(run, run.only_host) for run in failed}
+        for run in failed:
+            rerun = replace(self._next_attempt(run), retries=0, trigger=Trigger.MANUAL.value, is_tracked=True)
+            self._queue(rerun, turns[run.only_host])
+
+    def add_ended(self, run: QueuedRun, status: Status, message: str, value: str | None = None) -> RunResult:
+        """Adds the row of a step that does not run."""
+        run.id = self._last_id = self._last_id + 1
+        return self._end(run, status, message, value)
+
+    def add_missed(
+        self, job: str, group: str, first: Micros, last: Micros, reason: str, *, is_tracked: bool = False
+    ) -> None:
+        """Adds one row for all of them. If the clock was wrong and goes back, those times can still run."""
         self._last_id += 1
         span = {"from": rfc3339(first), "to": rfc3339(last)}
         which = "its time"
         if first != last:
             which = f"every time from {_format_time(first)} to {_format_time(last)}"
-        run = QueuedRun(self._last_id, job, group, first, execution=self._last_id)
-        self._skip(run, f"missed {which}: {reason}", json.dumps(span))
+        run = QueuedRun(self._last_id, job, group, first, is_tracked=is_tracked)
+        run.execution = run.unique_key = run.id
+        self._end(run, Status.SKIPPED, f"missed {which}: {reason}", json.dumps(span))
 
     def add_retry(self, failed: QueuedRun, delay: Micros, *, counts: bool) -> None:
-        self._last_id += 1
-        retry = replace(failed, id=self._last_id, attempt=failed.attempt + 1, retries=failed.retries + counts)
-        retry.host_id = retry.host = retry.release = retry.offered_to = retry.offered_at = None
+        retry = self._next_attempt(failed)
+        retry.retries += counts
         self._queue(retry, self._tx.now + delay)
-        self._active[retry.job][retry.only_host].append(retry)
 
     def store(self) -> list[QueuedRun]:
         """Returns the runs that were added."""
         if not self._new:
             return []
         added = self._tx.queue.add(self._new)
-        self._tx.queue.finish(self._skipped)
+        self._tx.queue.finish(self._ended)
         for run in added if self._replaced else ():
             cancel(self._tx, self._replaced.get(run.id, ()), f"replaced by run {run.id}")
-        if len(added) < len(self._new):  # some may be held behind a time that has run already
+        if len(added) < len(self._new):  # a run may be held behind one that the unique key rejected
             self._tx.queue.release_held({run.job for run in self._new}, self._tx.now)
         self._tx.notify(Topic.RUNS)
+        self._new, self._ended, self._replaced = [], [], {}
         return added
 
+    def _next_attempt(self, failed: QueuedRun) -> QueuedRun:
+        self._last_id += 1
+        run = replace(failed, id=self._last_id, attempt=failed.attempt + 1)
+        run.host_id = run.host = run.release = run.offered_to = run.offered_at = None
+        return run
+
+    def _turn(self, run: QueuedRun, host: str) -> Micros | None:
+        """Now, or None if it must wait for the job's earlier runs."""
+        may_overlap = run.backfill or self._specs[run.job].overlap == "allow"
+        return self._tx.now if may_overlap or not self._earlier(run.job, host) else None
+
     def _earlier(self, job: str, host: str) -> list[QueuedRun]:
-        """After a change of `hosts`, runs that are bound to a host and runs that are not overlap each other."""
+        """The runs that a new one would overlap. After a change of `hosts`, that includes those of the old kind."""
         by_host = self._active[job]
         others = [runs for other, runs in by_host.items() if bool(other) != bool(host)]
         return [*chain(*others), *by_host[host]] if others else by_host[host]
@@ -130,10 +185,13 @@ class Enqueuer:
         previous = max(self._base_position, self._positions.get(run.job, 0))
         run.queue_position = self._positions[run.job] = previous + 1
         self._new.append(run)
+        if not run.backfill:
+            self._active[run.job][run.only_host].append(run)
 
-    def _skip(self, run: QueuedRun, message: str, value: str | None = None) -> None:
+    def _end(self, run: QueuedRun, status: Status, message: str, value: str | None = None) -> RunResult:
         self._new.append(run)
-        self._skipped.append(RunResult(run.id, Status.SKIPPED, self._tx.now, message=message, value=value))
+        self._ended.append(RunResult(run.id, status, self._tx.now, message=message, value=value))
+        return self._ended[-1]
 
 
 def _format_time(instant: Micros) -> str:

@@ -2,7 +2,7 @@
 
 from jobyard.schedules.timetable import Timetable
 from jobyard.schedules.timetable_parser import parse_schedule_text, parse_timetable
-from jobyard.schedules.value_parsers import read_moment
+from jobyard.schedules.value_parsers import read_end, read_moment
 from jobyard.schedules.zones import find_zone, local_zone_name
 
 __all__ = [
@@ -11,5 +11,6 @@ __all__ = [
     "local_zone_name",
     "parse_schedule_text",
     "parse_timetable",
+    "read_end",
     "read_moment",
 ]

@@ -11,6 +11,8 @@ from jobyard.schedules.schedule_types import MAX_TIME, MIN_TIME, BuiltInSchedule
 from jobyard.schedules.zones import DAY, first_instant, instants_of, wall_at
 
 _MAX_PER_WINDOW = 32
+_MAX_LOOK_BACK = 8 * 366 * DAY  # the longest gap between two leap days
+_RATE_START, _RATE_SAMPLES = 11_323 * DAY, 257  # Monday, 1 January 2001
 
 
 class TimetableEntry:
@@ -49,6 +51,14 @@ class TimetableEntry:
         answer = self._search(max(after, MIN_TIME), anchor)
         self._last = (after, anchor, answer)
         return answer
+
+    def anchor_before(self, instant: Micros, anchor: Micros) -> Micros:
+        """An anchor that is earlier than `instant`, and that gives the same later times as this one."""
+        if anchor < instant:
+            return anchor
+        first = self._schedule.next_instant(anchor, anchor) if self._schedule.counts_from_anchor else None
+        length = first - anchor if first else 1
+        return anchor - ((anchor - instant) // length + 1) * length
 
     def _search(self, after: Micros, anchor: Micros) -> Micros | None:
         while after < self._end:
@@ -100,6 +110,28 @@ class Timetable:
             if len(times) < _MAX_PER_WINDOW // 2:
                 width *= 2
         return newest_first[:count][::-1]
+
+    def between(self, first: Micros, last: Micros, anchors: Mapping[str, Micros]) -> Iterator[Micros]:
+        """The fire times in [first, last], as if the job had always followed its schedules."""
+        return self._between(first - 1, last, self._anchors_before(first, anchors))
+
+    def around(self, instant: Micros, anchors: Mapping[str, Micros]) -> list[Micros]:
+        """The last time up to `instant` and the first one after it, as far as `between` has any."""
+        start = max(MIN_TIME, instant - _MAX_LOOK_BACK)
+        anchors = self._anchors_before(start, dict.fromkeys(self.keys, instant) | dict(anchors))
+        following = self.next_after(instant, anchors)
+        return self.last_times(start, instant, anchors, 1) + ([following] if following else [])
+
+    def rate(self) -> float:
+        """About how many times a second it fires. It is measured in a fixed period, so all hosts agree."""
+        times = list(islice(self.between(_RATE_START, MAX_TIME, {}), _RATE_SAMPLES))
+        return (len(times) - 1) * SECOND / (times[-1] - times[0]) if len(times) > 1 else 0
+
+    def _anchors_before(self, instant: Micros, anchors: Mapping[str, Micros]) -> dict[str, Micros]:
+        return {
+            entry.key: entry.anchor_before(instant, anchors.get(entry.key, instant))
+            for entry in self._entries
+        }
 
     def describe(self) -> str:
         first, *others = dict.fromkeys(entry.description for entry in self._entries) or ["On demand"]

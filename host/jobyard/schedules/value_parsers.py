@@ -9,7 +9,7 @@ from jobyard.model.errors import Refused, did_you_mean
 from jobyard.model.timestamps import SECOND, Micros, from_datetime, micros
 from jobyard.model.units import parse_duration
 from jobyard.schedules.calendar_days import MONTHS, WEEKDAYS, Day, MonthDay, WeekDay, to_day
-from jobyard.schedules.zones import DAY
+from jobyard.schedules.zones import DAY, first_instant, wall_at
 
 _MIN_INTERVAL = 10_000
 _TIME = re.compile(r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2})(?:\.0+)?)?)?(am|pm)?")
@@ -150,3 +150,11 @@ def read_moment(text: str, zone: ZoneInfo, key: str) -> Micros:
     if moment is None or moment.year not in range(1970, 9000):
         raise Refused(f'{key}: {text[:60]!r} is not a time; write it like "2027-01-31T06:00"', path=(key,))
     return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+
+
+def read_end(text: str, zone: ZoneInfo, key: str) -> Micros:
+    """As `read_moment`, but a date stands for the last instant of that day."""
+    start = read_moment(text, zone, key)
+    if len(text.strip()) > len("2027-01-31"):
+        return start
+    return first_instant((wall_at(start, zone) // DAY + 1) * DAY, zone) - 1

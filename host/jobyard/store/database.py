@@ -16,7 +16,9 @@ from jobyard.store.backends.sqlite import Sqlite
 from jobyard.store.pubsub import PubSub, Topic
 from jobyard.store.queries.accounts import AccountQueries
 from jobyard.store.queries.alerts import AlertQueries
+from jobyard.store.queries.backfills import BackfillQueries
 from jobyard.store.queries.cluster import ClusterQueries, HostQueries
+from jobyard.store.queries.executions import ExecutionQueries
 from jobyard.store.queries.history import HistoryQueries
 from jobyard.store.queries.jobs import JobQueries
 from jobyard.store.queries.plugins import PluginQueries
@@ -42,6 +44,8 @@ class Tx:
         self.jobs = JobQueries(db)
         self.queue = QueueQueries(db)
         self.history = HistoryQueries(db)
+        self.executions = ExecutionQueries(db)
+        self.backfills = BackfillQueries(db)
         self.accounts = AccountQueries(db)
         self.alerts = AlertQueries(db)
 

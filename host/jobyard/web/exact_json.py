@@ -6,9 +6,10 @@ from typing import Any
 from fastapi import Response
 from pydantic import BaseModel
 
+from jobyard.operations.pipelines.views import ExecutionView
 from jobyard.operations.views import Page
 
-_FROM_JOBS = ("value", "state")
+_FROM_JOBS = ("value", "state", "item", "payload")
 
 
 def exact_json(view: BaseModel) -> str:
@@ -23,4 +24,6 @@ def _data(view: BaseModel) -> dict[str, Any]:
     if isinstance(view, Page):
         return {"items": [_data(item) for item in view.items], "next": view.next}
     exact = {name: value for name, value in view if name in _FROM_JOBS}
+    if isinstance(view, ExecutionView):
+        exact["runs"] = list(map(_data, view.runs))
     return view.model_dump(mode="json", exclude=set(exact)) | exact

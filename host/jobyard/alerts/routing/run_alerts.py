@@ -23,18 +23,19 @@ _EVENTS: dict[str, Event] = {Status.OK: Event.SUCCESS, Status.WARNING: Event.WAR
 
 def record_results(tx: Tx, results: Sequence[FinalResult]) -> None:
     """Call it in the transaction that stores these results."""
+    results = [each for each in results if not each.run.backfill]  # a backfill alerts once, at its end
     if not results:
         return
-    jobs = {run.job: run.group for run, _ in results}
+    jobs = {run.job: run.group for run, _, _ in results}
     unhealthy = tx.alerts.unhealthy(jobs)
-    notable = unhealthy | {run.job for run, ended in results if ended.status != Status.OK}
+    notable = unhealthy | {run.job for run, ended, _ in results if ended.status != Status.OK}
     for listener in map(Listener, tx.alerts.notifiers(on_success=True)):
         notable.update(job for job, group in jobs.items() if listener.covers(group, job))
     if not notable:
         return
     results = [result for result in results if result.run.job in notable]
     _record(tx, results, tx.alerts.health(unhealthy))
-    if tx.alerts.ask_recheck({run.job for run, ended in results if ended.status in SUCCESSES} & unhealthy):
+    if tx.alerts.ask_recheck({run.job for run, ended, _ in results if ended.status in SUCCESSES} & unhealthy):
         tx.notify(Topic.OUTBOX)
 
 
@@ -77,7 +78,7 @@ def _record(tx: Tx, results: Sequence[FinalResult], stored: Sequence[JobHealth])
 
 
 def _execution(run: QueuedRun) -> object:
-    return (run.scheduled_for, run.execution) if run.shards > 1 else run.id
+    return run.execution if run.shards > 1 else run.id
 
 
 def _record_run(
@@ -86,25 +87,25 @@ def _record_run(
     last = shards[-1].run
     key = runs_key(last)
     complete = last.shards == 1 or not tx.alerts.runs.has_active_shards(last, {s.run.id for s in shards})
-    results = {run.shard: ShardFailure(str(ended.status), ended.code, run.id) for run, ended in shards}
+    results = {run.shard: ShardFailure(str(ended.status), ended.code, run.id) for run, ended, _ in shards}
     health = job_health.update(key, before, results, last.shards, complete)
     if health is not None:
         if complete or before is None or health.worst != before.worst:
             router.route(key, _describe_worst(tx, health, shards), job_health.signature(health.worst))
     elif complete:
-        router.route(key, describe(*shards[-1]))
+        router.route(key, describe(last, shards[-1].result))
     return health
 
 
 def _describe_worst(tx: Tx, health: JobHealth, shards: Sequence[FinalResult]) -> Alert:
     status, code, first_run = health.worst
-    for run, ended in shards:
+    for run, ended, _ in shards:
         if (ended.status, ended.code) == (status, code):
             return describe(run, ended)
     latest = max((s.run for s in health.shards.values() if s[:2] == (status, code)), default=first_run)
     if earlier := tx.history.get(latest):
         return describe(earlier, earlier)
-    run, ended = shards[-1]  # the failed shard has been pruned from history
+    run, ended, _ = shards[-1]  # the failed shard has been pruned from history
     alert = describe(run, RunResult(latest, Status(status), ended.finished_at, code=code))
     return replace(alert, message="", run=None)
 

@@ -13,6 +13,7 @@ from jobyard.engine.results import ResultRecorder
 from jobyard.model.cluster import HostState
 from jobyard.model.errors import Refused
 from jobyard.model.timestamps import FOREVER
+from jobyard.queue.pipelines import backfills
 from jobyard.schedules import local_zone_name
 from jobyard.store import Store, Tx
 from jobyard.store.database_copy import copying
@@ -79,7 +80,9 @@ def remove_hosts(tx: Tx) -> None:
     """The old hosts never run on a copy, so this marks their runs lost and frees their names."""
     hosts, cluster, catalog = tx.hosts.all(), tx.cluster.get(), Catalog()
     catalog.refresh(tx, cluster)
-    ResultRecorder(tx, cluster, hosts, catalog).record(lost_runs(tx, hosts))
+    recorder = ResultRecorder(tx, cluster, hosts, catalog)
+    recorder.record(lost_runs(tx, hosts))
+    backfills.advance_all(recorder.progress)
     # A host with a config file or a problem keeps its row, which `jobyard hosts --forget` needs to clear them.
     mentioned = {*tx.cluster.config_files(), *(problem.key.host for problem in tx.cluster.problems())}
     for host in hosts:

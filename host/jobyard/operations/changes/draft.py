@@ -240,14 +240,23 @@ class Draft:
 
     def _check_link(self, job_id: str, upstream: str, *, is_new: bool) -> None:
         job, other = if_live(self.job(job_id)), self.job(upstream)
-        if job is None or (other and other.live and (not is_new or self.caller.sees(other.group))):
+        if job is None:
             return
         key = job.spec.upstreams[upstream]
+        if other and other.live and (not is_new or self.caller.sees(other.group)):
+            if other.group != job.group and (is_new or self._is_moved(job_id) or self._is_moved(upstream)):
+                message = f"{upstream} is in group {other.group}, and this job in {job.group}"
+                raise JobRefused(job_id, f"{key}: {message}; a pipeline's jobs must share a group", (key,))
+            return
         if not is_new:
             raise self._dependency_error(job.stored, f"runs after {upstream}", key)
         known = [known_id for known_id, *_ in self.tx.jobs.directory(self.caller.groups)]
         hint = did_you_mean(upstream, known + [name for name in self.jobs if self._sees(name)])
         raise NoSuchUpstream(job_id, key, upstream, hint)
+
+    def _is_moved(self, job_id: str) -> bool:
+        job, before = self.job(job_id), self.before.get(job_id)
+        return bool(job and before and job.group != before.group)
 
     def _sees(self, job_id: str) -> bool:
         job = self.job(job_id)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from jobyard import alerts
 from jobyard.model.errors import Refused
 from jobyard.model.job import DesiredState, Job, ResolvedJob, ScheduleCursor, if_live, is_scheduled
-from jobyard.model.run import QueuedRun, Trigger
+from jobyard.model.run import REQUESTED_TRIGGERS, QueuedRun
 from jobyard.model.timestamps import FOREVER
 from jobyard.operations.changes.draft import Draft, upstreams_of
 from jobyard.queue.cancellation import cancel
@@ -91,13 +91,13 @@ def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -
 
 
 def _cancel_waiting(tx: Tx, unwanted: set[str], stopped: Sequence[str]) -> None:
-    """Stopping a job keeps its manual runs, and the other shards of a run that has begun."""
+    """Stopping a job keeps its manual runs and backfills, and the other shards of a run that has begun."""
     active = tx.queue.of_jobs({*unwanted, *stopped}, with_former=True)
-    begun = {(run.job, run.scheduled_for, run.execution) for run in active if run.host_id}
+    begun = {(run.job, run.execution) for run in active if run.host_id}
 
     def is_kept(run: QueuedRun) -> bool:
-        has_begun = run.attempt == 1 and (run.job, run.scheduled_for, run.execution) in begun
-        return run.job not in unwanted and (has_begun or run.trigger == Trigger.MANUAL)
+        has_begun = run.attempt == 1 and (run.job, run.execution) in begun
+        return run.job not in unwanted and (has_begun or run.trigger in REQUESTED_TRIGGERS)
 
     cancel(tx, [run for run in active if run.host_id is None and not is_kept(run)], "its job was stopped")
 

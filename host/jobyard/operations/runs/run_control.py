@@ -1,5 +1,6 @@
-"""Starts and cancels runs on request."""
+"""Starts, reruns and cancels runs on request."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from functools import partial
@@ -7,7 +8,8 @@ from typing import Any
 
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Role
-from jobyard.model.errors import Conflict, Refused
+from jobyard.model.errors import Conflict, Refused, TooLarge
+from jobyard.model.execution import MAX_PAYLOAD
 from jobyard.model.hidden_passwords import unhide
 from jobyard.model.job import ResolvedJob
 from jobyard.model.job_spec import clean_keys
@@ -16,7 +18,8 @@ from jobyard.model.plugin import Plugin
 from jobyard.model.run import Trigger
 from jobyard.model.run_status import Status
 from jobyard.model.secret_refs import has_encrypted
-from jobyard.model.timestamps import rfc3339
+from jobyard.model.timestamps import SECOND, Micros
+from jobyard.model.units import format_size
 from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import check_settings, settings_path
 from jobyard.operations.changes.draft import SettingsCheck
@@ -26,8 +29,13 @@ from jobyard.operations.runs.views import RunView
 from jobyard.operations.services import Services
 from jobyard.queue.cancellation import cancel
 from jobyard.queue.enqueue import Enqueuer
+from jobyard.queue.pipelines import control
+from jobyard.queue.pipelines.progress import Progress
 from jobyard.schedules import find_zone, read_moment
 from jobyard.store import Topic, Tx
+from jobyard_sdk._json_depth import MAX_DEPTH, is_too_deep
+
+_KEY_LIFETIME = 86_400 * SECOND
 
 
 def run_now(
@@ -36,57 +44,101 @@ def run_now(
     job_id: str,
     settings: Mapping[str, Any] | None = None,
     scheduled_for: str | None = None,
+    payload: Any = None,
+    idempotency_key: str | None = None,
 ) -> RunView:
     """`scheduled_for` is ISO 8601; with no offset, in the job's zone. Of several shards, returns the first."""
-    return _queue_run(services, caller, job_id, settings, scheduled_for, is_repeat=False)
-
-
-def _queue_run(
-    services: Services,
-    caller: Caller,
-    job_id: str,
-    settings: Mapping[str, Any] | None,
-    scheduled_for: str | None,
-    *,
-    is_repeat: bool,
-) -> RunView:
-    """The `settings` of a repeat are the stored ones, with encrypted passwords."""
     with audited(services.store, caller, "job.run", job_id) as audit:
-        overrides = _checked_overrides(services, audit, job_id, settings, is_repeat) if settings else {}
+        overrides = _checked_overrides(services, audit, job_id, settings) if settings else {}
+        payload_json = None if payload is None else _checked_payload(payload)
+        digest = idempotency_key and hashlib.sha256(idempotency_key.encode(errors="replace")).hexdigest()
         with services.store.write() as tx:
-            job, _ = _runnable(tx, audit, job_id, Role.MAINTAINER if overrides else Role.OPERATOR)
+            job, _ = find_runnable(tx, audit, job_id, Role.MAINTAINER if overrides else Role.OPERATOR)
+            earlier = digest and tx.executions.run_of_key(job.id, digest, tx.now - _KEY_LIFETIME)
+            if earlier and (run := tx.history.get(earlier)) and not run.former_job:
+                return view_runs(tx, [run])[0]
             if has_encrypted(overrides):
                 services.vault.claim_key(tx)
-            due = tx.now
+            due = None
             if scheduled_for is not None:
                 due = read_moment(scheduled_for, find_zone(job.timezone), "scheduled_for")
-            enqueuer = Enqueuer(tx, tx.cluster.get(), tx.hosts.all(), {job.id: job.spec})
-            if earlier := enqueuer.blocking_run(job.id):
-                state = "is running already" if earlier.host_id else "has a run waiting already"
-                raise Conflict(
-                    f'{job.id} {state} (run {earlier.id}) and its overlap is "{job.spec.overlap}"; '
-                    f"wait for it, or: jobyard cancel {earlier.id}"
-                )
-            enqueuer.add(
-                job.id, job.group, [due], Trigger.MANUAL, json.dumps(overrides) if overrides else None
+            first = _first_of(
+                tx, _queue_run(tx, job, due, json.dumps(overrides) if overrides else None, payload_json)
             )
-            runs = tx.history.summaries(queued.id for queued in enqueuer.store())
-            first = min(runs, key=lambda run: (run.status == Status.SKIPPED, run.id))
+            if digest:
+                tx.executions.put_key(job.id, digest, first.id, tx.now)
             audit.record(
                 tx, f"run {first.id}" + (f", with {', '.join(overrides)} overridden" if overrides else "")
             )
-            tx.notify(Topic.WORK)
-            return view_runs(tx, [first])[0]
+            return first
 
 
-def run_again(services: Services, caller: Caller, run_id: int) -> RunView:
-    """With the same due time and settings."""
-    with services.store.read() as tx:
+def _queue_run(
+    tx: Tx, job: ResolvedJob, due: Micros | None, overrides: str | None, payload: str | None
+) -> list[int]:
+    with Progress.of_operation(tx) as progress:
+        enqueuer = Enqueuer(tx, progress.cluster, progress.hosts, {job.id: job.spec})
+        if earlier := enqueuer.blocking_run(job.id):
+            state = "is running already" if earlier.host_id else "has a run waiting already"
+            raise Conflict(
+                f'{job.id} {state} (run {earlier.id}) and its overlap is "{job.spec.overlap}"; '
+                f"wait for it, or: jobyard cancel {earlier.id}"
+            )
+        has_followers = job.id in progress.graph.followers
+        is_plain = overrides is None and payload is None
+        failed = (
+            control.blocking_failure(tx, job.id)
+            if is_plain and (has_followers or job.spec.upstreams)
+            else None
+        )
+        if failed and due in (None, failed.scheduled_for):
+            return control.rerun(progress, job, failed)
+        if job.spec.for_each:
+            raise Conflict(
+                f"{job.id} runs for each item of {job.spec.for_each}; run that, or use: jobyard rerun RUN"
+            )
+        is_tracked = payload is not None or (has_followers and overrides is None)
+        times = [tx.now if due is None else due]
+        enqueuer.add(job.id, job.group, times, Trigger.MANUAL, overrides, is_tracked=is_tracked)
+        progress.begin(runs := enqueuer.store(), payload)
+        return [run.id for run in runs]
+
+
+def _first_of(tx: Tx, run_ids: list[int]) -> RunView:
+    tx.notify(Topic.WORK)
+    first = min(tx.history.summaries(run_ids), key=lambda run: (run.status == Status.SKIPPED, run.id))
+    return view_runs(tx, [first])[0]
+
+
+def _checked_payload(payload: Any) -> str:
+    try:
+        text = json.dumps(payload, allow_nan=False, separators=(",", ":"))
+    except ValueError:
+        raise Refused("the payload may hold only finite numbers", path=("payload",)) from None
+    if is_too_deep(text):
+        raise Refused(f"the payload is nested more than {MAX_DEPTH} deep; flatten it", path=("payload",))
+    if (
+        len(json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
+        > MAX_PAYLOAD
+    ):
+        raise TooLarge(f"the payload is over {format_size(MAX_PAYLOAD)}; pass a path or an id instead")
+    return text
+
+
+def rerun(services: Services, caller: Caller, run_id: int) -> RunView:
+    """Runs that step again in the same execution, with the same due time and settings, and then all below it."""
+    with audited(services.store, caller, "run.rerun", str(run_id)) as audit, services.store.write() as tx:
         run = find_run(tx, caller, run_id)
-    if run.former_job:
-        raise Conflict(f"the job of run {run.id} was deleted; if another has its name now, run that one")
-    settings = json.loads(run.overrides or "{}")
-    return _queue_run(services, caller, run.job, settings, rfc3339(run.scheduled_for), is_repeat=True)
+        audit.target, audit.group = run.job, run.group
+        caller.require(role := Role.MAINTAINER if run.overrides else Role.OPERATOR, run.group)
+        if run.former_job:
+            raise Conflict(f"the job of run {run.id} was deleted; if another has its name now, run that one")
+        job, _ = find_runnable(tx, audit, run.job, role)
+        with Progress.of_operation(tx) as progress:
+            run_ids = control.rerun(progress, job, tx.queue.many([run.id])[0])
+        first = _first_of(tx, run_ids)
+        audit.record(tx, f"run {first.id}, in execution {run.execution}")
+        return first
 
 
 def cancel_run(services: Services, caller: Caller, run_id: int) -> RunView:
@@ -102,7 +154,7 @@ def cancel_run(services: Services, caller: Caller, run_id: int) -> RunView:
         return view_runs(tx, [find_run(tx, caller, run_id)])[0]
 
 
-def _runnable(tx: Tx, audit: AuditScope, job_id: str, role: Role) -> tuple[ResolvedJob, Plugin]:
+def find_runnable(tx: Tx, audit: AuditScope, job_id: str, role: Role) -> tuple[ResolvedJob, Plugin]:
     job = find_job_to_change(tx, audit, job_id, role)
     plugin = tx.plugins.get(job.plugin)
     if plugin is None or not plugin.loaded:
@@ -111,14 +163,13 @@ def _runnable(tx: Tx, audit: AuditScope, job_id: str, role: Role) -> tuple[Resol
 
 
 def _checked_overrides(
-    services: Services, audit: AuditScope, job_id: str, settings: Mapping[str, Any], is_repeat: bool
+    services: Services, audit: AuditScope, job_id: str, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
     with services.store.read() as tx:
-        job, plugin = _runnable(tx, audit, job_id, Role.MAINTAINER)
+        job, plugin = find_runnable(tx, audit, job_id, Role.MAINTAINER)
         group, schemas = tx.accounts.groups()[job.group], tx.plugins.live_release(plugin).schemas
     schema, overrides = schemas.get(job.job_class), clean_keys({"settings": settings})["settings"]
-    if not is_repeat:
-        overrides = unhide(overrides, job.spec.settings, schema)
+    overrides = unhide(overrides, job.spec.settings, schema)
     overrides = map_passwords(overrides, [schema], partial(services.vault.encrypt_password, job.id))
     if schema is not None:
         merged = job.spec.settings_with(json.dumps(overrides))

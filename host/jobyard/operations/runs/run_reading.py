@@ -58,7 +58,7 @@ def get_run(services: Services, caller: Caller, run_id: int) -> RunView:
 
 
 def list_attempts(services: Services, caller: Caller, run_id: int) -> list[RunView]:
-    """Every attempt, shard and host of the same execution, the oldest first."""
+    """Every attempt, shard and host of the same step, the oldest first."""
     with services.store.read() as tx:
         siblings = tx.history.siblings(find_run(tx, caller, run_id))
         return view_runs(tx, [run for run in siblings if caller.sees(run.group)])
@@ -91,6 +91,8 @@ def view_run(run: Run, waiting: str = "", finder: SchemaFinder | None = None) ->
             "message": run.message or waiting,
             "detail": run.detail or "",
             "value": json.loads(run.value) if run.value else None,
+            "item": json.loads(run.item) if run.item else None,
+            "backfill": run.backfill or None,
             "metrics": json.loads(run.metrics) if run.metrics else {},
             "settings": hide(json.loads(run.overrides), schemas) if run.overrides else None,
         }

@@ -16,9 +16,13 @@ class RunView(BaseModel):
     release: str | None
     host: str | None
     trigger: str
+    execution: int
     attempt: int
     shard: int
     shards: int
+    item: Any = Field(description="With `for_each`.")
+    backfill: int | None
+    blocked_by: str | None = Field(description="The job because of which it was skipped.")
     scheduled_for: Time
     started_at: Time | None
     finished_at: Time | None

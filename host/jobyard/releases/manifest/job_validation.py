@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from jobyard import schedules
 from jobyard.model.errors import Refused
 from jobyard.model.job_graph import find_cycle
-from jobyard.model.job_spec import UPSTREAM_KEYS, JobSpec, Keys, clean_keys, merge_keys
+from jobyard.model.job_spec import UPSTREAM_KEYS, JobSpec, Keys, clean_keys, job_ids_in, merge_keys
 
 
 @contextmanager
@@ -34,13 +34,14 @@ def check_job(
     schedules.parse_timetable(spec.schedule, spec.timezone or "UTC")
     for key in UPSTREAM_KEYS:
         if key in keys:
-            keys[key] = [f"{plugin}.{job}" if job in siblings else job for job in getattr(spec, key)]
+            jobs = [f"{plugin}.{job}" if job in siblings else job for job in spec.jobs_in(key)]
+            keys[key] = "".join(jobs) if isinstance(getattr(spec, key), str) else jobs
     return keys
 
 
 def check_no_cycle(plugin: str, jobs: Mapping[str, Keys]) -> None:
     waits_for = {
-        f"{plugin}.{name}": [job for key in UPSTREAM_KEYS for job in keys.get(key, ())]
+        f"{plugin}.{name}": [job for key in UPSTREAM_KEYS for job in job_ids_in(keys.get(key))]
         for name, keys in jobs.items()
     }
     if cycle := find_cycle(waits_for):

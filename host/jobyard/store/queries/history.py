@@ -10,8 +10,10 @@ from jobyard.model.run_status import ACTIVE as ACTIVE_STATUSES
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import IDS, Bulk, Queries, in_groups, select_as
+from jobyard.store.queries.executions import ExecutionQueries, in_execution
 from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, OF_SELECTED_JOB, of_job
 from jobyard.store.schema.core_tables import ACTIVE, FAILED, OVERRIDDEN, jobs, log_chunks, runs
+from jobyard.store.schema.execution_tables import executions
 
 _RUNS = select_as(Run, runs, former_job=~OF_CURRENT_JOB)
 _RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
@@ -20,6 +22,7 @@ _BRIEF = sa.select(*(sa.null() if c.name in ("detail", "value") else c for c in 
 _NEWEST_FIRST = (runs.c.job.desc(), runs.c.id.desc())
 _RAN = sa.and_(runs.c.finished_at.is_not(None), runs.c.status != Status.SKIPPED.value)
 _SET_OVERRIDES = Bulk.update(runs, "id", ["overrides"])
+_IS_STILL_NEEDED = sa.exists().where(executions.c.id == runs.c.execution, executions.c.finished_at.is_(None))
 
 
 class Sample(NamedTuple):
@@ -99,13 +102,20 @@ class HistoryQueries(Queries):
         return self._all(Sample, query.order_by(*_NEWEST_FIRST).limit(limit))
 
     def siblings(self, run: QueuedRun | Run) -> list[Run]:
-        """Every shard, host and attempt of the same execution."""
-        query = _BRIEF.where(
-            runs.c.scheduled_for == run.scheduled_for,
-            runs.c.job == run.job,
-            runs.c.execution == run.execution,
-        )
+        """Every shard, host and attempt of the same step."""
+        query = _BRIEF.where(in_execution(run.execution, runs.c.job == run.job))
         return sorted(self._all(Run, query), key=lambda sibling: sibling.id)
+
+    def of_execution(self, execution: int, *, brief: bool) -> list[Run]:
+        return sorted(
+            self._all(Run, (_BRIEF if brief else _RUNS).where(in_execution(execution))),
+            key=lambda run: run.id,
+        )
+
+    def size_of_execution(self, execution: int) -> int:
+        """That of its runs' values and details."""
+        sizes = (sa.func.sum(sa.func.length(column)) for column in (runs.c.value, runs.c.detail))
+        return sum(filter(None, self._db.execute(sa.select(*sizes).where(in_execution(execution))).one()))
 
     def first_statuses(self, job: str, release: str, after: int, limit: int) -> list[str]:
         """How a job's first runs on a release ended, except those that did not test its code."""
@@ -137,6 +147,8 @@ class HistoryQueries(Queries):
 
     def move(self, job: str, source: str, target: str) -> None:
         self._db.execute(sa.update(runs).where(of_job(job), runs.c.group == source).values(group=target))
+        began = executions.c.job == job, executions.c.group == source
+        self._db.execute(sa.update(executions).where(*began).values(group=target))
 
     def with_overrides(self) -> list[tuple[int, str, str | None, bool, str]]:
         """The id, job, release, `former_job` and overrides of each run that has any."""
@@ -164,12 +176,15 @@ class HistoryQueries(Queries):
         return run_id
 
     def oldest(self, job: str, before: int, limit: int) -> list[tuple[int, Micros, int]]:
-        """The id, end and log size of a job's oldest runs that have ended."""
+        """The id, end and log size of a job's oldest runs whose executions have ended."""
         size = sa.select(sa.func.max(log_chunks.c.position)).where(log_chunks.c.run == runs.c.id)
         query = sa.select(runs.c.id, runs.c.finished_at, sa.func.coalesce(size.scalar_subquery(), 0)).where(
-            runs.c.job == job, runs.c.id < before, runs.c.finished_at.is_not(None)
+            runs.c.job == job, runs.c.id < before, runs.c.finished_at.is_not(None), ~_IS_STILL_NEEDED
         )
         return [tuple(row) for row in self._db.execute(query.order_by(runs.c.job, runs.c.id).limit(limit))]
 
     def delete(self, ids: Collection[int]) -> None:
+        tracked = sa.select(runs.c.execution).where(runs.c.id.in_(IDS), runs.c.is_tracked)
+        execution_ids = set(self._by_ids(int, tracked, ids))
         self._delete(ids, log_chunks.c.run, runs.c.id)
+        ExecutionQueries(self._db).delete_unused(execution_ids)

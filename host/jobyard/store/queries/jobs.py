@@ -1,11 +1,13 @@
 """Queries about jobs: their keys, schedule cursors, upstream links and saved state."""
 
+import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from jobyard.model.job import Job, ResolvedJob, ScheduleCursor
+from jobyard.model.run import QueuedRun
 from jobyard.model.secret_refs import ENCRYPTED
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, in_groups, select_as
@@ -13,6 +15,15 @@ from jobyard.store.schema.core_tables import ignore_streaks, job_links, job_stat
 
 # A job, the host that its runs are bound to (or ""), and a shard.
 ShardKey = tuple[str, str, int]
+ITEM_PREFIX = "item:"
+
+
+def shard_key(run: QueuedRun) -> ShardKey:
+    """An item has its own state, wherever it stands in the list. Its digest takes the place of the host."""
+    if run.item is None:
+        return run.job, run.only_host, run.shard
+    return run.job, ITEM_PREFIX + hashlib.sha256(run.item.encode()).hexdigest()[:32], 0
+
 
 _JOBS = select_as(Job, jobs)
 _BY_ID = _JOBS.where(jobs.c.id.in_(IDS))
@@ -25,6 +36,10 @@ _DUE = _CURSORS.where(_next_due <= sa.bindparam("now")).order_by(_next_due)
 _EARLIEST = sa.select(sa.func.min(_next_due)).where(_next_due > sa.bindparam("now"))
 _ADVANCE = Bulk.update(schedule_cursors, "job", ["next_due", "planned_at"])
 _LINKS = sa.select(job_links.c.job, job_links.c.upstream)
+_LINK = Bulk.insert_new(job_links, ["job", "upstream"])
+_OF_LINK = sa.update(job_links).where(
+    job_links.c.job == sa.bindparam("of"), job_links.c.upstream == sa.bindparam("after")
+)
 _STATES = sa.select(job_states).where(job_states.c.job.in_(IDS))
 _STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(IDS))
 
@@ -131,21 +146,35 @@ class JobQueries(Queries):
         return [tuple(row) for row in self._db.execute(_LINKS)]
 
     def link(self, job: str, upstreams: Collection[str]) -> None:
-        """A link that stays keeps its `done` flag."""
-        done = self.done_upstreams(job)
-        self._delete([job], job_links.c.job)
-        self._put(job_links, [{"job": job, "upstream": name, "done": name in done} for name in upstreams])
+        """A link that stays keeps its unused result."""
+        self._db.execute(
+            sa.delete(job_links).where(job_links.c.job == job, job_links.c.upstream.not_in(upstreams))
+        )
+        _LINK.run(self._db, ((job, upstream) for upstream in upstreams))
 
-    def done_upstreams(self, job: str) -> set[str]:
-        query = sa.select(job_links.c.upstream).where(job_links.c.job == job, job_links.c.done)
-        return set(self._db.scalars(query))
+    def unused_results(self, job: str) -> dict[str, int]:
+        """By upstream: the execution of its latest result, if this job has not followed that."""
+        query = sa.select(job_links.c.upstream, job_links.c.unused_result).where(job_links.c.job == job)
+        return dict(self._db.execute(query.where(job_links.c.unused_result.is_not(None))).all())
 
-    def mark_done(self, job: str, upstream: str) -> None:
-        self._put(job_links, [{"job": job, "upstream": upstream, "done": True}])
+    def put_unused_results(self, results: Iterable[tuple[str, str, int | None]]) -> None:
+        """Each is a job, its upstream, and an execution."""
+        if rows := [{"of": job, "after": upstream, "execution": each} for job, upstream, each in results]:
+            self._db.execute(_OF_LINK.values(unused_result=sa.bindparam("execution")), rows)
 
-    def clear_done(self, ids: Iterable[str]) -> None:
+    def use_results(self, job: str, executions: Mapping[str, int]) -> None:
+        """`executions` is by upstream. A later result stays unused."""
+        used = _OF_LINK.where(job_links.c.unused_result <= sa.bindparam("execution")).values(
+            unused_result=None
+        )
+        for upstream, execution in executions.items():
+            self._db.execute(used, {"of": job, "after": upstream, "execution": execution})
+
+    def clear_unused_results(self, ids: Iterable[str]) -> None:
         for batch in in_batches(ids):
-            self._db.execute(sa.update(job_links).where(job_links.c.job.in_(batch)).values(done=False))
+            self._db.execute(
+                sa.update(job_links).where(job_links.c.job.in_(batch)).values(unused_result=None)
+            )
 
     def states(self, ids: Iterable[str]) -> dict[ShardKey, str]:
         return self._by_shard(_STATES, ids)

@@ -7,11 +7,12 @@ from operator import attrgetter
 import sqlalchemy as sa
 
 from jobyard.model.run import QueuedRun, Trigger
-from jobyard.model.run_status import Status
+from jobyard.model.run_status import SUCCESSES, Status
 from jobyard.model.timestamps import Micros
 from jobyard.model.worker_events import RunProgress, RunResult, RunStarted
 from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, select_as
-from jobyard.store.queries.former_jobs import OF_CURRENT_JOB
+from jobyard.store.queries.executions import in_execution
+from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, of_job
 from jobyard.store.schema.core_tables import (
     ACTIVE,
     CANCELLING,
@@ -56,10 +57,10 @@ _ANY_ACTIVE = sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1)
 _HOLDING = sa.select(runs.c.job).where(HELD).distinct()
 _FIRST_BY_HOST = (
     sa.select(sa.func.min(runs.c.id), sa.func.count(runs.c.not_before))
-    .where(ACTIVE, OF_CURRENT_JOB, runs.c.job == sa.bindparam("job"))
+    .where(ACTIVE, OF_CURRENT_JOB, runs.c.job == sa.bindparam("job"), runs.c.backfill == 0)
     .group_by(runs.c.only_host)
 )
-_EXECUTION = ("scheduled_for", "job", "execution", "only_host")
+_EXECUTION = ("scheduled_for", "job", "unique_key", "round", "only_host")
 _EXECUTION_OF = sa.select(*runs.c[_EXECUTION]).where(runs.c.id == sa.bindparam("id"))
 _READY = (
     _RUNS.where(
@@ -91,6 +92,32 @@ class QueueQueries(Queries):
 
     def active(self, run_id: int) -> QueuedRun | None:
         return self._first(QueuedRun, _RUNS.where(ACTIVE, runs.c.id == run_id))
+
+    def many(self, ids: Iterable[int]) -> list[QueuedRun]:
+        """Whether or not they have ended."""
+        return sorted(self._by_ids(QueuedRun, _RUNS.where(runs.c.id.in_(IDS)), ids), key=attrgetter("id"))
+
+    def last_run(self, job: str) -> QueuedRun | None:
+        """Leaves out trials, backfills and skipped runs."""
+        query = _RUNS.where(of_job(job), runs.c.overrides.is_(None), runs.c.backfill == 0)
+        query = query.where(runs.c.status != Status.SKIPPED.value)
+        return self._first(QueuedRun, query.order_by(runs.c.job.desc(), runs.c.id.desc()).limit(1))
+
+    def of_execution(self, execution: int) -> list[QueuedRun]:
+        return self._all(QueuedRun, _RUNS.where(in_execution(execution), runs.c.finished_at.is_(None)))
+
+    def track(self, execution: int) -> None:
+        self._db.execute(sa.update(runs).where(in_execution(execution)).values(is_tracked=True))
+
+    def has_later_success(self, run: QueuedRun) -> bool:
+        """Whether its job has succeeded for a later due time since its execution began."""
+        query = sa.select(runs.c.id).where(
+            runs.c.job == run.job, runs.c.id > run.execution, runs.c.backfill == 0
+        )
+        query = query.where(
+            runs.c.scheduled_for > run.scheduled_for, runs.c.status.in_(sorted(map(str, SUCCESSES)))
+        )
+        return self._db.scalar(query.limit(1)) is not None
 
     def of_jobs(self, ids: Iterable[str], *, with_former: bool = False) -> list[QueuedRun]:
         """`with_former` adds the runs of deleted jobs of these names."""

@@ -57,6 +57,10 @@ def optional(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
     return sa.Column(name, kind)
 
 
+def counter(name: str) -> sa.Column[Any]:
+    return sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
+
+
 def partial_index(name: str, *columns: str, where: sa.TextClause) -> sa.Index:
     return sa.Index(name, *columns, sqlite_where=where, postgresql_where=where)
 
@@ -165,7 +169,7 @@ jobs = sa.Table(
     needed("anchors", Json),
     needed("started_at", Instant),
     needed("revision", sa.BigInteger),
-    sa.Column("created_after_run", sa.BigInteger, nullable=False, server_default="0"),
+    counter("created_after_run"),
     sa.Index("jobs_by_plugin", "plugin"),
     sa.Index("jobs_by_uses", "uses"),
     sa.Index("jobs_by_revision", "revision"),
@@ -187,7 +191,7 @@ job_links = sa.Table(
     metadata,
     key("job"),
     key("upstream"),
-    needed("done", sa.Boolean),
+    optional("unused_result", sa.BigInteger),  # an execution of the upstream, which the job has not followed
     sa.Index("job_links_by_upstream", "upstream"),
 )
 
@@ -200,6 +204,7 @@ ACTIVE = sa.text("finished_at IS NULL")
 READY = sa.text("finished_at IS NULL AND host_id IS NULL AND not_before IS NOT NULL")
 HELD = sa.text("finished_at IS NULL AND not_before IS NULL")
 FAILED = sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')")
+NOT_FIRST = sa.text("runs.execution <> runs.id")
 CANCELLING = sa.text("finished_at IS NULL AND cancel IS NOT NULL")
 OVERRIDDEN = sa.text("overrides IS NOT NULL")
 
@@ -211,7 +216,13 @@ runs = sa.Table(
     needed("group"),
     needed("scheduled_for", Instant),
     needed("trigger"),
-    needed("execution", sa.BigInteger),
+    needed("unique_key", sa.BigInteger),
+    counter("execution"),
+    counter("round"),
+    sa.Column("is_tracked", sa.Boolean, nullable=False, server_default=sa.false()),
+    counter("backfill"),
+    optional("item"),
+    optional("blocked_by"),
     needed("only_host"),
     needed("shard", sa.Integer),
     needed("shards", sa.Integer),
@@ -237,7 +248,18 @@ runs = sa.Table(
     optional("metrics"),
     optional("detail"),
     optional("value"),
-    sa.Index("runs_once", "scheduled_for", "job", "execution", "only_host", "shard", "attempt", unique=True),
+    sa.Index(
+        "runs_once",
+        "scheduled_for",
+        "job",
+        "unique_key",
+        "round",
+        "only_host",
+        "shard",
+        "attempt",
+        unique=True,
+    ),
+    partial_index("runs_by_execution", "execution", "job", where=NOT_FIRST),
     sa.Index("runs_by_job", "job", "id"),
     partial_index("runs_active", "job", "queue_position", where=ACTIVE),
     partial_index("runs_ready", "queue_position", "id", where=READY),

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from jobyard.model.errors import Refused
 from jobyard.model.timestamps import Micros
-from jobyard.store.schema import alert_tables, core_tables  # noqa: F401 - both fill the metadata
+from jobyard.store.schema import alert_tables, core_tables, execution_tables  # noqa: F401 - they fill the metadata
 
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"
 # Each migration's file is named v<revision>_<what it does>.py.

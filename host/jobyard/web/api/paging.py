@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Query
 
+from jobyard.model.errors import NotFound
 from jobyard.operations.paging import DEFAULT_LIMIT, MAX_LIMIT
 
 
@@ -13,3 +14,9 @@ class Paging(NamedTuple):
 
 
 PagingDep = Annotated[Paging, Depends()]
+
+
+def parse_id(text: str, kind: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise NotFound(f"there is no {kind} {text[:100]!r}; its id is a number")
+    return int(text)

@@ -3,11 +3,11 @@
 from contextlib import aclosing
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
-from jobyard.model.errors import NotFound, Refused, Unavailable, did_you_mean
+from jobyard.model.errors import Refused, Unavailable, did_you_mean
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.tables import Table
 from jobyard.model.timestamps import micros
@@ -16,7 +16,7 @@ from jobyard.operations.paging import offset_page
 from jobyard.operations.runs import run_control, run_reading
 from jobyard.operations.runs.views import RunView
 from jobyard.operations.views import Page
-from jobyard.web.api.paging import PagingDep
+from jobyard.web.api.paging import PagingDep, parse_id
 from jobyard.web.exact_json import exact_response
 from jobyard.web.request_context import RequestContext, RequestDep
 from jobyard.web.streams import follow_log
@@ -27,14 +27,24 @@ router = APIRouter(tags=["runs"])
 class RunBody(Table):
     settings: dict[str, Any] | None = Field(default=None, description="Overrides, for this run alone.")
     scheduled_for: str | None = Field(default=None, description="With no offset, in the job's time zone.")
+    payload: Any = Field(default=None, description="Any JSON. Every step of the execution gets it.")
     wait: bool = Field(default=False, description="Answer once the run has ended.")
 
 
 @router.post("/jobs/{job_id}/runs", status_code=201, response_model=RunView)
-async def run_now(ctx: RequestDep, job_id: str, body: RunBody | None = None) -> Response:
+async def run_now(
+    ctx: RequestDep,
+    job_id: str,
+    body: RunBody | None = None,
+    idempotency_key: Annotated[
+        str | None, Header(description="The same key within a day gives the same run.")
+    ] = None,
+) -> Response:
     """With several shards or hosts, returns the first run; with `wait`, the first that failed."""
     body = body or RunBody()
-    run = await ctx.call_async(run_control.run_now, job_id, body.settings, body.scheduled_for)
+    run = await ctx.call_async(
+        run_control.run_now, job_id, body.settings, body.scheduled_for, body.payload, idempotency_key
+    )
     return exact_response(await _wait_for_end(ctx, run) if body.wait else run, 201)
 
 
@@ -42,7 +52,8 @@ async def _wait_for_end(ctx: RequestContext, run: RunView) -> RunView:
     async with aclosing(ctx.changes(min_interval=0.005 if run.shards == 1 else 0.1)) as changes:
         async for _ in changes:
             attempts = await ctx.call_async(run_reading.list_attempts, run.id)
-            parts = [part for part in attempts if part.attempt == 1]
+            # The first attempt of each shard, from this run on: a rerun has earlier ones.
+            parts = [part for part in attempts if part.id >= run.id and part.attempt <= run.attempt]
             if all(part.finished_at is not None for part in parts):
                 failed = next((part for part in parts if part.status in FAILURES), run)
                 return await ctx.call_async(run_reading.get_run, failed.id)
@@ -79,13 +90,13 @@ def _statuses(text: str) -> set[Status]:
 
 @router.get("/runs/{run_id}", response_model=RunView)
 def get_run(ctx: RequestDep, run_id: str) -> Response:
-    return exact_response(ctx.call(run_reading.get_run, _parse_id(run_id)))
+    return exact_response(ctx.call(run_reading.get_run, parse_id(run_id, "run")))
 
 
 @router.get("/runs/{run_id}/attempts", response_model=Page[RunView])
 def list_attempts(ctx: RequestDep, run_id: str, paging: PagingDep) -> Response:
-    """Every attempt, shard and host of the same execution, the oldest first."""
-    return exact_response(offset_page(ctx.call(run_reading.list_attempts, _parse_id(run_id)), *paging))
+    """Every attempt, shard and host of the same step, the oldest first."""
+    return exact_response(offset_page(ctx.call(run_reading.list_attempts, parse_id(run_id, "run")), *paging))
 
 
 @router.get("/runs/{run_id}/log", response_class=PlainTextResponse)
@@ -97,20 +108,20 @@ def get_log(
     ] = 0,
     follow: Annotated[bool, Query(description="Go on until the run ends.")] = False,
 ) -> Response:
-    number = _parse_id(run_id)
+    number = parse_id(run_id, "run")
     if follow:
         ctx.call(run_reading.get_run, number)
         return follow_log(ctx, number, start)
     return PlainTextResponse(ctx.call(run_reading.read_log, number, start).data)
 
 
+@router.post("/runs/{run_id}/rerun", status_code=201, response_model=RunView)
+def rerun(ctx: RequestDep, run_id: str) -> Response:
+    """Runs that step again (of shards or items, the failed ones), and then all below it, in the same execution."""
+    return exact_response(ctx.call(run_control.rerun, parse_id(run_id, "run")), 201)
+
+
 @router.post("/runs/{run_id}/cancel", response_model=RunView)
 def cancel_run(ctx: RequestDep, run_id: str) -> Response:
     """A running run gets its job's `grace` to end."""
-    return exact_response(ctx.call(run_control.cancel_run, _parse_id(run_id)))
-
-
-def _parse_id(run_id: str) -> int:
-    if not (run_id.isascii() and run_id.isdigit() and len(run_id) < 19):
-        raise NotFound(f"there is no run {run_id[:100]!r}; a run's id is a number")
-    return int(run_id)
+    return exact_response(ctx.call(run_control.cancel_run, parse_id(run_id, "run")))

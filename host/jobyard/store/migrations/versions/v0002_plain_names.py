@@ -1,7 +1,8 @@
-"""Gives tables and columns plain names, and splits keys that were packed into strings."""
+"""Adds executions, gives tables and columns plain names, and splits keys that were packed into strings."""
 
 import json
 import re
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,13 +10,15 @@ from alembic import op
 revision = "0002"
 down_revision = "0001"
 
+_Columns = dict[str, Any]
+
 _COLUMNS = {
     "alert_memories": {"matter": "key", "told_at": "alerted_at"},
     "cluster": {"turn": "queue_position"},
     "jobs": {"wanted": "desired_state"},
     "notifiers": {"everywhere": "all_groups", "sender": "claimed_by"},
     "problems": {"group": "audience"},
-    "runs": {"turn": "queue_position", "occasion": "execution"},
+    "runs": {"turn": "queue_position", "occasion": "unique_key"},
     "secrets": {"sealed": "ciphertext"},
     "standings": {"lead": "worst"},
 }
@@ -48,6 +51,8 @@ def upgrade() -> None:
 
     op.add_column("jobs", sa.Column("created_after_run", sa.BigInteger, nullable=False, server_default="0"))
 
+    _add_executions()
+
     if db.dialect.name == "sqlite":
         # Of two indexes that seem equally good SQLite takes the newer, and runs_by_job reads all history.
         op.drop_index("runs_active")
@@ -67,6 +72,81 @@ def upgrade() -> None:
         for name, text in db.execute(sa.text(f"SELECT name, {column} FROM hosts")).all():
             errors = json.dumps([[*pool.split("/"), error] for pool, error in json.loads(text).items()])
             db.execute(sa.text(f"UPDATE hosts SET {column} = :e WHERE name = :n"), {"e": errors, "n": name})
+
+
+def _add_executions() -> None:
+    for name in ("execution", "round", "backfill"):
+        op.add_column("runs", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("runs", sa.Column("is_tracked", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("runs", sa.Column("item", sa.Text))
+    op.add_column("runs", sa.Column("blocked_by", sa.Text))
+    op.execute(
+        "UPDATE runs SET execution = CASE WHEN unique_key > 0 THEN unique_key ELSE (SELECT min(id + 0) FROM runs AS o "
+        "WHERE o.scheduled_for = runs.scheduled_for AND o.job = runs.job AND o.unique_key = 0) END"
+    )
+    op.drop_index("runs_once")
+    columns = ["scheduled_for", "job", "unique_key", "round", "only_host", "shard", "attempt"]
+    op.create_index("runs_once", "runs", columns, unique=True)
+    op.execute("CREATE INDEX runs_by_execution ON runs (execution, job) WHERE runs.execution <> runs.id")
+
+    op.add_column("job_links", sa.Column("unused_result", sa.BigInteger))
+    op.execute(
+        "UPDATE job_links SET unused_result = (SELECT execution FROM runs WHERE job = job_links.upstream AND "
+        "status IN ('ok', 'warning') AND overrides IS NULL ORDER BY id DESC LIMIT 1) WHERE done"
+    )
+    op.drop_column("job_links", "done")
+
+    number, text = sa.BigInteger(), sa.Text()
+    row_id = number.with_variant(sa.Integer(), "sqlite")
+    _create_table(
+        "executions",
+        {"id": row_id},
+        {
+            "job": text,
+            "group": text,
+            "scheduled_for": number,
+            "trigger": text,
+            "created_at": number,
+            "status": text,
+        }
+        | {"backfill": number, "is_changed": sa.Boolean(), "steps": text},
+        {"finished_at": number, "cancelled": text},
+    )
+    op.execute("CREATE INDEX executions_running ON executions (job, scheduled_for) WHERE finished_at IS NULL")
+    op.execute("CREATE INDEX executions_changed ON executions (id) WHERE is_changed")
+    op.execute("CREATE INDEX executions_by_backfill ON executions (backfill, status) WHERE backfill > 0")
+    _create_table("execution_inputs", {"execution": row_id}, {"graph": text}, {"payload": text})
+    _create_table(
+        "outside_inputs",
+        {"execution": number, "job": text, "upstream": text},
+        {"due": number, "is_waiting": sa.Boolean()},
+    )
+    op.create_index("outside_inputs_by_upstream", "outside_inputs", ["upstream", "due"])
+    _create_table("idempotency_keys", {"job": text, "digest": text}, {"run": number, "created_at": number})
+    op.create_index("idempotency_keys_by_age", "idempotency_keys", ["created_at"])
+    _create_table(
+        "backfills",
+        {"id": row_id},
+        {
+            "job": text,
+            "group": text,
+            "first": number,
+            "last": number,
+            "total": sa.Integer(),
+            "parallel": sa.Integer(),
+        }
+        | {"created_by": text, "created_at": number},
+        {"finished_at": number, "cancelled": text},
+    )
+    _create_table("backfill_times", {"backfill": number, "due": number}, {})
+
+
+def _create_table(name: str, key: _Columns, needed: _Columns, optional: _Columns | None = None) -> None:
+    columns = [
+        sa.Column(each, kind, nullable=False, autoincrement=False) for each, kind in (key | needed).items()
+    ]
+    columns += [sa.Column(each, kind) for each, kind in (optional or {}).items()]
+    op.create_table(name, *columns, sa.PrimaryKeyConstraint(*key, name=f"pk_{name}"))
 
 
 def _split_keys(old: str, new: str, primary_key: list[str]) -> None:

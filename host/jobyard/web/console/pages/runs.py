@@ -55,5 +55,5 @@ def cancel(ctx: PageDep, run_id: int) -> Response:
 
 @router.post("/runs/{run_id}/again")
 def run_again(ctx: PageDep, run_id: int) -> Response:
-    again = ctx.call(run_control.run_again, run_id)
+    again = ctx.call(run_control.rerun, run_id)
     return ctx.done("", f"/runs/{again.id}")

@@ -1,0 +1,1 @@
+"""Executions, backfills and the graph of a pipeline."""

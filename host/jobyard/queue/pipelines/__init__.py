@@ -1,0 +1,1 @@
+"""Executions: what each step waits for, and when it runs or is skipped."""

@@ -1,0 +1,67 @@
+"""Queries about backfills."""
+
+from collections.abc import Collection, Sequence
+
+import sqlalchemy as sa
+
+from jobyard.model.execution import Backfill, ExecutionStatus
+from jobyard.model.timestamps import Micros
+from jobyard.store.queries.base import Bulk, Queries, in_groups, select_as
+from jobyard.store.schema.execution_tables import backfill_times, backfills, executions
+
+_BACKFILLS = select_as(Backfill, backfills)
+_ADD_TIMES = Bulk.insert_new(backfill_times, ["backfill", "due"])
+_IN_ANY = sa.text("backfill > 0")  # the condition of the index
+
+
+class BackfillQueries(Queries):
+    def get(self, backfill_id: int) -> Backfill | None:
+        return self._first(Backfill, _BACKFILLS.where(backfills.c.id == backfill_id))
+
+    def page(
+        self, groups: Collection[str] | None, *, job: str | None, before: int | None, limit: int
+    ) -> list[Backfill]:
+        """The newest first."""
+        query = _BACKFILLS.where(in_groups(backfills.c.group, groups)).order_by(backfills.c.id.desc())
+        if job is not None:
+            query = query.where(backfills.c.job == job)
+        if before is not None:
+            query = query.where(backfills.c.id < before)
+        return self._all(Backfill, query.limit(limit))
+
+    def running(self) -> list[Backfill]:
+        return self._all(Backfill, _BACKFILLS.where(backfills.c.finished_at.is_(None)))
+
+    def last_id(self) -> int:
+        return self._db.scalar(sa.select(sa.func.max(backfills.c.id))) or 0
+
+    def put(self, backfill: Backfill) -> None:
+        self._put(backfills, [vars(backfill)])
+
+    def add_times(self, backfill: int, times: Sequence[Micros]) -> None:
+        _ADD_TIMES.run(self._db, ((backfill, time) for time in times))
+
+    def take_times(self, backfill: int, count: int) -> list[Micros]:
+        """Removes the oldest that have no execution yet, and returns them."""
+        own, due = backfill_times.c.backfill == backfill, backfill_times.c.due
+        times = list(self._db.scalars(sa.select(due).where(own).order_by(due).limit(count)))
+        if times:
+            self._db.execute(sa.delete(backfill_times).where(own, due <= times[-1]))
+        return times
+
+    def count_times(self, backfill: int) -> int:
+        return self._db.scalar(sa.select(sa.func.count()).where(backfill_times.c.backfill == backfill)) or 0
+
+    def executions(self, backfill: int, status: ExecutionStatus) -> list[tuple[int, Micros]]:
+        """The id and due time of each, the oldest first."""
+        query = sa.select(executions.c.id, executions.c.scheduled_for)
+        query = query.where(_IN_ANY, executions.c.backfill == backfill, executions.c.status == status.value)
+        return sorted(tuple(row) for row in self._db.execute(query))
+
+    def counts(self, backfill: int) -> dict[ExecutionStatus, int]:
+        query = sa.select(executions.c.status, sa.func.count()).where(
+            _IN_ANY, executions.c.backfill == backfill
+        )
+        return {
+            ExecutionStatus(status): n for status, n in self._db.execute(query.group_by(executions.c.status))
+        }

@@ -1,0 +1,80 @@
+"""A step that follows jobs with schedules of their own, or with none."""
+
+import pytest
+
+
+def join_of(pipeline, a, b):
+    pipeline.upload(
+        a={"schedule": a}, b={"schedule": b}, join={"after": ["b", "a"]}, report={"after": "join"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "inputs"),
+    [
+        ("0 4 * * *", "10 * * * *", {"a": "01 04:00", "b": "01 04:10"}),
+        ("0 4 * * *", "50 * * * *", {"a": "01 04:00", "b": "01 03:50"}),
+        ("0 4 * * *", "0 4 * * *", {"a": "01 04:00", "b": "01 04:00"}),
+        ("0 4 * * *", "0 2 * * *", {"a": "01 04:00", "b": "01 02:00"}),
+        ("0 2 * * *", "0 4 * * *", {"a": "01 02:00", "b": "01 04:00"}),
+    ],
+)
+def test_the_rarest_sets_the_executions_and_the_other_brings_its_nearest_time(pipeline, a, b, inputs):
+    join_of(pipeline, a, b)
+    pipeline.engine.tick(1800, 16)
+    [run] = pipeline.runs("join")
+    assert (pipeline.inputs(run), pipeline.statuses("report")) == (inputs, ["ok"])
+
+
+@pytest.mark.parametrize("failing", ["a", "b"])
+def test_running_a_failed_one_by_hand_completes_the_execution_that_it_blocked(pipeline, failing):
+    join_of(pipeline, "0 2 * * *", "0 * * * *")
+    pipeline.mark(f"fail-{failing}")
+    pipeline.hours(4)
+    [blocked] = pipeline.runs("join")
+    assert (blocked.blocked_by, pipeline.execution(blocked).status) == (f"p.{failing}", "failed")
+    pipeline.mark()
+    pipeline.run(failing)
+    [_, run] = pipeline.runs("join")
+    assert (run.execution, pipeline.inputs(run)) == (blocked.execution, {"a": "01 02:00", "b": "01 02:00"})
+    assert pipeline.execution(run).status == "ok"
+
+
+def test_running_each_by_hand_sets_it_off_once(pipeline):
+    join_of(pipeline, "0 2 * * *", "0 3 * * *")
+    first = pipeline.run("a")
+    assert (pipeline.runs("join"), pipeline.states(first)) == ([], {"a": "ok"})
+    pipeline.run("b")
+    pipeline.run("b")
+    assert pipeline.statuses("report") == ["ok"]
+
+
+def test_a_run_by_hand_does_not_make_the_next_night_join_early(pipeline):
+    join_of(pipeline, "0 2 * * *", "0 3 * * *")
+    pipeline.run("b")
+    pipeline.hours(4)
+    assert [pipeline.inputs(run) for run in pipeline.runs("join")] == [{"a": "01 02:00", "b": "01 03:00"}]
+
+
+def test_a_job_with_no_schedule_brings_each_success_once(pipeline):
+    join_of(pipeline, "0 * * * *", [])
+    pipeline.run("b")
+    pipeline.hours(2)
+    assert pipeline.statuses("join") == ["ok", "skipped"]
+    assert "jobyard run p.b" in pipeline.runs("join")[1].message
+    pipeline.run("b")
+    assert pipeline.inputs(pipeline.runs("join")[2]) == {"a": "01 02:00", "b": "01 02:30"}
+    pipeline.hours(1)
+    assert pipeline.statuses("join") == ["ok", "skipped", "ok", "skipped"]
+
+
+@pytest.mark.parametrize("change", ["stop", "unlink"])
+def test_it_stops_waiting_for_a_time_that_will_not_come(pipeline, change):
+    join_of(pipeline, "0 4 * * *", "0 1 * * *")
+    pipeline.hours(1)
+    assert pipeline.executions("join")[0].steps[1].message == "waiting for p.a of 2027-03-01 04:00 UTC"
+    if change == "stop":
+        pipeline.engine.command("stop", "p.a")
+    else:
+        pipeline.upload(a={"schedule": "0 4 * * *"}, b={}, join={"after": "b"}, report={"after": "join"})
+    pipeline.wait_for("report", ["skipped"])
