@@ -48,6 +48,7 @@ class EngineHarness:
         self._engine.begin_scheduling()
 
     def stop(self):
+        self._engine.drain()
         self._stack.close()
 
     def do(self, operation, *arguments, **options):

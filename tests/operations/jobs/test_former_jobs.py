@@ -61,7 +61,7 @@ def test_it_has_none_of_the_old_results(engine, way):
     with engine.store.read() as tx:
         assert tx.alerts.runs.last_success(job, 0) is None
     with pytest.raises(Conflict, match="was deleted"):
-        engine.do(run_control.run_again, engine.runs(job)[0].id)
+        engine.do(run_control.rerun, engine.runs(job)[0].id)
     finish(engine, job)
     assert (engine.state(job), marks(engine, job)) == ({0: {"n": 1}}, [True, False])
     assert engine.do(stats.job_stats, job).runs == 1
