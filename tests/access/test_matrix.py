@@ -15,6 +15,7 @@ from tests.web.api.routes import API, ROUTES
 # Each may do all that those before it may. The outsider maintains another group; the guest has no role.
 CALLERS = ["stranger", "forger", "guest", "outsider", "viewer", "operator", "maintainer", "admin"]
 PUBLIC, SIGNED_IN = "stranger", "guest"
+PAST_YEAR = {"from": "2020-01-01", "to": "2020-12-31"}
 
 
 class World:
@@ -41,6 +42,7 @@ class World:
         self.secret, self.notifier = self.new_secret(), self.new_notifier()
         self.run = team.run(self.job)["id"]
         hook.wait()
+        self.backfill = self.new_backfill()
 
     def name(self):
         return f"{self.group}_{next(self._numbers)}"
@@ -48,8 +50,18 @@ class World:
     def new_job(self):
         return self.team.post("/jobs", {"id": self.name(), "uses": self.job, "labels": "none"})["id"]
 
-    def waiting_run(self):
-        return self.team.run(self.new_job(), wait=False)["id"]
+    def waiting_run(self, **body):
+        return self.team.run(self.new_job(), wait=False, **body)["id"]
+
+    def ended_run(self, **body):
+        return self.team.post(f"/runs/{self.waiting_run(**body)}/cancel")["id"]
+
+    def scheduled_job(self):
+        job = {"id": self.name(), "uses": self.job, "labels": "none", "schedule": "@yearly"}
+        return self.team.post("/jobs", job)["id"]
+
+    def new_backfill(self):
+        return self.team.post(f"/jobs/{self.scheduled_job()}/backfills", PAST_YEAR)["id"]
 
     def new_plugin(self):
         return self.team.upload(plugin_zip(self.name()))["name"]
@@ -137,6 +149,7 @@ RULES = {
     "GET /templates/{template_id}": Rule("viewer", lambda w: {"template_id": w.job}),
     "POST /jobs/{job_id}/runs": [
         Rule("operator", lambda w: {"json": {"wait": True}}),
+        Rule("operator", lambda w: {"json": {"wait": True, "payload": {"a": 1}}}),
         Rule("maintainer", lambda w: {"json": {"wait": True, "settings": {"a": 1}}}),
     ],
     "GET /runs": listing(),
@@ -144,6 +157,21 @@ RULES = {
     "GET /runs/{run_id}/attempts": Rule("viewer"),
     "GET /runs/{run_id}/log": Rule("viewer"),
     "POST /runs/{run_id}/cancel": Rule("operator", lambda w: {"run_id": w.waiting_run()}),
+    "POST /runs/{run_id}/rerun": [
+        Rule("operator", lambda w: {"run_id": w.ended_run()}),
+        Rule("maintainer", lambda w: {"run_id": w.ended_run(settings={"a": 1})}),
+    ],
+    "GET /jobs/{job_id}/pipeline": Rule("viewer"),
+    "GET /executions": listing(),
+    "GET /executions/{execution_id}": Rule("viewer", lambda w: {"execution_id": w.run}),
+    "POST /executions/{execution_id}/cancel": Rule("operator", lambda w: {"execution_id": w.waiting_run()}),
+    "POST /jobs/{job_id}/backfills": [
+        Rule("operator", lambda w: {"job_id": w.scheduled_job(), "json": PAST_YEAR}),
+        Rule("operator", lambda w: {"job_id": w.scheduled_job(), "json": PAST_YEAR | {"dry_run": True}}),
+    ],
+    "GET /backfills": listing(),
+    "GET /backfills/{backfill_id}": Rule("viewer", lambda w: {"backfill_id": w.backfill}),
+    "POST /backfills/{backfill_id}/cancel": Rule("operator", lambda w: {"backfill_id": w.new_backfill()}),
     "GET /status": listing(),
     "GET /hosts": Rule(SIGNED_IN),
     "DELETE /hosts/{name}": Rule(

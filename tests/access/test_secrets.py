@@ -96,6 +96,8 @@ def test_a_planted_secret_is_found_nowhere(admin, team):
             "job_id": run["job"],
             "template_id": run["job"],
             "run_id": run["id"],
+            "execution_id": run["execution"],
+            "backfill_id": 1,
         }
         for route in (r for r in ROUTES if r.startswith(f"GET {API}") and not r.endswith("events")):
             if (path := route.removeprefix(f"GET {API}").format(**parts)) not in places:

@@ -30,7 +30,8 @@ BODIES = {
     "POST /jobs": {"id": "new", "uses": "sample.job"} | dict.fromkeys(JobSpec.known_keys()),
     "PATCH /jobs/edited": dict.fromkeys(JobSpec.known_keys()),
     "PUT /jobs/sample.job/state": {"state": {}, "shard": 0, "host": None},
-    "POST /jobs/sample.job/runs": {"settings": None, "scheduled_for": None, "wait": True},
+    "POST /jobs/sample.job/runs": {"settings": None, "scheduled_for": None, "payload": None, "wait": True},
+    "POST /jobs/yearly/backfills": {"from": "2020-01-01", "to": "2020-01-01", "parallel": 1, "dry_run": True},
     "POST /commands": {"action": "rollback", "targets": ["sample"], "group": None, "to": None, "now": False},
     "POST /schedules/preview": {"schedule": "@daily", "timezone": None, "after": None, "count": 1},
     "POST /pause": {"for": None},
@@ -53,6 +54,7 @@ def api(either_host):
     either_host.post("/groups", {"name": "quiet"})
     either_host.upload(plugin_zip("sample", "return ctx.settings"))
     either_host.post("/jobs", {"id": "edited", "uses": "sample.job"})
+    either_host.post("/jobs", {"id": "yearly", "uses": "sample.job", "schedule": "@yearly"})
     either_host.run("sample.job")
     return either_host
 
@@ -66,6 +68,8 @@ def assert_all_is_readable(api):
     for path in (
         "status",
         "runs",
+        "executions",
+        "backfills",
         "audit",
         "tokens",
         "users",
@@ -110,7 +114,7 @@ def test_an_awkward_value_in_any_path_or_query(api):
     paths = api.get("/openapi.json")["paths"]
     for method, path in (route.split() for route in ROUTES):
         parameters = paths.get(path, {}).get(method.lower(), {}).get("parameters", [])
-        usual = {"group": "quiet", "name": "absent", "job_id": "sample.job", "run_id": 1}
+        usual = {"group": "quiet", "name": "absent", "job_id": "sample.job", "run_id": 1, "execution_id": 1}
         for parameter in parameters:
             for text in IN_A_PATH if parameter["in"] == "path" else IN_A_PATH[:5]:
                 url = path.removeprefix(API).format(**usual | {parameter["name"]: text})

@@ -93,6 +93,10 @@ def test_json_is_read_as_shells_and_editors_send_it(api, encoding):
         ("GET /runs?limit=0", {}, 422, "limit"),
         ("GET /runs?cursor=next", {}, 422, "page before"),
         ("GET /runs/latest", {}, 404, "number"),
+        ("GET /executions/999", {}, 404, "jobyard executions"),
+        ("GET /executions?backfill=last", {}, 404, "number"),
+        ("GET /backfills/999", {}, 404, "jobyard backfills"),
+        ("POST /jobs/any/backfills", {"json": {"to": "2020-01-01"}}, 422, "from: is missing"),
     ],
 )
 def test_an_error_is_a_problem_that_says_what_to_do(api, call, options, status, words):
@@ -111,7 +115,9 @@ def test_the_pages_of_every_list_add_up_to_the_whole(either_host):
     names = ["a-b", "a_b", "ab", "a0", "_b"]  # which collations order differently
     for name in names:
         api.member(name, **{name: "viewer"})
-        api.upload(plugin_zip(name))
+        api.upload(plugin_zip(name, schedule="@yearly"))
+        api.post(f"/jobs/{name}.job/backfills", {"from": "2020-01-01", "to": "2020-01-01"})
+        api.wait_for_runs(f"{name}.job")
         api.put(f"/groups/default/secrets/{name}", {"value": "a value"})
         api.run(f"{name}.job")
     lists = [
@@ -120,7 +126,7 @@ def test_the_pages_of_every_list_add_up_to_the_whole(either_host):
         if "{" not in path
         and any(each["name"] == "cursor" for each in calls.get("get", {}).get("parameters", []))
     ]
-    assert {"/jobs", "/runs", "/plugins", "/audit", "/hosts"} <= set(lists)
+    assert {"/jobs", "/runs", "/plugins", "/audit", "/hosts", "/executions", "/backfills"} <= set(lists)
     for path in lists:
         pages = [api.get(path, limit=2)]
         while pages[-1]["next"]:

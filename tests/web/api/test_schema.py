@@ -17,6 +17,7 @@ REAL = {
     "job_id": "sample.job",
     "template_id": "sample.job",
     "run_id": "1",
+    "execution_id": "1",
     "name": "sample",
     "group": "quiet",
 }

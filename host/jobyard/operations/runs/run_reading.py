@@ -93,6 +93,7 @@ def view_run(run: Run, waiting: str = "", finder: SchemaFinder | None = None) ->
             "value": json.loads(run.value) if run.value else None,
             "item": json.loads(run.item) if run.item else None,
             "backfill": run.backfill or None,
+            "only_host": run.only_host or None,
             "metrics": json.loads(run.metrics) if run.metrics else {},
             "settings": hide(json.loads(run.overrides), schemas) if run.overrides else None,
         }

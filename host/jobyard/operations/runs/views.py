@@ -15,8 +15,10 @@ class RunView(BaseModel):
     group: str
     release: str | None
     host: str | None
+    only_host: str | None = Field(description='With hosts = "all", the host that it is for.')
     trigger: str
     execution: int
+    round: int = Field(description="How often its step has begun anew, after a rerun.")
     attempt: int
     shard: int
     shards: int

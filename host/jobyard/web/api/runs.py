@@ -1,5 +1,6 @@
 """Runs, and their logs."""
 
+import json
 from contextlib import aclosing
 from typing import Annotated, Any
 
@@ -7,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
-from jobyard.model.errors import Refused, Unavailable, did_you_mean
+from jobyard.model.errors import Refused, TooLarge, Unavailable, did_you_mean
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.tables import Table
 from jobyard.model.timestamps import micros
@@ -18,6 +19,7 @@ from jobyard.operations.runs.views import RunView
 from jobyard.operations.views import Page
 from jobyard.web.api.paging import PagingDep, parse_id
 from jobyard.web.exact_json import exact_response
+from jobyard.web.middleware.tokens import body_too_large
 from jobyard.web.request_context import RequestContext, RequestDep
 from jobyard.web.streams import follow_log
 
@@ -42,6 +44,9 @@ async def run_now(
 ) -> Response:
     """With several shards or hosts, returns the first run; with `wait`, the first that failed."""
     body = body or RunBody()
+    limit = ctx.services.config.host.max_body  # the middleware left room for a payload
+    if len(json.dumps([body.settings, body.scheduled_for], ensure_ascii=False).encode()) > limit:
+        raise TooLarge(body_too_large(limit))
     run = await ctx.call_async(
         run_control.run_now, job_id, body.settings, body.scheduled_for, body.payload, idempotency_key
     )
@@ -53,10 +58,14 @@ async def _wait_for_end(ctx: RequestContext, run: RunView) -> RunView:
         async for _ in changes:
             attempts = await ctx.call_async(run_reading.list_attempts, run.id)
             # The first attempt of each shard, from this run on: a rerun has earlier ones.
-            parts = [part for part in attempts if part.id >= run.id and part.attempt <= run.attempt]
-            if all(part.finished_at is not None for part in parts):
-                failed = next((part for part in parts if part.status in FAILURES), run)
-                return await ctx.call_async(run_reading.get_run, failed.id)
+            parts = {(each.only_host, each.shard): each for each in reversed(attempts) if each.id >= run.id}
+            if all(part.finished_at is not None for part in parts.values()):
+                worst = min(
+                    parts.values(),
+                    key=lambda part: (part.status not in FAILURES, part.status != Status.CANCELLED, part.id),
+                    default=run,
+                )
+                return await ctx.call_async(run_reading.get_run, worst.id)
     raise Unavailable(f"the host stopped before run {run.id} ended; look at it later with: jobyard runs")
 
 

@@ -1,5 +1,6 @@
 """Refuses a request without a valid token, or with too large a body, before the body is read."""
 
+import re
 import threading
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jobyard.model.accounts import TokenKind
 from jobyard.model.errors import JobyardError, TooLarge, Unauthenticated
+from jobyard.model.execution import MAX_PAYLOAD
 from jobyard.model.units import format_size
 from jobyard.operations.accounts.tokens import identify
 from jobyard.operations.services import Services
@@ -22,11 +24,17 @@ from jobyard.web.request_context import RequestContext
 API = "/api/v1"
 # These routes check the uploader and then read the body, up to [host] max_archive.
 _UPLOAD_PATHS = (f"{API}/plugins", "/plugins")
+_RUN_PATH = re.compile(rf"{API}/jobs/[^/]+/runs")
+_PAYLOAD_ROOM = 6 * MAX_PAYLOAD  # an escape in JSON takes up to six bytes for one
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 
 def needs_token(path: str) -> bool:
     return (path.startswith("/api/") and path != f"{API}/openapi.json") or path.rstrip("/") == "/metrics"
+
+
+def body_too_large(limit: int) -> str:
+    return f"the body is over {format_size(limit)}; make it smaller, or raise [host] max_body"
 
 
 @dataclass
@@ -71,7 +79,10 @@ class TokenMiddleware:
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
         limit = self.services.config.host.max_body
-        refusal = f"the body is over {format_size(limit)}; make it smaller, or raise [host] max_body"
+        refusal = body_too_large(limit)
+        if scope["method"] == "POST" and _RUN_PATH.fullmatch(scope["path"]):
+            limit += _PAYLOAD_ROOM
+            refusal += f". A payload may add {format_size(MAX_PAYLOAD)}"
         if int(Headers(scope=scope).get("content-length", 0)) > limit:
             raise TooLarge(refusal)
         received = 0
