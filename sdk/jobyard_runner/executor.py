@@ -18,12 +18,14 @@ from zoneinfo import ZoneInfo
 from jobyard_runner.importing import explain, find_class, load_classes
 from jobyard_runner.protocol import PluginCode, ResultMessage, Task
 from jobyard_runner.result_message import build_result_message
+from jobyard_runner.upstreams import build_upstreams
 from jobyard_sdk import BaseJob, Context, Result
 from jobyard_sdk._awaiting import Awaiter
 from jobyard_sdk._context import Cancellation
 from jobyard_sdk._logs import job_logger
 from jobyard_sdk._settings import build_settings
 from jobyard_sdk._stored_result import PLAIN_OK, result_of_error, result_of_return
+from jobyard_sdk._upstream import NO_UPSTREAMS
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -128,6 +130,9 @@ class Executor:
             shards=task.shards,
             _cancellation=self.cancellation,
             _report=self._on_progress,
+            item=task.item and json.loads(task.item),
+            upstream=build_upstreams(task.inputs) if task.inputs else NO_UPSTREAMS,
+            _payload_json=task.inputs.payload if task.inputs else None,
         )
 
     def _set_up(self, job_class: type[BaseJob], task: Task) -> _Job:

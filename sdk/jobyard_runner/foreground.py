@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from jobyard_runner.executor import Executor
 from jobyard_runner.importing import LoadError
-from jobyard_runner.protocol import PluginCode, ResultMessage, Task, encode
+from jobyard_runner.protocol import Inputs, PluginCode, ResultMessage, Task, encode
 from jobyard_runner.worker import make_private_folder
 from jobyard_sdk._logs import catch_logging
 
@@ -40,6 +40,7 @@ def main() -> NoReturn:
     request, reply = map(Path, sys.argv[1:])
     plugin, env, task, max_value = json.loads(request.read_bytes())
     request.unlink()
+    task["inputs"] = task["inputs"] and Inputs.parse(task["inputs"])
     del sys.argv[1:]
     make_private_folder(plugin["data_dir"])
     os.chdir(plugin["data_dir"])

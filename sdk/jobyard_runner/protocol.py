@@ -86,6 +86,33 @@ class Handshake:
         return cls(**fields | {"plugin": PluginCode(**fields["plugin"]), "sandbox": sandbox})
 
 
+class UpstreamMessage(NamedTuple):
+    status: str
+    message: str
+    value: str  # JSON
+
+
+class Inputs(NamedTuple):
+    """What all runs of one step are given."""
+
+    id: int  # a worker that holds these is not sent them again
+    plugin: str
+    payload: str | None  # JSON
+    upstream: dict[str, UpstreamMessage]
+    missing: dict[str, str]  # why each other job that it follows has no result
+
+    @classmethod
+    def parse(cls, fields: list[Any]) -> "Inputs":
+        inputs = cls(*fields)
+        return inputs._replace(
+            upstream={job: UpstreamMessage(*each) for job, each in inputs.upstream.items()}
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.payload or "") + sum(len(each.value) for each in self.upstream.values())
+
+
 @dataclass(slots=True, kw_only=True)
 class Task:
     """One run, as a worker receives it. Secrets are already filled in."""
@@ -103,9 +130,20 @@ class Task:
     shards: int = 1
     exclusive: bool = False  # it must be dead before the host's lease runs out
     fresh: bool = False  # no run may follow it in its worker
+    item: str | None = None  # JSON
+    inputs: Inputs | None = None
 
     def as_message(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Task.__dataclass_fields__}
+        """It has only the id of the inputs, which are sent beside it."""
+        message = {name: getattr(self, name) for name in _ALWAYS_SENT}
+        if self.item is not None:
+            message["item"] = self.item
+        if self.inputs:
+            message["inputs"] = self.inputs.id
+        return message
+
+
+_ALWAYS_SENT = [name for name in Task.__dataclass_fields__ if name not in ("item", "inputs")]
 
 
 class Reuse(StrEnum):

@@ -19,7 +19,16 @@ from jobyard_runner.importing import LoadError
 from jobyard_runner.inspection import check_settings, describe_class
 from jobyard_runner.isolation.leftovers import Leftovers
 from jobyard_runner.isolation.monitor import ProcessMonitor
-from jobyard_runner.protocol import DONE, EXCLUSIVE_SUFFIX, READ_JOURNAL, Handshake, Reuse, Task, encode
+from jobyard_runner.protocol import (
+    DONE,
+    EXCLUSIVE_SUFFIX,
+    READ_JOURNAL,
+    Handshake,
+    Inputs,
+    Reuse,
+    Task,
+    encode,
+)
 from jobyard_runner.streams import open_standard_streams, unbuffered
 from jobyard_sdk._logs import catch_logging
 
@@ -71,6 +80,7 @@ class WorkerLoop:
         self._leftovers = Leftovers(platform.adopts_orphans)
         self._stdio = [os.dup(descriptor) for descriptor in range(3)]
         self._window_end = 0.0
+        self._inputs: dict[int, Inputs] = {}
         self._line_ending = b"\n"
         faulthandler.enable(self._stdio[2])
         catch_logging(unbuffered(self._stdio[2]))
@@ -80,6 +90,7 @@ class WorkerLoop:
     def serve(self) -> NoReturn:
         self._load()
         handlers: dict[str, Callable[..., None]] = {
+            "inputs": self._hold_inputs,
             "run": self._run,
             "check": self._check,
             "stop": self._stop,
@@ -129,6 +140,10 @@ class WorkerLoop:
         if self._executor.interruptible:
             raise Interrupted("the run was cancelled or timed out, and did not end by itself")
 
+    def _hold_inputs(self, kept: list[int], new: list[Any]) -> None:
+        self._inputs = {each: self._inputs[each] for each in kept}
+        self._inputs |= {inputs.id: inputs for inputs in map(Inputs.parse, new)}
+
     def _run(self, window_end: float, lease_end: float | None, max_value: int, tasks: list[Any]) -> None:
         """The first task is this worker's. The host takes back the others that have not begun in the window.
 
@@ -141,6 +156,8 @@ class WorkerLoop:
         for index, fields in enumerate(tasks):
             if index and monotonic() >= window_end:
                 break
+            if "inputs" in fields:
+                fields["inputs"] = self._inputs[fields["inputs"]]
             task = Task(**fields)
             if is_stale or not self._enter_data_dir():
                 monitor.note(Reuse.NEVER, "found that the worker's folders had been replaced")

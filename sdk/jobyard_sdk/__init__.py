@@ -3,5 +3,6 @@
 from jobyard_sdk._context import Context
 from jobyard_sdk._job import BaseJob
 from jobyard_sdk._result import Result
+from jobyard_sdk._upstream import Upstream
 
-__all__ = ["BaseJob", "Context", "Result"]
+__all__ = ["BaseJob", "Context", "Result", "Upstream"]

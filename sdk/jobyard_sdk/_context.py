@@ -1,11 +1,14 @@
+import json
 import logging
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+from jobyard_sdk._upstream import NO_UPSTREAMS, Upstream
 
 
 class Cancellation:
@@ -43,6 +46,17 @@ class Context:
     shards: int
     _cancellation: Cancellation = field(repr=False)
     _report: Callable[[int, float, str], None] = field(repr=False)
+    item: Any = field(default=None, repr=False)
+    upstream: Mapping[str, Upstream] = field(default_factory=lambda: NO_UPSTREAMS, repr=False)
+    _payload_json: str | None = field(default=None, repr=False)
+    _payload: Any = field(default=None, repr=False)
+
+    @property
+    def payload(self) -> Any:
+        """What came with the event or the manual run that began this execution, or None."""
+        if (text := self._payload_json) is not None:
+            self._payload, self._payload_json = json.loads(text), None
+        return self._payload
 
     @property
     def cancelled(self) -> bool:

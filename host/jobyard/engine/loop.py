@@ -17,6 +17,7 @@ from jobyard.engine.in_flight_runs import InFlightRuns
 from jobyard.engine.lifecycle_hooks import LifecycleHooks
 from jobyard.engine.pool_loader import Loader, PoolKey
 from jobyard.engine.results import BadRelease, ResultRecorder
+from jobyard.engine.step_inputs import InputReader
 from jobyard.engine.worker_requests import build_requests
 from jobyard.model.cluster import Cluster, Host, HostState
 from jobyard.model.config import LocalConfig
@@ -76,6 +77,7 @@ class Engine:
         self._catalog = Catalog()
         self._last_counted: dict[tuple[str, str, Status], QueuedRun] = {}
         self._runs = InFlightRuns()
+        self._inputs = InputReader()
         self._keys: dict[tuple[str, str], PoolKey] = {}
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._state = HostState.LIVE
@@ -167,7 +169,9 @@ class Engine:
             self._forward_cancels(tx, me)
             self._unclaim_waiting(tx, everything=not working)
             claimer = self._claim(tx, cluster, me, hosts, working=working)
-            requests, unstartable = build_requests(tx, self._vault, claimer.claims, self._store.skew)
+            requests, unstartable = build_requests(
+                tx, self._vault, claimer.claims, self._store.skew, self._inputs
+            )
             finishing = {self._runs.claimed[run].release for run in self._runs.running - self._cancelling}
             self._reporter.report(tx, me, state, self.url, self._catalog.generation, finishing)
             upcoming = [tx.jobs.next_due(tx.now), tx.queue.next_ready(tx.now), claimer.offer_expires_at]

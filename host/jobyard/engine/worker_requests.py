@@ -5,6 +5,7 @@ from typing import Any
 
 from jobyard.access.vault import Vault
 from jobyard.engine.job_needs import env_as_text
+from jobyard.engine.step_inputs import InputReader
 from jobyard.model.errors import Refused
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger
@@ -18,24 +19,31 @@ from jobyard.store.queries.jobs import shard_key
 
 
 def build_requests(
-    tx: Tx, vault: Vault, claims: Sequence[tuple[QueuedRun, ResolvedJob, PoolSpec]], skew: int
+    tx: Tx,
+    vault: Vault,
+    claims: Sequence[tuple[QueuedRun, ResolvedJob, PoolSpec]],
+    skew: int,
+    reader: InputReader | None = None,
 ) -> tuple[list[RunRequest], list[RunResult]]:
-    """Returns the requests, and the results of runs that cannot start for want of a secret or the key."""
+    """Returns the requests, and the results of runs that cannot start for want of a secret, the key or an input."""
+    reader = reader or InputReader()
+    reader.trim_cache()
     if not claims:
         return [], []
-    states = tx.jobs.states({job.id for _, job, _ in claims})
+    states = tx.jobs.states_of_runs([run for run, _, _ in claims])
     tx.jobs.clear_unused_results({job.id for run, job, _ in claims if _passes_over_upstreams(run, job)})
     requests, failed = [], []
     for run, job, pool_spec in claims:
         spec = job.spec
         settings, env = spec.settings_with(run.overrides), spec.env
         secrets: list[str] = []
-        if spec.secrets or run.overrides or ENCRYPTED in job.spec_json:
-            try:
+        try:
+            if spec.secrets or run.overrides or ENCRYPTED in job.spec_json:
                 settings, env, secrets = _decrypt(tx, vault, job.group, settings, env)
-            except Refused as error:
-                failed.append(RunResult(run.id, Status.EXCEPTION, tx.now - skew, message=str(error)))
-                continue
+            inputs = reader.inputs_of(tx, run, job)
+        except Refused as error:
+            failed.append(RunResult(run.id, Status.EXCEPTION, tx.now - skew, message=str(error)))
+            continue
         state, secrets_in_state = unpack_state(states.get(shard_key(run), "{}"))
         request = RunRequest(
             run_id=run.id,
@@ -50,6 +58,8 @@ def build_requests(
             attempt=run.attempt,
             shard=run.shard,
             shards=run.shards,
+            item=run.item,
+            inputs=inputs,
             exclusive=spec.overlap != "allow" and not run.only_host,
             pool_spec=pool_spec,
             fresh=spec.fresh,

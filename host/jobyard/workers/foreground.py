@@ -30,9 +30,8 @@ def run_in_foreground(request: RunRequest, limits: Limits, pass_env: Sequence[st
     with tempfile.TemporaryDirectory() as folder:
         request_file, reply_file = Path(folder, "request"), Path(folder, "reply")
         plugin = plugin_of(request.pool_spec, [request.job_class])
-        request_file.write_bytes(
-            encode([vars(plugin), dict(request.env), request.as_message(), limits.max_value])
-        )
+        task = request.as_message() | {"inputs": request.inputs}
+        request_file.write_bytes(encode([vars(plugin), dict(request.env), task, limits.max_value]))
         env = common_variables() | FOR_CHILD_PYTHONS | passed_variables([*_TERMINAL, *pass_env])
         process = subprocess.Popen(python_command("foreground", str(request_file), str(reply_file)), env=env)
         while process.returncode is None:

@@ -41,6 +41,11 @@ _OF_LINK = sa.update(job_links).where(
     job_links.c.job == sa.bindparam("of"), job_links.c.upstream == sa.bindparam("after")
 )
 _STATES = sa.select(job_states).where(job_states.c.job.in_(IDS))
+_STATES_OF_SHARDS = sa.select(job_states).where(
+    job_states.c.job == sa.bindparam("job"),
+    job_states.c.only_host.in_(sa.bindparam("hosts", expanding=True)),
+    job_states.c.shard.in_(sa.bindparam("shards", expanding=True)),
+)
 _STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(IDS))
 
 
@@ -178,6 +183,25 @@ class JobQueries(Queries):
 
     def states(self, ids: Iterable[str]) -> dict[ShardKey, str]:
         return self._by_shard(_STATES, ids)
+
+    def states_of_runs(self, runs: Sequence[QueuedRun]) -> dict[ShardKey, str]:
+        """A job may have thousands of shards or items, so of those it reads only the ones that are asked for."""
+        whole_jobs = set()
+        keys_by_job: dict[str, list[ShardKey]] = {}
+        for run in runs:
+            if run.shards == 1 and run.item is None:
+                whole_jobs.add(run.job)
+            else:
+                keys_by_job.setdefault(run.job, []).append(shard_key(run))
+        states = self.states(whole_jobs)
+        for job, keys in keys_by_job.items():
+            for batch in in_batches(keys):
+                hosts, shards = {key[1] for key in batch}, {key[2] for key in batch}
+                rows = self._db.execute(
+                    _STATES_OF_SHARDS, {"job": job, "hosts": [*hosts], "shards": [*shards]}
+                )
+                states |= {(job, host, shard): state for _, host, shard, state in rows}
+        return states
 
     def put_states(self, states: Mapping[ShardKey, str]) -> None:
         self._put_by_shard(job_states, states)

@@ -18,7 +18,7 @@ from jobyard.workers.process.active_run import ActiveRun, StopRequest
 from jobyard.workers.process.worker import LEASE_RAN_OUT, Phase, Worker
 
 IDLE_TIMEOUT = 30.0
-_LARGE_STATE = 16 * 1024
+_LARGE_REQUEST = 16 * 1024
 
 
 class Dispatcher:
@@ -185,7 +185,7 @@ class Dispatcher:
         in_batch = in_batch and not pool.waiting[0].request.fresh
         size = min(pool.batch_size, -(-len(pool.waiting) // len(pool.idle))) if in_batch else 1
         runs = [pool.waiting.popleft()]
-        while len(runs) < size and len(runs[-1].request.state) < _LARGE_STATE:
+        while len(runs) < size and not _ends_batch(runs[-1].request, pool.waiting[0].request):
             runs.append(pool.waiting.popleft())
         try:
             pool.send(runs)
@@ -249,3 +249,9 @@ class Dispatcher:
                         stop = StopRequest(Status.CANCELLED, reason, min(run.request.grace, grace))
                         worker.stop_run(run, stop)
             self.mark_active(pool)
+
+
+def _ends_batch(request: RunRequest, following: RunRequest) -> bool:
+    """Keeps a batch's message small. Runs that share their inputs are sent them once."""
+    own_inputs = request.inputs.size if request.inputs and request.inputs is not following.inputs else 0
+    return len(request.state) + len(request.item or "") + own_inputs >= _LARGE_REQUEST

@@ -23,6 +23,7 @@ LEASE_RAN_OUT = "this host's lease ran out, so the run was stopped before anothe
 _SAMPLE_DELAY = 0.05
 _REPLY_TIMEOUT = 10.0  # for steps that run no plugin code
 _TEARDOWN_TIMEOUT = 10.0
+_MAX_SPARE_INPUTS = 3  # held beyond those of the batch, since the items of several steps may alternate
 
 
 class Phase(Enum):
@@ -70,6 +71,7 @@ class Worker(WorkerProcess):
         self.has_run = False
         self.masker.learn(secrets)
         self._last_runs: dict[str, float] = {}  # by job
+        self._held_inputs: list[int] = []  # the last used last
         self._idle_timer = Timer(context.loop)
         self._on_classes = on_loaded
         self._folder = context.socket.folder
@@ -138,6 +140,8 @@ class Worker(WorkerProcess):
     def run(self, runs: list[ActiveRun]) -> None:
         context = self._context
         batch = Batch(runs, context, self._pipe, self.masker)
+        if inputs := {each.id: each for run in runs if (each := run.request.inputs)}:
+            self._send_inputs(inputs)
         window_end = monotonic() + WINDOW
         self._send(
             "run", window_end, context.lease_end, batch.max_value, [run.request.as_message() for run in runs]
@@ -145,6 +149,12 @@ class Worker(WorkerProcess):
         self._pipe.pause()
         self.phase, self.batch, self.has_run = Phase.RUNNING, batch, True
         self._timer.set(window_end, self._close_window)
+
+    def _send_inputs(self, needed: dict[int, protocol.Inputs]) -> None:
+        spare = [each for each in self._held_inputs if each not in needed][-_MAX_SPARE_INPUTS:]
+        if new := [inputs for inputs in needed.values() if inputs.id not in self._held_inputs]:
+            self._send("inputs", [*spare, *needed.keys() & self._held_inputs], new)
+        self._held_inputs = [*spare, *needed]
 
     def stop(self) -> None:
         timeout = min(self._context.limits.load_timeout, _TEARDOWN_TIMEOUT)

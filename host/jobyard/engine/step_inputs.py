@@ -1,0 +1,58 @@
+"""Reads what the runs of a step are given: the payload, and the results of the jobs that it follows."""
+
+import itertools
+from collections.abc import Iterable
+from time import monotonic
+
+from jobyard.model.job import ResolvedJob
+from jobyard.model.run import QueuedRun, Trigger
+from jobyard.queue.pipelines.step_results import upstream_results
+from jobyard.store import Tx
+from jobyard_runner.protocol import Inputs, UpstreamMessage
+
+_MAX_CACHED_STEPS = 16
+_MAX_CACHE_IDLE = 60.0
+_BY_HAND = "this run was started by hand, in a new execution; to repeat a step with its inputs, use: jobyard rerun RUN"
+_BY_SCHEDULE = "this run was started by its own schedule or a backfill, not by that job"
+_NOT_ENDED = "that job has not ended, or has no run in this execution; use ctx.upstream.get"
+
+_ids = itertools.count(1)
+
+
+class InputReader:
+    """The shards or items of a step share one `Inputs`, so that it is read once, and sent to a worker once."""
+
+    def __init__(self) -> None:
+        self._cache: dict[tuple[int, str, int, str], tuple[Inputs | None, float]] = {}  # the oldest use first
+
+    def inputs_of(self, tx: Tx, run: QueuedRun, job: ResolvedJob) -> Inputs | None:
+        """Raises `Refused` if they cannot be given whole."""
+        if not run.is_tracked or run.shards == 1:
+            return _read(tx, run, job)
+        key = run.execution, run.job, run.round, run.group
+        inputs = self._cache.pop(key)[0] if key in self._cache else _read(tx, run, job)
+        self._cache[key] = inputs, monotonic()
+        return inputs
+
+    def trim_cache(self) -> None:
+        for key, (_, used_at) in list(self._cache.items()):
+            if len(self._cache) > _MAX_CACHED_STEPS or monotonic() - used_at > _MAX_CACHE_IDLE:
+                del self._cache[key]
+
+
+def _read(tx: Tx, run: QueuedRun, job: ResolvedJob) -> Inputs | None:
+    followed: Iterable[str] = job.spec.upstreams
+    payload, upstream = None, {}
+    reason = _BY_HAND if run.trigger == Trigger.MANUAL else _BY_SCHEDULE
+    if run.is_tracked and (execution := tx.executions.get(run.execution)):
+        followed = execution.graph[run.job].upstreams or followed
+        reason = reason if execution.job == run.job else _NOT_ENDED
+        payload = tx.executions.payload(execution.id) if execution.group == run.group else None
+        upstream = {
+            name: UpstreamMessage(result.status.value, result.message, result.value)
+            for name, result in upstream_results(tx, execution, run.job, run.group).items()
+        }
+    if not (followed or payload):
+        return None
+    missing = {name: reason for name in followed if name not in upstream}
+    return Inputs(next(_ids), job.plugin, payload, upstream, missing)
