@@ -39,7 +39,7 @@ def drill(session):
 
 @nox.session
 def bench(session):
-    """Ratios to APScheduler, Huey and Celery. After `--`: the names of some benchmarks."""
+    """Ratios to APScheduler, Huey, Celery, DBOS and Prefect. After `--`: the names of some benchmarks."""
     session.run("uv", "run", "--group", "bench", "python", "-m", "benchmarks", *session.posargs)
 
 

@@ -4,14 +4,14 @@ import argparse
 import os
 import platform
 import sys
-from importlib.metadata import version
 
-from benchmarks import cluster, console, footprint, speed
+from benchmarks import cluster, console, footprint, pipelines, speed, systems
 
 BENCHMARKS = {
     function.__name__: function
     for function in [
         *(speed.burst, speed.tick, speed.fresh, speed.rate, speed.new_code),
+        *(pipelines.chain, pipelines.for_each),
         *(footprint.empty, footprint.plugins, footprint.idle, footprint.status, footprint.growth),
         *(cluster.cluster, console.console),
     ]
@@ -22,7 +22,10 @@ parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; b
 names = parser.parse_args().names or list(BENCHMARKS)
 if unknown := set(names) - BENCHMARKS.keys():
     parser.error(f"there is no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
-peers = ", ".join(f"{name} {version(name)}" for name in ("APScheduler", "huey", "celery"))
+peers = ", ".join(
+    f"{peer.name} {peer.version()}"
+    for peer in (systems.APSCHEDULER, systems.HUEY, systems.CELERY, systems.DBOS, systems.PREFECT)
+)
 print(
     f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}; {peers}"
 )

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
+from uv import find_uv_bin
 
 from benchmarks import timestamps
 from tests.support.hosts import Host, plugin_zip
@@ -118,10 +119,15 @@ def drain_backlog(host, path, count):
 
 
 class Peer:
-    def __init__(self, name, backlog, **env):
+    def __init__(self, name, backlog=0, python=(sys.executable,), **env):
         self._env = os.environ | env
         self.name = name
         self._backlog = backlog
+        self._python = python
+
+    def version(self):
+        code = f"from importlib.metadata import version; print(version({self.name!r}))"
+        return subprocess.check_output([*self._python, "-c", code], text=True).strip()
 
     @contextmanager
     def _running(self, folder, work, count, filename="times"):
@@ -129,7 +135,7 @@ class Peer:
             shutil.copytree(PEERS, folder, dirs_exist_ok=True)
         with (folder / "log").open("a") as log:
             process = subprocess.Popen(
-                [sys.executable, f"with_{self.name.split()[0].lower()}.py", work, filename, str(count)],
+                [*self._python, f"with_{self.name.split()[0].lower()}.py", work, filename, str(count)],
                 cwd=folder,
                 env=self._env,
                 stdout=log,
@@ -157,6 +163,10 @@ class Peer:
         with scratch() as folder, self._running(folder, "rate", self._backlog) as (path, _):
             return timestamps.rate(path, self._backlog)
 
+    def span(self, work, count, runs):
+        with scratch() as folder, self._running(folder, work, count) as (path, _):
+            return timestamps.span(path, runs)
+
     def new_code(self):
         with scratch() as folder:
             with self._running(folder, "once", 1, "old") as (path, _):
@@ -178,3 +188,15 @@ JOBYARD = Jobyard()
 APSCHEDULER, HUEY, CELERY = Peer("APScheduler", 2000), Peer("Huey", BACKLOG), Peer("Celery", 4000)
 UNSAFE_HUEY = Peer("Huey without fsync", BACKLOG, NO_FSYNC="1")
 SPAWNING_APSCHEDULER = Peer("APScheduler with spawned workers", 2000, SPAWN="1")
+DBOS = Peer("DBOS")
+# Prefect has an environment of its own, because it would hold back the FastAPI that jobyard runs on.
+PREFECT = Peer(
+    "Prefect",
+    python=[find_uv_bin(), "run", "-q", "--isolated", "--no-project", "--with=prefect>=3,<4", "python"],
+    PREFECT_HOME="prefect-home",
+    PREFECT_API_URL="",
+    PREFECT_SERVER_ALLOW_EPHEMERAL_MODE="true",
+    PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS="300",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    DO_NOT_TRACK="1",
+)

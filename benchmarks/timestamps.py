@@ -27,5 +27,12 @@ def rate(path: Path, count: int) -> float:
     return (count - 1) / (max(started) - min(started))
 
 
+def span(path: Path, count: int) -> float:
+    """From the first run to the last."""
+    started = [started for _, started in read(path, count, timeout=500)]
+    assert len(started) == count, "something ran twice"
+    return max(started) - min(started)
+
+
 def sleep_until(moment: float) -> None:
     time.sleep(max(0, moment - time.time()))
