@@ -159,3 +159,4 @@ class Backfill:
     created_at: Micros
     finished_at: Micros | None = None
     cancelled: str | None = None  # why
+    reported_run: int = 0  # failures up to this run have been reported

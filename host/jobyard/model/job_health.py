@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jobyard.model.alert import AlertKey, AlertKind
+from jobyard.model.timestamps import Micros
 
 
 class ShardFailure(NamedTuple):
@@ -20,6 +21,8 @@ class JobHealth:
     only_host: str
     worst: ShardFailure  # reported for the whole job
     shards: dict[int, ShardFailure]
+    due: Micros = 0  # the latest due time that went wrong; a success for an earlier one is no recovery
+    due_run: int = 0  # the run for that time
 
     @property
     def key(self) -> AlertKey:

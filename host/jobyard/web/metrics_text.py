@@ -27,6 +27,11 @@ def _duration(job: JobMetrics) -> float | None:
 _GAUGES: list[tuple[str, str, Callable[[JobMetrics], float | None]]] = [
     ("started", "1 unless it is stopped or unloaded.", lambda job: Condition.STOPPED not in job.conditions),
     ("failing", "1 from a failure until it recovers.", lambda job: Condition.FAILING in job.conditions),
+    (
+        "blocked",
+        "1 while a job above it keeps it from running.",
+        lambda job: Condition.BLOCKED in job.conditions,
+    ),
     ("late", "1 while it breaks an expectation.", lambda job: Condition.LATE in job.conditions),
     ("running", "Its runs under way.", lambda job: job.running),
     ("queued", "Its runs that wait.", lambda job: job.queued),

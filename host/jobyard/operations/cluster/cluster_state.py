@@ -15,7 +15,7 @@ from jobyard.operations.audit import AuditScope, audited
 from jobyard.operations.changes.apply import Change, apply_change
 from jobyard.operations.cluster.config import differences, store_config
 from jobyard.operations.cluster.views import HostView, PauseView, ProblemView, StatusView
-from jobyard.operations.jobs.job_reading import view_jobs
+from jobyard.operations.jobs.job_reading import view_blocked, view_jobs
 from jobyard.operations.jobs.views import PreviewView
 from jobyard.operations.services import Services
 from jobyard.schedules import parse_timetable, read_moment
@@ -33,6 +33,7 @@ def status(services: Services, caller: Caller) -> StatusView:
             problems=view_problems(services, tx, caller),
             uncovered=alerts.uncovered_jobs(tx, [(job.id, job.group) for job in jobs]),
             hosts=view_hosts(tx, caller),
+            blocked=view_blocked(tx, jobs),
             jobs=jobs,
         )
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from jobyard.operations.jobs.views import JobView
+from jobyard.operations.jobs.views import BlockedView, JobView
 from jobyard.operations.views import Time
 
 
@@ -39,4 +39,5 @@ class StatusView(BaseModel):
     problems: list[ProblemView]
     uncovered: list[str] = Field(description="Jobs whose failure no notifier would report.")
     hosts: list[HostView]
+    blocked: list[BlockedView]
     jobs: list[JobView]

@@ -13,15 +13,17 @@ from jobyard.model.password_schemas import hide_defaults
 from jobyard.model.run_status import Status
 from jobyard.operations.changes.draft import Draft
 from jobyard.operations.changes.settings_schemas import finder_of_clear_passwords
-from jobyard.operations.jobs.views import JobDetail, JobView, TemplateView
+from jobyard.operations.jobs.views import BlockedView, JobDetail, JobView, TemplateView
 from jobyard.operations.lookup import canonical, find_job
 from jobyard.operations.paging import DEFAULT_LIMIT, page_of
 from jobyard.operations.plugins.bundled import bundled_templates, load_for_template, view_template
 from jobyard.operations.runs.run_reading import view_runs
+from jobyard.operations.runs.views import RunView
 from jobyard.operations.services import Services
 from jobyard.operations.views import Page
 from jobyard.schedules import parse_timetable
 from jobyard.store import Tx
+from jobyard.store.queries.job_summaries import JobSummaryQueries
 
 
 def list_jobs(
@@ -56,6 +58,7 @@ def view_jobs(tx: Tx, jobs: Sequence[ResolvedJob]) -> list[JobView]:
     ids = [job.id for job in jobs]
     cursors, finder = tx.jobs.cursors(ids), finder_of_clear_passwords(tx)
     last_runs = {run.job: run for run in view_runs(tx, list(tx.history.last_ended(ids).values()))}
+    failed_runs, blocked = _failed_runs(tx, ids), JobSummaryQueries(tx.db).blocked(set(ids))
     counts, late = tx.history.active_counts(), alerts.late_jobs(tx)
     unloaded = {plugin.name for plugin in tx.plugins.all() if not plugin.loaded}
     views = []
@@ -67,6 +70,8 @@ def view_jobs(tx: Tx, jobs: Sequence[ResolvedJob]) -> list[JobView]:
             "state": "unloaded" if job.plugin in unloaded else state,
             "next_run_at": cursors[job.id].next_due,
             "last_run": last_runs.get(job.id),
+            "failed_run": failed_runs.get(job.id),
+            "blocked_by": blocked[job.id].blocked_by if job.id in blocked else None,
             "settings": hide(job.spec.settings, finder.of_job(job.stored) if finder else ()),
             "running": counts.get((job.id, Status.RUNNING), 0),
             "queued": counts.get((job.id, Status.QUEUED), 0),
@@ -75,6 +80,17 @@ def view_jobs(tx: Tx, jobs: Sequence[ResolvedJob]) -> list[JobView]:
         }
         views.append(JobView.model_validate(json.loads(job.spec_json) | status))
     return views
+
+
+def view_blocked(tx: Tx, jobs: Sequence[JobView]) -> list[BlockedView]:
+    blocked = JobSummaryQueries(tx.db).blocked({job.id for job in jobs if job.blocked_by})
+    return [BlockedView.model_validate(run._asdict()) for run in blocked.values()]
+
+
+def _failed_runs(tx: Tx, ids: Sequence[str]) -> dict[str, RunView]:
+    run_ids = {run for health in tx.alerts.health(ids) for run in (health.worst.run, health.due_run)}
+    worst_last = sorted(tx.history.summaries(run_ids), key=lambda run: (run.status != Status.WARNING, run.id))
+    return {run.job: run for run in view_runs(tx, worst_last)}
 
 
 def _describe(job: ResolvedJob) -> str:

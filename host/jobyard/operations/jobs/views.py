@@ -17,7 +17,13 @@ class _JobStatus(BaseModel):
     group: str
     state: Literal["started", "stopped", "unloaded"]
     next_run_at: Time | None
-    last_run: RunView | None = Field(description="The latest that has ended, without its detail and value.")
+    last_run: RunView | None = Field(
+        description="The latest that has ended, backfills aside, without its detail and value."
+    )
+    failed_run: RunView | None = Field(
+        description="The failure or warning that it has not recovered from, even if a later run was ok."
+    )
+    blocked_by: str | None = Field(description="The job because of which its latest run was skipped.")
     running: int
     queued: int
     late: str | None = Field(description="Which expectation it is breaking.")
@@ -53,6 +59,17 @@ class JobDetail(JobView):
         "manifest, operator, file or defaults."
     )
     settings_schema: dict[str, Any] | None
+
+
+class BlockedView(BaseModel):
+    """A step whose latest run was skipped because of a job above it."""
+
+    job: str
+    blocked_by: str
+    run: int = Field(validation_alias="id")
+    execution: int
+    scheduled_for: Time
+    message: str
 
 
 class TemplateView(BaseModel):

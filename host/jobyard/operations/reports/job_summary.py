@@ -15,6 +15,7 @@ class Condition(StrEnum):
     """Most urgent first. A job may have several."""
 
     FAILING = "failing"
+    BLOCKED = "blocked"
     LATE = "late"
     WARNING = "warning"
     RUNNING = "running"
@@ -36,6 +37,7 @@ class JobSummary:
         warning = {job for job, failure in self.failures.items() if failure.status == Status.WARNING}
         self.members: dict[Condition, set[str]] = {
             Condition.FAILING: self.failures.keys() - warning,
+            Condition.BLOCKED: set(queries.blocked(self.jobs)),
             Condition.LATE: alerts.late_jobs(tx).keys() & self.jobs.keys(),
             Condition.WARNING: warning,
             Condition.RUNNING: {job for job, status in self.active if status == Status.RUNNING},

@@ -20,7 +20,7 @@ from jobyard.operations.services import Services
 from jobyard.store import Tx
 
 _MAX_ROWS = 10
-_UNHEALTHY = (Condition.FAILING, Condition.LATE, Condition.WARNING)
+_UNHEALTHY = (Condition.FAILING, Condition.BLOCKED, Condition.LATE, Condition.WARNING)
 
 
 class UnhealthyJob(NamedTuple):

@@ -34,10 +34,9 @@ _NEXT_DUE = sa.select(
 _TO_RECHECK = sa.select(lateness.c.job).where(lateness.c.recheck == sa.true())
 
 
-def _job_health(job: str, only_host: str, worst: list[Any], shards: dict[str, list[Any]]) -> JobHealth:
-    return JobHealth(
-        job, only_host, ShardFailure(*worst), {int(n): ShardFailure(*shard) for n, shard in shards.items()}
-    )
+def _job_health(job: str, host: str, worst: list[Any], shards: dict[str, list[Any]], *due: int) -> JobHealth:
+    by_shard = {int(n): ShardFailure(*shard) for n, shard in shards.items()}
+    return JobHealth(job, host, ShardFailure(*worst), by_shard, *due)
 
 
 def _state(

@@ -20,7 +20,10 @@ _RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
 # Lists do not show the detail and value, and each may be a megabyte.
 _BRIEF = sa.select(*(sa.null() if c.name in ("detail", "value") else c for c in _RUNS.selected_columns))
 _NEWEST_FIRST = (runs.c.job.desc(), runs.c.id.desc())
-_RAN = sa.and_(runs.c.finished_at.is_not(None), runs.c.status != Status.SKIPPED.value)
+# The skipped row with no shards is that of a for_each job that had no items.
+_RAN = sa.and_(
+    runs.c.finished_at.is_not(None), sa.or_(runs.c.status != Status.SKIPPED.value, runs.c.shards == 0)
+)
 _SET_OVERRIDES = Bulk.update(runs, "id", ["overrides"])
 _IS_STILL_NEEDED = sa.exists().where(executions.c.id == runs.c.execution, executions.c.finished_at.is_(None))
 
@@ -77,10 +80,10 @@ class HistoryQueries(Queries):
         return self._all(Run, query.order_by(order.desc()))
 
     def last_ended(self, job_ids: Iterable[str]) -> dict[str, Run]:
-        """Each job's latest run that really ran, without its detail and value."""
+        """Each job's latest run that really ran, backfills aside, without its detail and value."""
         latest = (
             sa.select(runs.c.id)
-            .where(OF_SELECTED_JOB, _RAN)
+            .where(OF_SELECTED_JOB, _RAN, runs.c.backfill == 0)
             .order_by(*_NEWEST_FIRST)
             .limit(1)
             .scalar_subquery()
@@ -124,6 +127,7 @@ class HistoryQueries(Queries):
             runs.c.job == job,
             runs.c.id > after,
             runs.c.release == release,
+            runs.c.backfill == 0,
             runs.c.overrides.is_(None),
             runs.c.finished_at.is_not(None),
             runs.c.status.not_in(untested),

@@ -1,18 +1,18 @@
 """Queries about many jobs at once. None of them costs more as history grows."""
 
 import heapq
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from jobyard.model.job_health import ShardFailure
-from jobyard.model.run_status import SUCCESSES
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Queries
+from jobyard.store.queries.base import IDS, Queries
 from jobyard.store.queries.former_jobs import OF_SELECTED_JOB, of_job
+from jobyard.store.queries.runs_for_alerts import SUCCEEDED
 from jobyard.store.schema.alert_tables import job_health
-from jobyard.store.schema.core_tables import ACTIVE, job_links, jobs, runs, schedule_cursors
+from jobyard.store.schema.core_tables import ACTIVE, BLOCKED, job_links, jobs, runs, schedule_cursors
 
 # Ordering by job too makes the database use the index by job.
 _NEWEST_FIRST = (runs.c.job.desc(), runs.c.id.desc())
@@ -22,7 +22,9 @@ _LATEST = (
     .order_by(*_NEWEST_FIRST)
     .limit(sa.bindparam("limit"))
 )
-_RECENT_STATUSES = _LATEST.with_only_columns(runs.c.status).where(of_job(sa.bindparam("job")))
+_RECENT_STATUSES = _LATEST.with_only_columns(runs.c.status).where(
+    of_job(sa.bindparam("job")), runs.c.backfill == 0
+)
 _IDS_BEFORE = _LATEST.where(
     runs.c.job == sa.bindparam("job"), runs.c.id < sa.bindparam("before", type_=sa.BigInteger)
 )
@@ -35,6 +37,15 @@ class JobListing(NamedTuple):
     group: str
     desired_state: str
     next_due: Micros | None
+
+
+class BlockedRun(NamedTuple):
+    job: str
+    blocked_by: str
+    id: int
+    execution: int
+    scheduled_for: Micros
+    message: str
 
 
 class RunState(NamedTuple):
@@ -64,7 +75,47 @@ def _latest(column: sa.Column[Any], *conditions: sa.ColumnElement[bool]) -> sa.S
     return query.limit(1).correlate(jobs).scalar_subquery()
 
 
+def _is_regular(table: sa.FromClause) -> sa.ColumnElement[bool]:
+    """Neither a backfill nor a trial."""
+    return sa.and_(table.c.backfill == 0, table.c.overrides.is_(None))
+
+
+_later = runs.alias("later")
+_HAS_RUN_SINCE = sa.exists().where(
+    _later.c.job == runs.c.job,
+    _later.c.id > runs.c.id,
+    _later.c.scheduled_for + 0 >= runs.c.scheduled_for,  # `+ 0` keeps the database on the index by job
+    _is_regular(_later),
+)
+_BLOCKED_RUNS = sa.select(*runs.c[BlockedRun._fields]).where(
+    runs.c.id.in_(IDS), runs.c.blocked_by.is_not(None), ~_HAS_RUN_SINCE
+)
+_LAST_DUE_BLOCKED = (
+    sa.select(runs.c.id)
+    .where(
+        BLOCKED,
+        runs.c.job == jobs.c.id,
+        runs.c.group == jobs.c.group,
+        runs.c.id + 0 > jobs.c.created_after_run,
+    )
+    .order_by(runs.c.job.desc(), runs.c.scheduled_for.desc(), runs.c.id.desc())
+    .limit(1)
+    .correlate(jobs)
+    .scalar_subquery()
+)
+_CANDIDATES = sa.select(_latest(runs.c.id, OF_SELECTED_JOB, _is_regular(runs)), _LAST_DUE_BLOCKED).where(
+    jobs.c.id.in_(IDS)
+)
+
+
 class JobSummaryQueries(Queries):
+    def blocked(self, job_ids: Container[str]) -> dict[str, BlockedRun]:
+        """Those whose latest run was blocked: the last one added, or the one for the latest due time."""
+        steps = [job for job in self._db.scalars(sa.select(job_links.c.job).distinct()) if job in job_ids]
+        ids = {run for pair in self._by_ids(lambda *pair: pair, _CANDIDATES, steps) for run in pair if run}
+        found = self._by_ids(BlockedRun, _BLOCKED_RUNS, ids)
+        return {run.job: run for run in sorted(found, key=lambda run: (run.job, run.scheduled_for))}
+
     def listings(self, groups: Collection[str] | None) -> list[JobListing]:
         query = _live_jobs(
             groups, jobs.c.id, jobs.c.plugin, jobs.c.group, jobs.c.desired_state, schedule_cursors.c.next_due
@@ -110,9 +161,7 @@ class JobSummaryQueries(Queries):
         return self._all(RunState, _in_groups(query, runs.c.group, groups))
 
     def last_success(self, job: str) -> Micros | None:
-        latest = _latest(
-            runs.c.finished_at, OF_SELECTED_JOB, runs.c.status.in_([status.value for status in SUCCESSES])
-        )
+        latest = _latest(runs.c.finished_at, OF_SELECTED_JOB, SUCCEEDED)
         instant: Micros | None = self._db.scalar(_live_jobs(None, latest).where(jobs.c.id == job))
         return instant
 

@@ -1,11 +1,11 @@
 """The queries about runs that alerts need."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from jobyard.model.run import QueuedRun
+from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_status import SUCCESSES, Status
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries
@@ -22,6 +22,11 @@ class Activity(NamedTuple):
     held_since: Micros | None = None  # behind one that is running
 
 
+# A for_each job with no items has one skipped row with no shards, and has succeeded.
+SUCCEEDED = sa.and_(
+    sa.or_(runs.c.status.in_([status.value for status in SUCCESSES]), runs.c.shards == 0),
+    runs.c.backfill == 0,
+)
 _STARTED = runs.c.started_at.is_not(None)
 _ACTIVITY = (
     sa.select(
@@ -31,14 +36,27 @@ _ACTIVITY = (
         sa.func.min(sa.case((~_STARTED, runs.c.not_before))),
         sa.func.min(sa.case((runs.c.not_before.is_(None), runs.c.scheduled_for))),
     )
-    .where(ACTIVE, OF_CURRENT_JOB)
+    .where(ACTIVE, OF_CURRENT_JOB, runs.c.backfill == 0)
     .group_by(runs.c.job)
 )
-_EXECUTION = (runs.c.scheduled_for, runs.c.execution, runs.c.only_host)
+_EXECUTION = (runs.c.scheduled_for, runs.c.execution, runs.c.round, runs.c.only_host)
+# A run for a later due time came before this one. The expressions keep the database on the index by due time.
+_FOLLOWS_LATER_TIME = (
+    sa.exists()
+    .where(
+        runs.c.scheduled_for > sa.bindparam("due"),
+        runs.c.scheduled_for <= sa.bindparam("end"),
+        runs.c.job.concat("") == sa.bindparam("job"),
+        runs.c.id + 0 < sa.bindparam("id"),
+        runs.c.backfill == 0,
+        sa.or_(runs.c.status != Status.SKIPPED.value, runs.c.blocked_by.is_not(None)),
+    )
+    .select()
+)
 _SUCCESSES = (
-    sa.select(runs.c.id, runs.c.finished_at, runs.c.shard, runs.c.shards, *_EXECUTION)
+    sa.select(runs.c.id, runs.c.finished_at, runs.c.trigger, runs.c.shard, runs.c.shards, *_EXECUTION)
     .where(of_job(sa.bindparam("job")), runs.c.id < sa.bindparam("before"))
-    .where(runs.c.status.in_([status.value for status in SUCCESSES]))
+    .where(SUCCEEDED)
     .order_by(runs.c.job.desc(), runs.c.id.desc())
     .limit(sa.bindparam("limit"))
 )
@@ -58,20 +76,27 @@ class RunActivityQueries(Queries):
         return any(run_id not in ended for run_id in self._db.scalars(query.limit(len(ended) + 1)).all())
 
     def skipped_after(self, job: str, run: int) -> bool:
-        query = sa.select(runs.c.id).where(runs.c.job == job, runs.c.id > run)
+        query = sa.select(runs.c.id).where(
+            runs.c.job == job, runs.c.id > run, runs.c.trigger == Trigger.SCHEDULE.value
+        )
         return self._db.scalar(query.where(runs.c.status == Status.SKIPPED.value).limit(1)) is not None
 
     def last_success(self, job: str, since: Micros) -> Micros | None:
-        """When the job last succeeded, every shard included, if that was after `since`."""
+        """When the job last succeeded, every shard included, if that was after `since`.
+
+        A rerun of an earlier due time does not count.
+        """
         ends: dict[tuple[object, ...], dict[int, Micros]] = {}
-        for _, finished_at, shard, shards, *execution in self._successes(job, since):
-            done = ends.setdefault(tuple(execution), {})
+        for run, finished_at, trigger, shard, shards, due, *execution in self._successes(job, since):
+            done = ends.setdefault((due, *execution), {})
             done.setdefault(shard, finished_at)
-            if len(done) == shards and (end := max(done.values())) > since:
-                return end
+            if len(done) >= shards and (end := max(done.values())) > since:
+                times = {"job": job, "id": run, "due": due, "end": end}
+                if trigger == Trigger.SCHEDULE or not self._db.scalar(_FOLLOWS_LATER_TIME, times):
+                    return end
         return None
 
-    def _successes(self, job: str, since: Micros) -> Iterator[sa.Row[*tuple[int, ...]]]:
+    def _successes(self, job: str, since: Micros) -> Iterator[sa.Row[*tuple[Any, ...]]]:
         """The newest first, up to a page that holds nothing after `since`."""
         before, limit = 2**62, 4
         while rows := self._db.execute(_SUCCESSES, {"job": job, "before": before, "limit": limit}).all():

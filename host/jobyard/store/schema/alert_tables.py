@@ -7,6 +7,7 @@ from jobyard.store.schema.core_tables import (
     Instant,
     Json,
     alert_key,
+    counter,
     key,
     metadata,
     needed,
@@ -39,7 +40,14 @@ notifiers = sa.Table(
 )
 
 job_health = sa.Table(
-    "job_health", metadata, key("job"), key("only_host"), needed("worst", Json), needed("shards", Json)
+    "job_health",
+    metadata,
+    key("job"),
+    key("only_host"),
+    needed("worst", Json),
+    needed("shards", Json),
+    counter("due"),
+    counter("due_run"),
 )
 
 lateness = sa.Table(

@@ -207,6 +207,7 @@ FAILED = sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'los
 NOT_FIRST = sa.text("runs.execution <> runs.id")
 CANCELLING = sa.text("finished_at IS NULL AND cancel IS NOT NULL")
 OVERRIDDEN = sa.text("overrides IS NOT NULL")
+BLOCKED = sa.text("blocked_by IS NOT NULL AND backfill = 0 AND scheduled_for <= finished_at")
 
 runs = sa.Table(
     "runs",
@@ -269,6 +270,7 @@ runs = sa.Table(
     partial_index("runs_failed_by_group", "group", "id", where=FAILED),
     partial_index("runs_cancelling", "host_id", where=CANCELLING),
     partial_index("runs_overridden", "id", where=OVERRIDDEN),
+    partial_index("runs_blocked", "job", "scheduled_for", "id", where=BLOCKED),
 )
 
 log_chunks = sa.Table(

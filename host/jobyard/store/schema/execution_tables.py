@@ -2,7 +2,16 @@
 
 import sqlalchemy as sa
 
-from jobyard.store.schema.core_tables import Id, Instant, key, metadata, needed, optional, partial_index
+from jobyard.store.schema.core_tables import (
+    Id,
+    Instant,
+    counter,
+    key,
+    metadata,
+    needed,
+    optional,
+    partial_index,
+)
 
 RUNNING = sa.text("finished_at IS NULL")
 CHANGED = sa.text("is_changed")
@@ -67,6 +76,7 @@ backfills = sa.Table(
     needed("created_at", Instant),
     optional("finished_at", Instant),
     optional("cancelled"),
+    counter("reported_run"),
 )
 
 # The due times that have no execution yet.

@@ -52,6 +52,7 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("created_after_run", sa.BigInteger, nullable=False, server_default="0"))
 
     _add_executions()
+    _add_pipeline_health()
 
     if db.dialect.name == "sqlite":
         # Of two indexes that seem equally good SQLite takes the newer, and runs_by_job reads all history.
@@ -139,6 +140,15 @@ def _add_executions() -> None:
         {"finished_at": number, "cancelled": text},
     )
     _create_table("backfill_times", {"backfill": number, "due": number}, {})
+
+
+def _add_pipeline_health() -> None:
+    for table, name in ("job_health", "due"), ("job_health", "due_run"), ("backfills", "reported_run"):
+        op.add_column(table, sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
+    op.execute(
+        "CREATE INDEX runs_blocked ON runs (job, scheduled_for, id) "
+        "WHERE blocked_by IS NOT NULL AND backfill = 0 AND scheduled_for <= finished_at"
+    )
 
 
 def _create_table(name: str, key: _Columns, needed: _Columns, optional: _Columns | None = None) -> None:
