@@ -10,7 +10,7 @@ from jobyard.model.errors import NotFound
 from jobyard.model.execution import OPEN_STATES, Execution, Needs, Step, StepState
 from jobyard.model.job import if_live
 from jobyard.model.run import Run
-from jobyard.model.run_status import SUCCESSES, Status
+from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import format_in_zone
 from jobyard.operations.lookup import canonical, find_job
 from jobyard.operations.paging import DEFAULT_LIMIT, numeric_cursor
@@ -138,9 +138,7 @@ def _view_step(execution: Execution, job: str, runs: Sequence[Run], awaited: str
     step = execution.steps[job]
     runs = [run for run in runs if run.round == step.round]
     last = _last_attempts(runs)
-    shown = next(
-        (run for run in last if run.status not in SUCCESSES | {Status.QUEUED}), last[0] if last else None
-    )
+    shown = min(last, key=_how_well, default=None)
     return StepView(
         job=job,
         upstreams=_upstreams(execution.graph[job]),
@@ -153,6 +151,11 @@ def _view_step(execution: Execution, job: str, runs: Sequence[Run], awaited: str
         if step.state in OPEN_STATES
         else max((run.finished_at or 0 for run in runs), default=None),
     )
+
+
+def _how_well(run: Run) -> tuple[bool, ...]:
+    """Sorts first the run that best explains its step's state."""
+    return run.status not in FAILURES, run.status == Status.OK, run.status == Status.QUEUED
 
 
 def _upstreams(needs: Needs) -> Upstreams:

@@ -13,7 +13,7 @@ from jobyard.store.queries.base import IDS, Bulk, Queries, in_groups, select_as
 from jobyard.store.queries.executions import ExecutionQueries, in_execution
 from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, OF_SELECTED_JOB, of_job
 from jobyard.store.schema.core_tables import ACTIVE, FAILED, OVERRIDDEN, jobs, log_chunks, runs
-from jobyard.store.schema.execution_tables import executions
+from jobyard.store.schema.execution_tables import backfills, executions
 
 _RUNS = select_as(Run, runs, former_job=~OF_CURRENT_JOB)
 _RUN = _RUNS.where(runs.c.id == sa.bindparam("id"))
@@ -150,9 +150,12 @@ class HistoryQueries(Queries):
         return self._db.scalar(end.order_by(chunks.position.desc()).limit(1)) or 0
 
     def move(self, job: str, source: str, target: str) -> None:
-        self._db.execute(sa.update(runs).where(of_job(job), runs.c.group == source).values(group=target))
-        began = executions.c.job == job, executions.c.group == source
-        self._db.execute(sa.update(executions).where(*began).values(group=target))
+        """What a former job of that name left stays with its group."""
+        moved = of_job(job), runs.c.group == source
+        for table, column in ((executions, runs.c.execution), (backfills, runs.c.backfill)):
+            began = table.c.job == job, table.c.id.in_(sa.select(column).where(*moved))
+            self._db.execute(sa.update(table).where(*began).values(group=target))
+        self._db.execute(sa.update(runs).where(*moved).values(group=target))
 
     def with_overrides(self) -> list[tuple[int, str, str | None, bool, str]]:
         """The id, job, release, `former_job` and overrides of each run that has any."""
