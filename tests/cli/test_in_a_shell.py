@@ -134,7 +134,7 @@ def test_status_imports_nothing_of_the_host_or_of_other_commands(shared_host):
     ("line", "offered"),
     [
         ("jobyard sto", ["stop"]),
-        ("jobyard run --wa", ["--wait"]),
+        ("jobyard run --wa", ["--wait", "--wait-all"]),
         ("jobyard --home {home} stop tab", ["tab", "tab.job"]),
         ("jobyard job show --home {home} tab", ["tab.job"]),
         ("jobyard logs tab", []),

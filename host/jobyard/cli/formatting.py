@@ -1,21 +1,24 @@
 """Formats the API's values for a terminal."""
 
+import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from jobyard.cli.client.api import Json
 from jobyard.cli.output import Coloured
 from jobyard.model.run_status import FAILURES
+from jobyard.model.timestamps import format_in_zone, from_datetime
+from jobyard.model.units import clip
 from jobyard_sdk.units import Duration
 
 _COLOURS: dict[str, str] = {
     **dict.fromkeys(["ok", "live", "loaded", "started", "sent"], "green"),
     **dict.fromkeys(["warning", "stopped", "unloaded", "draining", "pending", "refused"], "yellow"),
-    **dict.fromkeys([*FAILURES, "failed", "late", "silent", "denied"], "red"),
+    **dict.fromkeys([*FAILURES, "failed", "blocked", "late", "silent", "denied"], "red"),
     **dict.fromkeys(["running", "queued"], "cyan"),
 }
-_MAX_NAMES = 12
+_MAX_ITEM_LENGTH = 60
 SHORT_RELEASE = 12
 
 
@@ -25,6 +28,14 @@ def coloured(state: str, text: str | None = None) -> Coloured:
 
 def when(instant: str) -> str:
     return f"{_local(instant):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def due_time(instant: str, zone: str) -> str:
+    """In the job's zone, where its date is the one that the job works on."""
+    try:
+        return format_in_zone(from_datetime(datetime.fromisoformat(instant)), zone)
+    except (KeyError, OverflowError):  # this machine lacks the zone, or it is at an end of the calendar
+        return when(instant)
 
 
 def time_cell(instant: str | None) -> str | None:
@@ -63,9 +74,15 @@ def run_duration(run: Json) -> str | None:
 
 def attempt_and_shard(run: Json) -> list[str]:
     attempt = [f"attempt {run['attempt']}"] if run["attempt"] > 1 else []
+    if run["item"] is not None:
+        return [*attempt, f"item {clip(json.dumps(run['item'], ensure_ascii=False), _MAX_ITEM_LENGTH)}"]
     return attempt + ([f"shard {run['shard']}"] if run["shards"] > 1 else [])
 
 
-def join_names(names: Sequence[str]) -> str:
-    rest = len(names) - _MAX_NAMES
-    return ", ".join(names[:_MAX_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items())
+
+
+def join_names(names: Sequence[str], most: int = 12) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")

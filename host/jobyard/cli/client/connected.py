@@ -53,6 +53,10 @@ def names_from(**keys: str) -> Callable[[typer.Context, str], list[str]]:
 
 
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", autocompletion=names_from(jobs="id"))]
+AnyJob = Annotated[
+    str | None, typer.Argument(metavar="JOB", autocompletion=names_from(jobs="id"), help="By default, all.")
+]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help='Its number, from "jobyard runs".')]
 _group = functools.partial(typer.Option, "--group", metavar="GROUP", autocompletion=names_from(groups="name"))
 GroupOption = Annotated[str | None, _group(help="By default your only group, or for an admin, default.")]
 GroupFilter = Annotated[str | None, _group(help="Only this group's.")]

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from jobyard.cli.client.api import Client, Json, segment
-from jobyard.cli.client.connected import LimitOption, as_json, connected, names_from, show_list
+from jobyard.cli.client.connected import AnyJob, LimitOption, as_json, connected, show_list
 from jobyard.cli.formatting import attempt_and_shard, coloured, run_duration, time_cell
 from jobyard.cli.options import WrongUsage
 from jobyard.cli.output import print_json
@@ -16,9 +16,6 @@ from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.units import clip, format_percent, format_size
 from jobyard_sdk.units import Duration
 
-AnyJob = Annotated[
-    str | None, typer.Argument(metavar="JOB", autocompletion=names_from(jobs="id"), help="By default, all.")
-]
 _METRICS = ("duration_seconds", "lateness_seconds", "cpu_seconds", "peak_memory")
 _POINTS = ("p50", "p95", "max")
 
@@ -48,7 +45,8 @@ def runs(
     if job and not page["items"] and not client.get("/runs", job=job, limit=1)["items"]:
         client.get(f"/jobs/{segment(job)}")  # a misspelt name must not pass for a job with no failures
     columns = {"RUN": True, "JOB": not job, "HOST": len({run["host"] for run in page["items"]} - {None}) > 1}
-    headers = [*(name for name, shown in columns.items() if shown), "STATUS", "STARTED", "TOOK", "MESSAGE"]
+    headers = [name for name, shown in columns.items() if shown]
+    headers += ["STATUS", "STARTED", "TOOK", "DUE", "MESSAGE"]
     show_list(page, headers, lambda run: [*map(_run_cells(run).get, headers)], empty="No such runs.")
 
 
@@ -63,6 +61,7 @@ def _run_cells(run: Json) -> dict[str, object]:
         "STATUS": coloured(run["status"]),
         "STARTED": time_cell(run["started_at"] or run["finished_at"]),
         "TOOK": run_duration(run),
+        "DUE": time_cell(run["scheduled_for"]),
         "MESSAGE": (f"({', '.join(notes)}) " if notes else "") + clip(run["message"]),
     }
 

@@ -5,13 +5,14 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Annotated, TextIO
 
 import typer
 
 from jobyard.cli.client.api import Client, Json, connect, segment
 from jobyard.cli.client.connected import names_from
-from jobyard.cli.formatting import attempt_and_shard, coloured, run_duration, when
+from jobyard.cli.formatting import attempt_and_shard, coloured, due_time, run_duration, when
 from jobyard.cli.options import HomeOption, TokenOption, UrlOption
 from jobyard.cli.output import note, sanitise
 from jobyard.model.errors import NotFound, Unavailable
@@ -46,7 +47,7 @@ def logs(
     else:
         runs = _every_run(client, target) if follow else [_latest(client, target)]
     for run in runs:
-        print_run(client, run, sys.stdout, follow=follow)
+        print_run(client, run, zone_of(client, run), sys.stdout, follow=follow)
 
 
 def _latest(client: Client, job: str) -> Json:
@@ -88,10 +89,19 @@ def _newer_than(client: Client, job: str, number: int) -> Iterator[Json]:
             return
 
 
-def print_run(client: Client, run: Json, stream: TextIO, *, follow: bool) -> Json:
+def zone_of(client: Client, run: Json) -> str:
+    """Its job's. That of a job that was deleted is not known."""
+    if not run["former_job"]:
+        with suppress(NotFound):
+            return str(client.get(f"/jobs/{segment(run['job'])}")["timezone"])
+    return "UTC"
+
+
+def print_run(client: Client, run: Json, zone: str, stream: TextIO, *, follow: bool) -> Json:
     """Prints the log and the result, and returns the updated run."""
     title = [f"run {run['id']} of {run['job']}", *["former job"] * run["former_job"], *attempt_and_shard(run)]
-    note("--- " + ", ".join([*title, when(run["started_at"] or run["scheduled_for"])]))
+    title.append(f"due {due_time(run['scheduled_for'], zone)}")
+    note("--- " + ", ".join(title + ([f"started {when(run['started_at'])}"] if run["started_at"] else [])))
     with client.stream("GET", f"/runs/{run['id']}/log", params={"follow": follow}) as reply:
         _copy(reply.iter_content(2**16), stream)
     run = dict(client.get(f"/runs/{run['id']}"))
