@@ -93,6 +93,7 @@ class ResultRecorder:
 
     def _may_run_again(self, run: QueuedRun, job: ResolvedJob) -> bool:
         wanted = job.started or run.trigger in REQUESTED_TRIGGERS
+        wanted = wanted and not self.progress.is_outdated(run)
         return wanted and self.catalog.plugins[job.plugin].loaded and not self.tx.queue.was_cancelled(run.id)
 
     def _store_states(self, states: Sequence[tuple[QueuedRun, str]]) -> None:

@@ -78,3 +78,10 @@ def test_it_stops_waiting_for_a_time_that_will_not_come(pipeline, change):
     else:
         pipeline.upload(a={"schedule": "0 4 * * *"}, b={}, join={"after": "b"}, report={"after": "join"})
     pipeline.wait_for("report", ["skipped"])
+
+
+def test_the_items_may_come_from_the_other_schedule(pipeline):
+    names = {"schedule": "0 * * * *", "settings": {"value": ["x", "y"]}}
+    pipeline.upload(a={"schedule": "0 2 * * *"}, names=names, each={"after": "a", "for_each": "names"})
+    pipeline.hours(3)
+    assert [run.item for run in pipeline.runs("each")] == ["x", "y"]

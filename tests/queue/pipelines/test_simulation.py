@@ -133,8 +133,11 @@ def test_no_step_runs_twice_unasked_sees_anothers_input_or_lacks_a_row(engine, s
                 was_cancelled = "cancelled by" in (runs[-1].message or "")
                 assert was_cancelled or was_skipped != model.may_run(job, outcomes), (execution, job)
 
-    for run, inputs, _ in simulation.started:
+    for run, inputs, statuses in simulation.started:
         execution = executions.get(run.execution)
+        if execution and run.job != execution.job:
+            needed = [jobs for key, jobs in model.conditions(run.job) if key in ("after", "after_any")]
+            assert all(any(statuses.get(job) in SUCCESSES for job in jobs) for jobs in needed), run
         for upstream, sources in inputs.items() if execution else ():
             for source in sources:
                 if execution.trigger != "manual" and execution.job in model.sources(upstream):

@@ -21,6 +21,7 @@ from jobyard.model.execution import (
 )
 from jobyard.model.run import DUE_TIME_TRIGGERS, FinalResult, QueuedRun, Trigger
 from jobyard.model.run_status import Status
+from jobyard.queue.cancellation import cancel
 from jobyard.queue.enqueue import Enqueuer
 from jobyard.queue.pipelines import rules
 from jobyard.queue.pipelines.graph import PipelineGraph
@@ -125,6 +126,18 @@ class Progress:
         rules.restart_below(execution, job)
         self._executions[execution.id] = execution
         self._mark_changed(execution)
+        if outdated := {other for other, each in execution.steps.items() if each.is_outdated}:
+            self._store_runs()
+            active = self.tx.queue.of_execution(execution.id)
+            waiting = [run for run in active if run.job in outdated and run.host_id is None]
+            cancel(self.tx, waiting, f"it will run again after {job}")
+            for other in outdated:
+                self.note_end(execution.id, other)
+
+    def is_outdated(self, run: QueuedRun) -> bool:
+        """Whether a step above it has been rerun since it began, so that it will begin anew."""
+        execution = self.get(run.execution) if run.is_tracked else None
+        return execution is not None and execution.steps[run.job].is_outdated
 
     def blocked_by(self, run: QueuedRun) -> list[str]:
         """The steps that this failed run keeps from running, in its own execution and in those that wait for it."""
@@ -139,8 +152,7 @@ class Progress:
         while self._changed:
             _, execution = self._changed.popitem(last=False)
             self._advance(execution)
-            if self._enqueuer:
-                self._enqueuer.store()
+            self._store_runs()
             states = {step.state for step in execution.steps.values()}
             execution.status = rules.status_of(states, is_cancelled=bool(execution.cancelled))
             is_running = execution.status is ExecutionStatus.RUNNING
@@ -149,7 +161,6 @@ class Progress:
             self.tx.notify(Topic.RUNS)
             if execution.finished_at:
                 self._ended.append(execution)
-        self._enqueuer = None  # others may add runs from now on
 
     def _mark_changed(self, execution: Execution) -> None:
         self._changed[execution.id] = execution
@@ -204,7 +215,7 @@ class Progress:
             all(found[each].execution is None and not found[each].due for each in condition.jobs)
             for condition in conditions
         )
-        if is_lacking and not execution.is_due_time:
+        if is_lacking and not execution.is_due_time and not execution.steps[job].round:  # it has no row yet
             return Verdict(StepState.LEFT_OUT)
         if verdict == rules.UNDECIDED and self.graph.needs(job) != execution.graph[job]:
             verdict = Verdict(StepState.SKIPPED, job, f"{job} was changed or removed while it waited")
@@ -266,6 +277,11 @@ class Progress:
     def _queue(self) -> Enqueuer:
         self._enqueuer = self._enqueuer or Enqueuer(self.tx, self.cluster, self.hosts, {})
         return self._enqueuer
+
+    def _store_runs(self) -> None:
+        if self._enqueuer:
+            self._enqueuer.store()
+        self._enqueuer = None  # what it knows of the queue may not stay true
 
     def _on_step_ended(self, execution: Execution, job: str) -> None:
         """Offers its result to the joins that follow it from other executions."""

@@ -40,7 +40,7 @@ def upstream_results(tx: Tx, execution: Execution, job: str, group: str) -> dict
 def read_result(tx: Tx, execution_id: int, job: str, group: str) -> StepResult:
     """`group` is the reader's. Of another group's job, it learns only the status."""
     runs = tx.executions.last_attempts(execution_id, job)
-    if not runs or len(runs) < runs[0].shards:
+    if not runs or (len(runs) < runs[0].shards and runs[0].status != Status.SKIPPED):
         raise Refused(f"the result of {job} was deleted from the history; run {job} again")
     if runs[0].shards == 0:  # it had no items
         return StepResult(Status.OK, "", "[]", [])
@@ -52,7 +52,7 @@ def read_result(tx: Tx, execution_id: int, job: str, group: str) -> StepResult:
     if sum(run.value_size or 0 for run in runs) > MAX_INPUT_SIZE:
         raise _too_large(job)
     contents = tx.executions.contents(run.id for run in runs)
-    values = [contents[run.id][1] or "null" for run in runs]
+    values = [(run.status != Status.SKIPPED and contents[run.id][1]) or "null" for run in runs]
     is_list = worst.shards > 1 or worst.has_item or worst.only_host
     value = f"[{','.join(values)}]" if is_list else values[0]
     return StepResult(Status(worst.status), contents[worst.id][0] or "", value, [run.id for run in runs])
