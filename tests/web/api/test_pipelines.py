@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.hosts import plugin_zip
 from tests.support.pipelines import STEP, break_step, mend_step, states_of, wait_for_end
+from tests.support.waiting import wait_for
 
 MIB = 2**20
 CHAIN = {"first": {}, "second": {"after": "first"}, "third": {"after": "second"}}
@@ -164,6 +165,16 @@ def test_a_backfill_runs_each_due_time_and_fails_if_one_does(api):
     mend_step(api, "filled.second")
     wait_for_end(api, api.post(f"/runs/{executions[1]['runs'][1]['id']}/rerun"))
     assert api.get(f"/backfills/{begun['id']}")["status"] == "ok"
+
+
+def test_a_backfill_stays_failed_when_its_runs_are_pruned(host):
+    host.upload(plugin_zip("pruned", STEP, schedule="@daily"))
+    break_step(host, "pruned.job", "2026-03-01")
+    backfill = wait_for_end(host, host.post("/jobs/pruned.job/backfills", DAYS), "backfills")
+    host.write_config("[host]\nkeep_runs = 1\nkeep_last_runs = 1")
+    wait_for(lambda: len(host.runs()) == 1)
+    assert (backfill["status"], host.get(f"/backfills/{backfill['id']}")) == ("failed", backfill)
+    assert [each["status"] for each in host.items("/executions", backfill=backfill["id"])] == ["ok", "failed"]
 
 
 def test_a_cancelled_backfill_begins_no_more(api):

@@ -146,6 +146,8 @@ def _find(tx: Tx, caller: Caller, backfill_id: int) -> Backfill:
 def _view(tx: Tx, backfill: Backfill, times: list[Micros] | None = None) -> BackfillView:
     counts = tx.backfills.counts(backfill.id) if backfill.id else {}
     waiting = tx.backfills.count_times(backfill.id) if backfill.id else backfill.total
+    if not backfill.cancelled and (pruned := backfill.total - waiting - sum(counts.values())):
+        counts[ExecutionStatus.OK] = counts.get(ExecutionStatus.OK, 0) + pruned  # no others are pruned
     present = counts | {ExecutionStatus.CANCELLED: 1} if backfill.cancelled else counts
     present = present | {ExecutionStatus.RUNNING: 1} if waiting else present
     job = if_live(tx.jobs.get(backfill.job))

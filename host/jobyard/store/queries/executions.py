@@ -196,12 +196,16 @@ class ExecutionQueries(Queries):
         self._put(idempotency_keys, [{"job": job, "digest": digest, "run": run, "created_at": now}])
 
     def delete_unused(self, ids: Iterable[int]) -> None:
-        """Deletes those of these whose runs have all been deleted."""
+        """Deletes those of these whose runs have all been deleted.
+
+        A backfill keeps those that were not ok, or it would count as ok without them.
+        """
+        may_go = sa.or_(executions.c.backfill == 0, executions.c.status == ExecutionStatus.OK.value)
         first = sa.exists().where(runs.c.id == executions.c.id)
         others = sa.exists().where(NOT_FIRST, runs.c.execution == executions.c.id)
         for batch in in_batches(ids):
             unused = self._db.scalars(
-                sa.select(executions.c.id).where(executions.c.id.in_(batch), ~first, ~others)
+                sa.select(executions.c.id).where(executions.c.id.in_(batch), ~first, ~others, may_go)
             )
             self._delete(
                 list(unused), outside_inputs.c.execution, execution_inputs.c.execution, executions.c.id
