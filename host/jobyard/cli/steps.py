@@ -1,5 +1,6 @@
 """Describes the steps of an execution, and follows them to its end."""
 
+import sys
 from collections import Counter
 from contextlib import closing, suppress
 
@@ -27,8 +28,11 @@ def state_of(step: Json) -> str:
     return str(step["state"]).replace("_", " ")
 
 
-def summarise(steps: list[Json]) -> str:
+def summarise(execution: Json) -> str:
     """Lists a few steps. Of many, it counts each state, and names the steps that matter."""
+    # On a terminal, to save space, a bare name means the first job's plugin, as it does in `after`.
+    prefix = execution["job"].partition(".")[0] + "." if sys.stdout.isatty() else ""
+    steps = [step | {"job": step["job"].removeprefix(prefix)} for step in execution["steps"]]
     if len(steps) <= _MAX_LISTED_STEPS:
         return ", ".join(f"{step['job']} {state_of(step)}" for step in steps)
     parts = []
@@ -48,7 +52,7 @@ def rerun_hints(execution: Json) -> list[str]:
     return [
         f"To run {step['job']} again, and all below it: jobyard rerun {step['run']}"
         for step in execution["steps"]
-        if step["state"] == "failed"
+        if step["state"] == "failed" and step["run"]
     ][:_MAX_LISTED_STEPS]
 
 

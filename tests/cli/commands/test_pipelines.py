@@ -71,6 +71,22 @@ def test_an_execution_with_a_stopped_step_is_not_ok(as_admin, shared_host):
     assert "gap.second is stopped" in as_admin("run", "gap.first", "--wait-all", expect=1).out
 
 
+def test_status_shows_the_steps_that_are_blocked(call, host, monkeypatch):
+    monkeypatch.setenv("JOBYARD_HOME", str(host.home))
+    host.upload(plugin_zip("held", jobs=CHAIN | {"fourth": {"after": "third"}}, timezone="Europe/Berlin"))
+    call("stop", "held.second")
+    execution = wait_for_end(host, host.run("held.first", scheduled_for="2026-03-02"))
+    answer = call("status")
+    assert "nothing is failing" not in answer.out
+    assert (
+        f"held.second in execution {execution['id']}, due 2026-03-02 00:00 CET: held.fourth, held.third"
+        in answer.out
+    )
+    assert answer.row("held.third")[2] == "blocked"
+    call("rerun", execution["runs"][1]["id"], "--wait-all")
+    assert "nothing is failing" in call("status").out
+
+
 ITEMS = r"""
     if ctx.job.endswith('list'):
         return ['a', '\x9b2J']
@@ -119,6 +135,8 @@ def test_executions_name_a_few_steps_and_count_many(as_admin, shared_host):
     assert " ".join(answer.row(str(many))).endswith(" 2 ok, 1 failed (long.s2), 97 blocked")
     assert " ".join(answer.row(str(few))).endswith(" long.s97 ok, long.s98 ok, long.s99 ok")
     assert as_admin("executions", "long.s99", "--json").json == shared_host.get("/executions", job="long.s99")
+    with Terminal(shared_host, "executions", "long.s99", "-n", 1) as terminal:
+        assert "s97 ok, s98 ok, s99 ok" in " ".join(terminal.finish().split())
     whole = as_admin("execution", many)
     assert [whole.row(f"long.{job}")[1] for job in jobs] == ["ok", "ok", "failed", *["blocked"] * 97]
     assert "did you mean" in as_admin("executions", "lnog.s0", expect=1).err

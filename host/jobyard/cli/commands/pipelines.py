@@ -43,7 +43,7 @@ def executions(
 
 def execution_row(view: Json) -> list[object]:
     cells = [view["job"], due_time(view["scheduled_for"], view["timezone"]), coloured(view["status"])]
-    return [view["id"], *cells, run_duration(view), summarise(view["steps"])]
+    return [view["id"], *cells, run_duration(view), summarise(view)]
 
 
 @connected

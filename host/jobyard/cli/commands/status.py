@@ -3,7 +3,7 @@
 from jobyard.cli.client.api import Client, Json
 from jobyard.cli.client.connected import as_json, connected
 from jobyard.cli.commands.cluster import describe_pause, print_hosts
-from jobyard.cli.formatting import ago, coloured, join_names, time_cell, when
+from jobyard.cli.formatting import ago, coloured, due_time, join_names, time_cell, when
 from jobyard.cli.output import Coloured, one_line, paragraph, print_json, print_table, say
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.units import clip, format_count
@@ -35,7 +35,7 @@ def _print_attention(view: Json) -> None:
     items = [Coloured(describe_pause(view["pause"]), "yellow")] if view["pause"]["paused"] else []
     items += [Coloured(problem, "red") for problem in _problems(view)]
     issues = [issue for job in view["jobs"] for issue in _job_issues(job, view["now"])]
-    items += sorted(issues, key=lambda issue: issue.colour != "red")
+    items += sorted(issues + _blocked_steps(view), key=lambda issue: issue.colour != "red")
     if items:
         say("Needs attention", bold=True)
         for text, colour in items:
@@ -70,6 +70,17 @@ def _job_issues(job: Json, now: str) -> list[Coloured]:
     return issues
 
 
+def _blocked_steps(view: Json) -> list[Coloured]:
+    """One line for each cause, since one failure may block a hundred steps."""
+    zones = {job["id"]: job["timezone"] for job in view["jobs"]}
+    by_cause: dict[str, list[str]] = {}
+    for step in view["blocked"]:
+        due = due_time(step["scheduled_for"], zones.get(step["blocked_by"]) or zones[step["job"]])
+        cause = f"{step['blocked_by']} in execution {step['execution']}, due {due}"
+        by_cause.setdefault(cause, []).append(step["job"])
+    return [Coloured(f"blocked by {cause}: {join_names(jobs)}", "red") for cause, jobs in by_cause.items()]
+
+
 def _job_row(job: Json, now: str) -> list[object]:
     activity = next((key for key in ("running", "queued") if job[key]), None)
     if activity is None:
@@ -78,4 +89,6 @@ def _job_row(job: Json, now: str) -> list[object]:
         state = coloured(activity, activity if job["state"] == "started" else f"{job['state']}, {activity}")
     run = job["last_run"]
     last = run and coloured(run["status"], f"{run['status']} {ago(run['finished_at'], now)}")
+    if job["blocked_by"]:
+        last = coloured("blocked")
     return [job["id"], state, last, time_cell(job["next_run_at"]), job["schedule_description"]]
