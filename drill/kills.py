@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import requests
 
-from drill import promises
+from drill import pipeline, promises
 from tests.support.hosts import Host, plugin_zip
 from tests.support.receivers import Webhook
 
@@ -30,6 +30,7 @@ JOBS = {"steady": {}, "switched": {}, "flaky": {}, "parent": {"grace": "200ms"}}
 class Drill:
     def __init__(self, folder, seed):
         self.starts = folder / "starts"
+        self.pipeline_starts = folder / "pipeline-starts"
         self.hook = Webhook()
         config = f'[notifiers.ops]\nkind = "webhook"\nurl = "{self.hook.url}"\nlimit = {{ count = 100000, per = "1h" }}'
         self.host = Host(folder / "home", config=config)
@@ -52,6 +53,7 @@ class Drill:
                 for plugin in PLUGINS:
                     self._upload(plugin, broken=False)
                     self._states[plugin] = {"started"}
+                self._upload_pipeline()
                 for _ in range(kills):
                     self._act_until_killed()
                     self._restart()
@@ -93,10 +95,23 @@ class Drill:
     def _act(self, rng):
         plugin = rng.choice(PLUGINS)
         action = rng.choice(
-            ["upload", "upload", "switch", "restart", "run", "read", "worker", "worker", "template"]
+            [
+                "upload",
+                "upload",
+                "switch",
+                "restart",
+                "run",
+                "read",
+                "worker",
+                "worker",
+                "template",
+                "pipeline",
+            ]
         )
         if action == "upload":
             self._upload(plugin, broken=rng.random() < 0.25)
+        elif action == "pipeline":
+            self._upload_pipeline()
         elif action == "switch":
             command, state = rng.choice([("start", "started"), ("stop", "stopped")])
             self._states[plugin].add(state)
@@ -130,6 +145,11 @@ class Drill:
         assert reply.status_code == (422 if broken else 201), reply.text
         if not broken:
             self._versions[plugin] = {version}
+        self.counts["uploads"] += 1
+
+    def _upload_pipeline(self):
+        self._version += 1
+        self.host.upload(pipeline.archive(self.pipeline_starts, str(self._version)))
         self.counts["uploads"] += 1
 
     def _kill_one(self, rng, kind):

@@ -5,6 +5,7 @@ from collections import Counter
 
 import psutil
 
+from drill import pipeline
 from tests.support.hosts import instant
 from tests.support.waiting import wait_for
 
@@ -22,13 +23,18 @@ def no_process_is_left(home):
 
 def check_all(drill):
     host = drill.host
+    pipeline.finish(host)
     host.command("stop", "*")
     wait_for(lambda: not host.runs(status="queued,running"), what="the last runs to end")
     runs = {run["id"]: run for run in host.runs()}
     starts = [line.split() for line in drill.starts.read_text().splitlines()]
     _each_due_time_starts_once(runs, starts)
-    _no_due_time_vanishes(runs)
-    _rows_match_starts(host, runs, starts)
+    lone = {key: run for key, run in runs.items() if not run["job"].startswith(f"{pipeline.NAME}.")}
+    _no_due_time_vanishes(
+        {key: run for key, run in runs.items() if key in lone or run["trigger"] == "schedule"}
+    )
+    _rows_match_starts(host, lone, starts)
+    drill.counts |= pipeline.check(host, drill.pipeline_starts)
     assert drill.manual_run_ids <= runs.keys(), "a run that was acknowledged has no row"
     assert drill.results.items() <= {(key, run["status"]) for key, run in runs.items()}, (
         "a result has changed"

@@ -1,0 +1,122 @@
+"""A pipeline that runs throughout the drill, and what must be true of its executions afterwards."""
+
+import json
+from collections import Counter
+
+from tests.support.hosts import instant, plugin_zip
+from tests.support.waiting import wait_for
+
+NAME, ITEMS = "diamond", 3
+RETRY = {"retry": {"times": 1, "delay": "50ms"}}
+JOBS = {
+    "source": {"schedule": "@every 0.7s"},
+    "each": {"for_each": "source", **RETRY},
+    "side": {"after": "source", **RETRY},
+    "join": {"after": ["each", "side"]},
+    "handler": {"after_failure": "join"},
+}
+# Each value is the id of the run that made it. `side` fails for good at one due time in four, and once at another.
+BODY = """
+    import json
+    step, due = ctx.job.partition(".")[2], ctx.scheduled_for.timestamp()
+    inputs = {{name.rpartition(".")[2]: result.value for name, result in ctx.upstream.items()}}
+    with open({starts!r}, "a") as file:
+        file.write(json.dumps({{"run": ctx.run_id, "due": due, "item": ctx.item, "inputs": inputs}}) + "\\n")
+    time.sleep(0.05)
+    phase = round(due * 1000) // 700 % 4
+    if (step == "side" and ctx.attempt + phase <= 2) or (step == "each" and ctx.attempt == 1 and ctx.shard == phase):
+        return False
+    return [ctx.run_id] * {items} if step == "source" else ctx.run_id
+"""
+
+
+def archive(starts, version):
+    return plugin_zip(NAME, BODY.format(starts=str(starts), items=ITEMS), version=version, jobs=JOBS)
+
+
+def finish(host):
+    """Stops only the first job, so that every execution that has begun must end by itself."""
+    for step in ("join", "handler"):
+        host.wait_for_runs(f"{NAME}.{step}")
+    host.command("stop", f"{NAME}.source")
+    wait_for(
+        lambda: all(execution["status"] != "running" for execution in _executions(host)),
+        what="every execution to end",
+    )
+
+
+def check(host, starts_file):
+    """Returns the number of executions with each status."""
+    runs = {run["id"]: run for run in host.runs() if run["job"].startswith(f"{NAME}.")}
+    starts = [json.loads(line) for line in starts_file.read_text().splitlines()]
+    executions = _executions(host)
+    _rows_match_starts(runs, starts)
+    _no_step_ran_twice_unasked(runs)
+    for start in starts:
+        _inputs_are_its_own(runs, start)
+    assert {run["execution"] for run in runs.values()} == {execution["id"] for execution in executions}
+    for execution in executions:
+        _every_step_has_ended(
+            execution, [run for run in runs.values() if run["execution"] == execution["id"]]
+        )
+    return Counter(f"{execution['status']} executions" for execution in executions)
+
+
+def _executions(host):
+    return host.items("/executions", job=f"{NAME}.source", runs=False)
+
+
+def _step(run):
+    return run["job"].partition(".")[2]
+
+
+def _rows_match_starts(runs, starts):
+    started = Counter(start["run"] for start in starts)
+    assert started.keys() <= runs.keys(), "a step ran that has no row"
+    expected = {"ok": [1], "critical": [1], "skipped": [0], "lost": [0, 1], "crashed": [0, 1]}
+    for run in runs.values():
+        if (_step(run), run["status"], run["started_at"]) == ("source", "cancelled", None):
+            continue  # by the stop in `finish`
+        assert started[run["id"]] in expected.get(run["status"], ()), f"{started[run['id']]} starts: {run}"
+
+
+def _no_step_ran_twice_unasked(runs):
+    """A step has a second row for a due time only as the retry of a failure."""
+    attempts = {}
+    for run in runs.values():
+        attempts.setdefault((run["job"], run["scheduled_for"], run["shard"]), []).append(run)
+    for *earlier, last in attempts.values():
+        assert [run["attempt"] for run in (*earlier, last)] == list(range(1, len(earlier) + 2)), (
+            earlier,
+            last,
+        )
+        assert len(earlier) <= JOBS[_step(last)].get("retry", {"times": 0})["times"], (earlier, last)
+        assert all(run["status"] in ("critical", "crashed") for run in earlier), (earlier, last)
+
+
+def _inputs_are_its_own(runs, start):
+    run = runs[start["run"]]
+    succeeded = {step: [] for step in JOBS}
+    for other in sorted(runs.values(), key=lambda other: other["shard"]):
+        if other["execution"] == run["execution"] and other["status"] == "ok":
+            succeeded[_step(other)].append(other["id"])
+    source, side = (next(iter(succeeded[step]), "it did not succeed") for step in ("source", "side"))
+    expected = {
+        "source": {},
+        "each": {"source": [source] * ITEMS},
+        "side": {"source": [source] * ITEMS},
+        "join": {"each": succeeded["each"], "side": side},
+        "handler": {"join": None},
+    }
+    assert start["inputs"] == expected[_step(run)], f"{run} was given {start}"
+    assert start["item"] == (source if _step(run) == "each" else None), f"{run} was given {start}"
+    assert start["due"] == instant(runs[run["execution"]]["scheduled_for"]), f"{run} was given {start}"
+    assert _step(run) != "join" or len(succeeded["each"]) == ITEMS, f"it did not wait for every item: {run}"
+
+
+def _every_step_has_ended(execution, runs):
+    last = {_step(run): run["status"] for run in runs}
+    assert last.keys() == JOBS.keys(), f"a step has no row: {execution}"
+    assert all(run["finished_at"] for run in runs), f"a run has not ended: {execution}"
+    assert (execution["status"] == "ok") == (last["join"] == "ok"), f"its status is wrong: {execution}"
+    assert (execution["status"] == "failed") == (last["handler"] != "skipped"), f"wrong handling: {execution}"
