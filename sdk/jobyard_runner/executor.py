@@ -12,11 +12,13 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 from zoneinfo import ZoneInfo
 
 from jobyard_runner.importing import explain, find_class, load_classes
-from jobyard_runner.protocol import PluginCode, ResultMessage, Task
+from jobyard_runner.protocol import FileRef, PluginCode, ResultMessage, Task
 from jobyard_runner.result_message import build_result_message
 from jobyard_runner.upstreams import build_upstreams
 from jobyard_sdk import BaseJob, Context, Result
@@ -54,6 +56,8 @@ class Executor:
         env: Mapping[str, str],
         *,
         on_progress: Callable[[int, float, str], None],
+        on_attach: Callable[[int, str, BinaryIO], None],
+        fetch: Callable[[int, str, FileRef], Path],
         on_set_up: Callable[[str, bool], None],
         on_start: Callable[[Task], None],
     ) -> None:
@@ -70,6 +74,7 @@ class Executor:
         self._root = Path(plugin.root)
         self._data_dir = Path(plugin.data_dir)
         self._on_progress, self._on_set_up, self._on_start = on_progress, on_set_up, on_start
+        self._on_attach, self._fetch = on_attach, fetch
         self._variables = contextvars.copy_context()
         self._jobs: dict[str, _Job] = {}
 
@@ -116,6 +121,7 @@ class Executor:
         job_class = self.job_class(task.job_class)
         settings = build_settings(job_class, task.settings)
         job = self._jobs.get(task.job) or self._set_up(job_class, task)
+        inputs = task.inputs
         return job, Context(
             job=task.job,
             run_id=task.run_id,
@@ -131,8 +137,9 @@ class Executor:
             _cancellation=self.cancellation,
             _report=self._on_progress,
             item=task.item and json.loads(task.item),
-            upstream=build_upstreams(task.inputs) if task.inputs else NO_UPSTREAMS,
-            _payload_json=task.inputs.payload if task.inputs else None,
+            upstream=build_upstreams(inputs, partial(self._fetch, task.run_id)) if inputs else NO_UPSTREAMS,
+            _payload_json=inputs.payload if inputs else None,
+            _attach=self._on_attach,
         )
 
     def _set_up(self, job_class: type[BaseJob], task: Task) -> _Job:

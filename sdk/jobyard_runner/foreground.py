@@ -5,26 +5,42 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
 from jobyard_runner.executor import Executor
+from jobyard_runner.file_transfer import make_private_folder
 from jobyard_runner.importing import LoadError
-from jobyard_runner.protocol import Inputs, PluginCode, ResultMessage, Task, encode
-from jobyard_runner.worker import make_private_folder
+from jobyard_runner.protocol import FileRef, Inputs, PluginCode, ResultMessage, Task, encode
+from jobyard_sdk._attachments import AttachmentsInMemory
 from jobyard_sdk._logs import catch_logging
+from jobyard_sdk.units import Size
 
 
 def _show_progress(run_id: int, fraction: float, message: str) -> None:
     print(f"{fraction:4.0%} {message}", file=sys.stderr)
 
 
-def _run(plugin: PluginCode, env: dict[str, str], task: Task, max_value: int, reply: Path) -> None:
+def _fetch(run_id: int, name: str, stored: FileRef) -> Path:
+    raise FileNotFoundError(f"{name!r} is kept by a host, and this run has none; run the whole pipeline")
+
+
+def _run(
+    plugin: PluginCode, env: dict[str, str], task: Task, max_value: int, max_files_size: int, reply: Path
+) -> None:
+    attachments = AttachmentsInMemory(max_files_size)
+
+    def attach(run_id: int, name: str, file: BinaryIO) -> None:
+        attachments(run_id, name, file)
+        print(f"attached {name} ({Size.about(len(attachments.files[name]))})", file=sys.stderr)
+
     pid = os.getpid()
     started: list[int] = []
     executor = Executor(
         plugin,
         env,
         on_progress=_show_progress,
+        on_attach=attach,
+        fetch=_fetch,
         on_set_up=lambda *_: None,
         on_start=lambda _: started.append(time.time_ns() // 1000),
     )
@@ -38,7 +54,7 @@ def _run(plugin: PluginCode, env: dict[str, str], task: Task, max_value: int, re
 def main() -> NoReturn:
     """Its arguments are two files: the request, which it deletes at once, and the reply."""
     request, reply = map(Path, sys.argv[1:])
-    plugin, env, task, max_value = json.loads(request.read_bytes())
+    plugin, env, task, max_value, max_files_size = json.loads(request.read_bytes())
     request.unlink()
     task["inputs"] = task["inputs"] and Inputs.parse(task["inputs"])
     del sys.argv[1:]
@@ -46,7 +62,7 @@ def main() -> NoReturn:
     os.chdir(plugin["data_dir"])
     catch_logging(sys.stderr)
     try:
-        _run(PluginCode(**plugin), env, Task(**task), max_value, reply)
+        _run(PluginCode(**plugin), env, Task(**task), max_value, max_files_size, reply)
     except LoadError as error:
         failure = ResultMessage("exception", f"the plugin could not be loaded: {error}")
         reply.write_bytes(encode([None, time.time_ns() // 1000, failure._asdict()]))

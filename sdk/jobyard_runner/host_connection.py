@@ -8,9 +8,10 @@ from typing import Any
 
 import zmq
 
-from jobyard_runner.protocol import MAX_PROGRESS_LENGTH, Handshake, encode
+from jobyard_runner.protocol import ANSWER_PREFIX, MAX_PROGRESS_LENGTH, Handshake, encode
 
 _PROGRESS_INTERVAL = 0.1
+_POLL_MILLISECONDS = 50
 
 
 def read_handshake(journal: int) -> Handshake:
@@ -24,7 +25,8 @@ class HostConnection:
         self.recorded = 0
         self._journal = journal
         self._pid = os.getpid()
-        self._lock = threading.Lock()  # a job may report progress from any thread
+        self._lock = threading.RLock()  # a job may use the socket from any thread, or a signal handler
+        self._asked = 0
         self._socket = zmq.Context().socket(zmq.DEALER)
         self._socket.routing_id = handshake.identity.encode()
         if handshake.curve:
@@ -39,7 +41,32 @@ class HostConnection:
         self._timer: threading.Timer | None = None
 
     def receive(self) -> Any:
-        return json.loads(self._socket.recv())
+        while (message := self._socket.recv()).startswith(ANSWER_PREFIX):
+            pass  # its run stopped waiting for it
+        return json.loads(message)
+
+    def check_can_ask(self, run_id: int) -> None:
+        if os.getpid() != self._pid:
+            raise RuntimeError(
+                "a child process cannot attach or fetch files; do that in the run's own process"
+            )
+        if run_id != self._run_id:
+            raise RuntimeError(f"run {run_id} has ended, so its context can no longer attach or fetch files")
+
+    def ask(self, run_id: int, request: list[object], data: bytes) -> tuple[str, bytes]:
+        """Waits for the outcome and its bytes, while the run lasts. One thread at a time may call it."""
+        with self._lock:
+            self.check_can_ask(run_id)
+            self._asked += 1
+            self._socket.send(encode(["ask", self._asked, run_id, request]) + b"\n" + data)
+        while True:
+            with self._lock:
+                self.check_can_ask(run_id)
+                if self._socket.poll(_POLL_MILLISECONDS):
+                    header, _, answer = self._socket.recv().partition(b"\n")
+                    _, asked, outcome = json.loads(header)
+                    if asked == self._asked:
+                        return outcome, answer
 
     def send(self, message: bytes) -> None:
         with self._lock:
@@ -55,7 +82,7 @@ class HostConnection:
         if os.getpid() != self._pid:
             os._exit(code)
 
-    def begin_progress(self, run_id: int) -> None:
+    def begin_run(self, run_id: int) -> None:
         self._run_id = run_id
         self._progress_due = 0.0
 
@@ -75,7 +102,7 @@ class HostConnection:
                 return
         self._send_progress()
 
-    def end_progress(self) -> None:
+    def end_run(self) -> None:
         self._run_id = None
         if timer := self._timer:
             timer.cancel()

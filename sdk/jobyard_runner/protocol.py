@@ -1,6 +1,6 @@
 """The messages between the host, the supervisor and workers. See docs/workers.md.
 
-Every message is a JSON array that starts with its kind.
+Every message is a JSON array that starts with its kind. `ask` and `answer` add a newline and raw bytes.
 """
 
 import json
@@ -13,7 +13,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 VERSION = 2
-MAX_FRAME = 64 * 1024  # from a worker: anything larger goes through its journal
+FILE_CHUNK_SIZE = 256 * 1024
+MAX_FRAME = FILE_CHUNK_SIZE + 4096  # from a worker: anything larger goes through its journal
 MAX_MESSAGE_LENGTH = 16_000  # of a run's message, in characters
 MAX_PROGRESS_LENGTH = 500
 
@@ -25,6 +26,7 @@ EXCLUSIVE_SUFFIX = b" \n"
 
 DONE = b'["done"]'
 READ_JOURNAL = b'["read_journal"]'
+ASK_PREFIX, ANSWER_PREFIX = b'["ask",', b'["answer",'
 
 # Jobs do not use these signals. They keep SIGTERM, SIGALRM and the user signals.
 if sys.platform == "win32":
@@ -75,6 +77,7 @@ class Handshake:
     job_keys: list[str] | None  # asks for a description of the classes
     load_timeout: float
     open_files: int | None
+    downloads: str  # a folder for the files that a run fetches, which the worker makes
     version: int = VERSION
 
     @classmethod
@@ -86,10 +89,26 @@ class Handshake:
         return cls(**fields | {"plugin": PluginCode(**fields["plugin"]), "sandbox": sandbox})
 
 
+class FileOutcome(StrEnum):
+    """Of a request about a file. Unless it is `OK`, the answer's bytes give the cause."""
+
+    OK = "ok"
+    INVALID = "invalid"
+    FAILED = "failed"
+    RETRY = "retry"
+
+
+class FileRef(NamedTuple):
+    run: int
+    number: int
+    size: int
+
+
 class UpstreamMessage(NamedTuple):
     status: str
     message: str
     value: str  # JSON
+    files: Mapping[str, FileRef] = {}
 
 
 class Inputs(NamedTuple):
@@ -110,7 +129,10 @@ class Inputs(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.payload or "") + sum(len(each.value) for each in self.upstream.values())
+        """Roughly, in bytes."""
+        return len(self.payload or "") + sum(
+            len(each.value) + 100 * len(each.files) for each in self.upstream.values()
+        )
 
 
 @dataclass(slots=True, kw_only=True)

@@ -14,6 +14,7 @@ from typing import Any, NoReturn, Protocol
 
 from jobyard_runner import protocol
 from jobyard_runner.executor import EMPTY_OK, Executor, Interrupted
+from jobyard_runner.file_transfer import FileTransfer, make_private_folder
 from jobyard_runner.host_connection import HostConnection
 from jobyard_runner.importing import LoadError
 from jobyard_runner.inspection import check_settings, describe_class
@@ -66,17 +67,12 @@ def prepare(handshake: Handshake) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (handshake.open_files, hard))
 
 
-def make_private_folder(path: str) -> None:
-    if not os.path.isdir(parent := os.path.dirname(path)):
-        make_private_folder(parent)
-    os.makedirs(path, mode=0o700, exist_ok=True)
-
-
 class WorkerLoop:
     def __init__(self, handshake: Handshake, journal: int, platform: Platform) -> None:
         self._handshake = handshake
         self._platform = platform
         self._host = HostConnection(handshake, journal)
+        self._files = FileTransfer(self._host, handshake.downloads)
         self._leftovers = Leftovers(platform.adopts_orphans)
         self._stdio = [os.dup(descriptor) for descriptor in range(3)]
         self._window_end = 0.0
@@ -121,6 +117,8 @@ class WorkerLoop:
                     self._handshake.plugin,
                     self._handshake.job_env,
                     on_progress=self._host.progress,
+                    on_attach=self._files.attach,
+                    fetch=self._files.fetch,
                     on_set_up=self._monitor.accept_setup,
                     on_start=self._record_start,
                 )
@@ -199,14 +197,15 @@ class WorkerLoop:
 
     def _run_task(self, task: Task, max_value: int) -> None:
         host, meter, monitor = self._host, self._platform.meter, self._monitor
-        host.begin_progress(task.run_id)
+        host.begin_run(task.run_id)
         meter.start()
         monitor.begin_run(self._resident)
         outcome = self._executor.execute(task, max_value)
         monitor.end_run()
         finished_at = time_ns() // 1000
         host.exit_if_forked(0 if outcome.status == "ok" else 1)
-        host.end_progress()
+        host.end_run()
+        self._files.remove_downloads()
         cpu, peak, self._resident = meter.stop()
         encoded = b"null" if outcome is EMPTY_OK else encode(outcome._asdict())
         host.record(b'["finished",%d,%d,%d,%b]\n' % (finished_at, max(cpu, 0) * 1e6, peak, encoded))

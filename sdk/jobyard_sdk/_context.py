@@ -1,13 +1,15 @@
 import json
 import logging
 import math
+import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from jobyard_sdk._attachments import AttachmentsInMemory, check_name, open_attachment
 from jobyard_sdk._upstream import NO_UPSTREAMS, Upstream
 
 
@@ -50,6 +52,7 @@ class Context:
     upstream: Mapping[str, Upstream] = field(default_factory=lambda: NO_UPSTREAMS, repr=False)
     _payload_json: str | None = field(default=None, repr=False)
     _payload: Any = field(default=None, repr=False)
+    _attach: Callable[[int, str, BinaryIO], None] = field(default_factory=AttachmentsInMemory, repr=False)
 
     @property
     def payload(self) -> Any:
@@ -66,6 +69,12 @@ class Context:
     def sleep(self, seconds: float) -> None:
         """Like `time.sleep`, but it returns as soon as the run is cancelled."""
         self._cancellation.wait(seconds)
+
+    def attach(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Keeps a copy of the file with this run, by default under its own name. Each name can be used once."""
+        with open_attachment(path := Path(path)) as file:
+            check_name(name := path.name if name is None else name)
+            self._attach(self.run_id, name, file)
 
     def progress(self, fraction: float, message: str = "") -> None:
         """Shows how far the run is, from 0 to 1. Call it as often as you like."""

@@ -155,4 +155,6 @@ def _simpler(thing: Any) -> Any:
         return thing.model_dump(mode="json")
     if hasattr(thing, "tolist"):  # arrays, and numpy's numbers
         return thing.tolist()
+    if isinstance(thing, Mapping):
+        return dict(thing)
     raise _NotJson(f"{type(thing).__name__} is not JSON; use text, numbers, lists and dicts")

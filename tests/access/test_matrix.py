@@ -37,7 +37,7 @@ class World:
             "maintainer": team.token,
             "admin": admin.token,
         }
-        body = "print(ctx.job); ctx.state['job'] = ctx.job; return Result.critical(ctx.job)"
+        body = "print(ctx.job); ctx.attach(__file__); ctx.state['job'] = ctx.job; return Result.critical(ctx.job)"
         team.upload(plugin_zip(group, body, description=group, jobs={"job": {}, "idle": {"labels": "none"}}))
         self.secret, self.notifier = self.new_secret(), self.new_notifier()
         self.run = team.run(self.job)["id"]
@@ -156,6 +156,7 @@ RULES = {
     "GET /runs/{run_id}": Rule("viewer"),
     "GET /runs/{run_id}/attempts": Rule("viewer"),
     "GET /runs/{run_id}/log": Rule("viewer"),
+    "GET /runs/{run_id}/files/{name}": Rule("viewer", lambda _: {"name": "main.py"}),
     "POST /runs/{run_id}/cancel": Rule("operator", lambda w: {"run_id": w.waiting_run()}),
     "POST /runs/{run_id}/rerun": [
         Rule("operator", lambda w: {"run_id": w.ended_run()}),

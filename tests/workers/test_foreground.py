@@ -5,6 +5,7 @@ import pytest
 
 from jobyard.model.host_limits import Limits
 from jobyard.workers import run_in_foreground
+from jobyard_runner.protocol import Inputs, UpstreamMessage
 from tests.workers.harness import job
 
 
@@ -47,3 +48,17 @@ def test_a_debugger_works_and_the_result_comes_back(harness, capfd):
 def test_failures_give_results_too(harness, source, status, message):
     result = run_in_foreground(harness.request(harness.pool_spec(source)), Limits())
     assert (result.status, message in result.message) == (status, True)
+
+
+def test_a_run_has_its_inputs_and_may_attach_within_the_limit(harness, capfd):
+    source = job("""
+        ctx.attach(__file__)
+        print(ctx.payload, ctx.item, ctx.upstream['a'].value)
+        ctx.attach(sys.executable, 'large')
+    """)
+    inputs = Inputs(1, "p", '"given"', {"p.a": UpstreamMessage("ok", "", "[1]")}, {})
+    request = harness.request(harness.pool_spec(source), item="0", inputs=inputs)
+    result = run_in_foreground(request, Limits(max_files_size="1000B"))
+    printed = capfd.readouterr()
+    assert "given 0 [1]" in printed.out and "attached jobs.py" in printed.err
+    assert (result.status, "max_files_size" in result.message) == ("exception", True)

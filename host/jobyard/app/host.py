@@ -37,6 +37,7 @@ from jobyard.releases.repository import ReleaseRepository
 from jobyard.schedules import local_zone_name
 from jobyard.sources import ConfigWatcher, DropFolder, read_config_file
 from jobyard.store import Store
+from jobyard.store.file_store import FileStore
 from jobyard.web import Server
 from jobyard.workers import Fleet
 
@@ -116,7 +117,9 @@ def start_engine(
     lifecycle: LifecycleHooks,
 ) -> tuple[Services, Engine]:
     home, wake = options.home, threading.Event()
-    fleet = Fleet(config.host, home=home.root, wake=wake.set, pass_env=config.host.pass_env)
+    fleet = Fleet(
+        config.host, home=home.root, wake=wake.set, pass_env=config.host.pass_env, files=FileStore(store)
+    )
     stack.callback(fleet.close)
     fleet.clear_leftovers()
     fleet.start()

@@ -1,4 +1,4 @@
-"""Deletes old history and archives, in steps too small to delay scheduling."""
+"""Deletes old history, files and archives, in steps too small to delay scheduling."""
 
 import logging
 import threading
@@ -12,6 +12,7 @@ log = logging.getLogger("jobyard.store")
 
 _RUNS_PER_STEP = 200
 _LOG_BYTES_PER_STEP = 4 * 2**20
+_CHUNKS_PER_STEP = 16
 _STEP_INTERVAL = 0.02
 _JOB_INTERVAL = 0.01
 _ROUND_INTERVAL = 60.0
@@ -45,6 +46,7 @@ class Pruner:
             if self._closed.wait(_JOB_INTERVAL):
                 return
             self._prune_job(job)
+        self._prune_files()
         self._prune_archives()
 
     def _run(self) -> None:
@@ -90,6 +92,17 @@ class Pruner:
             with self._store.write() as tx:
                 tx.history.delete(ids)
             self._closed.wait(_STEP_INTERVAL)
+
+    def _prune_files(self) -> None:
+        while True:
+            with self._store.read() as tx:
+                unused = tx.files.unused(_CHUNKS_PER_STEP)
+            if not unused or self._closed.wait(_STEP_INTERVAL):
+                return
+            with self._store.write() as tx:
+                chunks_left = _CHUNKS_PER_STEP
+                while unused and chunks_left > 0:
+                    chunks_left -= tx.files.delete_part(*unused.pop(), max_chunks=chunks_left)
 
     def _prune_archives(self) -> None:
         with self._store.read() as tx:

@@ -1,14 +1,15 @@
 """Reads what the runs of a step are given: the payload, and the results of the jobs that it follows."""
 
 import itertools
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from time import monotonic
 
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger
 from jobyard.queue.pipelines.step_results import upstream_results
 from jobyard.store import Tx
-from jobyard_runner.protocol import Inputs, UpstreamMessage
+from jobyard_runner.protocol import FileRef, Inputs, UpstreamMessage
 
 _MAX_CACHED_STEPS = 16
 _MAX_CACHE_IDLE = 60.0
@@ -49,10 +50,23 @@ def _read(tx: Tx, run: QueuedRun, job: ResolvedJob) -> Inputs | None:
         reason = reason if execution.job == run.job else _NOT_ENDED
         payload = tx.executions.payload(execution.id) if execution.group == run.group else None
         upstream = {
-            name: UpstreamMessage(result.status.value, result.message, result.value)
+            name: UpstreamMessage(
+                result.status.value, result.message, result.value, _files_of(tx, result.runs)
+            )
             for name, result in upstream_results(tx, execution, run.job, run.group).items()
         }
     if not (followed or payload):
         return None
     missing = {name: reason for name in followed if name not in upstream}
     return Inputs(next(_ids), job.plugin, payload, upstream, missing)
+
+
+def _files_of(tx: Tx, runs: Sequence[int]) -> dict[str, FileRef]:
+    """A name that several shards or items have used becomes `0/name`, `1/name` and so on, by their order."""
+    by_run = tx.files.of_runs(runs)
+    uses = Counter(file.name for files in by_run.values() for file in files)
+    return {
+        f"{index}/{file.name}" if uses[file.name] > 1 else file.name: FileRef(run, file.number, file.size)
+        for index, run in enumerate(runs)
+        for file in by_run.get(run, ())
+    }

@@ -16,6 +16,7 @@ class Limits(Table):
     max_body: Size = MIB
     max_value: Size = MIB
     max_log: Size = 10 * MIB
+    max_files_size: Size = 100 * MIB
     max_runs: int = Field(default=64, ge=1)
     max_idle: Annotated[Seconds, Positive] = 180.0
     load_timeout: Annotated[Seconds, Positive] = 30.0

@@ -19,6 +19,7 @@ from jobyard.store.queries.alerts import AlertQueries
 from jobyard.store.queries.backfills import BackfillQueries
 from jobyard.store.queries.cluster import ClusterQueries, HostQueries
 from jobyard.store.queries.executions import ExecutionQueries
+from jobyard.store.queries.files import FileQueries
 from jobyard.store.queries.history import HistoryQueries
 from jobyard.store.queries.jobs import JobQueries
 from jobyard.store.queries.plugins import PluginQueries
@@ -44,6 +45,7 @@ class Tx:
         self.jobs = JobQueries(db)
         self.queue = QueueQueries(db)
         self.history = HistoryQueries(db)
+        self.files = FileQueries(db)
         self.executions = ExecutionQueries(db)
         self.backfills = BackfillQueries(db)
         self.accounts = AccountQueries(db)

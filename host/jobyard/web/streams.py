@@ -1,9 +1,11 @@
-"""Streamed responses: the log of a run, and the progress of an upload."""
+"""Streamed responses: a run's log and files, and the progress of an upload."""
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, suppress
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
@@ -11,6 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from jobyard.model.errors import JobyardError
 from jobyard.operations.plugins import uploads
 from jobyard.operations.plugins.views import UploadView
+from jobyard.operations.runs.run_files import open_file
 from jobyard.operations.runs.run_reading import read_log
 from jobyard.web.error_responses import problem, status_of
 from jobyard.web.request_context import RequestContext
@@ -35,6 +38,19 @@ def follow_log(ctx: RequestContext, run_id: int, start: int) -> Response:
                         return
 
     return StreamingResponse(stream(start), media_type="text/plain", headers=_UNBUFFERED)
+
+
+def download_file(ctx: RequestContext, run_id: int, name: str) -> Response:
+    """A job wrote the content, so no browser may render it. The length tells a client if it was cut short."""
+    file = ctx.call(open_file, run_id, name)
+    ascii_name = re.sub(r"[^A-Za-z0-9 ._-]", "_", name)
+    headers = {
+        "Content-Disposition": f"attachment; filename=\"{ascii_name}\"; filename*=UTF-8''{quote(name)}",
+        "Content-Length": str(file.size),
+        "Content-Security-Policy": "default-src 'none'; sandbox",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return StreamingResponse(file.chunks, media_type="application/octet-stream", headers=headers)
 
 
 async def run_upload(request: Request, ctx: RequestContext) -> UploadView | Response:

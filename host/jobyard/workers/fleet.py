@@ -22,6 +22,7 @@ from jobyard.model.run_status import Status
 from jobyard.model.timestamps import wall_clock
 from jobyard.model.worker_events import RetiredWorker, RunResult, WorkerEvent, WorkerInfo
 from jobyard.model.worker_request import JobNeeds, PoolSpec, RunRequest
+from jobyard.store.file_store import FileStore
 from jobyard.workers.event_loop import Action, EventLoop, Timer, call_safely
 from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.launchers.base import Launcher
@@ -76,13 +77,14 @@ class Fleet:
         wake: Callable[[], None],
         pass_env: Sequence[str] = (),
         portable: bool | None = None,
+        files: FileStore | None = None,
     ) -> None:
         self._loop = EventLoop()
         self._tag = _tag_of(home)
         self._launcher = _launcher(self._loop, self._tag, portable)
         socket = WorkerSocket(self._loop, self._tag, over_tcp=isinstance(self._launcher, PortableLauncher))
         self._context = FleetContext(
-            self._loop, socket, self._launcher, home.absolute(), limits, tuple(pass_env)
+            self._loop, socket, self._launcher, home.absolute(), limits, tuple(pass_env), files
         )
         self._dispatcher = Dispatcher(self._context)
         self._wake = wake

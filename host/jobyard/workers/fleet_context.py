@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jobyard.model.host_limits import Limits
 from jobyard.model.worker_events import RunResult, WorkerEvent
+from jobyard.store.file_store import FileStore
 from jobyard.workers.event_loop import EventLoop
 from jobyard.workers.launchers.base import Launcher
 from jobyard.workers.process.active_run import ActiveRun
@@ -19,6 +20,7 @@ class FleetContext:
     home: Path
     limits: Limits
     pass_env: tuple[str, ...]
+    files: FileStore | None
     lease_end: float | None = None
     runs: dict[int, ActiveRun] = field(default_factory=dict)  # all that have not ended, by id
     events: list[WorkerEvent] = field(default_factory=list)  # since the engine was last woken

@@ -31,7 +31,9 @@ def run_in_foreground(request: RunRequest, limits: Limits, pass_env: Sequence[st
         request_file, reply_file = Path(folder, "request"), Path(folder, "reply")
         plugin = plugin_of(request.pool_spec, [request.job_class])
         task = request.as_message() | {"inputs": request.inputs}
-        request_file.write_bytes(encode([vars(plugin), dict(request.env), task, limits.max_value]))
+        request_file.write_bytes(
+            encode([vars(plugin), dict(request.env), task, limits.max_value, limits.max_files_size])
+        )
         env = common_variables() | FOR_CHILD_PYTHONS | passed_variables([*_TERMINAL, *pass_env])
         process = subprocess.Popen(python_command("foreground", str(request_file), str(reply_file)), env=env)
         while process.returncode is None:

@@ -1,14 +1,16 @@
 """Email, by SMTP."""
 
 import base64
+import mimetypes
 import re
 import smtplib
 import socket
 import ssl
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from email.message import EmailMessage
 from email.utils import format_datetime, getaddresses, parseaddr
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -21,6 +23,7 @@ from jobyard.model.tables import OneOrMany, Table
 from jobyard.model.timestamps import to_datetime
 
 _IMPLICIT_TLS_PORT = 465
+_TOO_LARGE = 552
 _MAX_BODY_LENGTH = 200_000
 _MAILBOX = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[\w.-]+")
 _TLS_WORDS = {"true": "required", "false": "none", "off": "none", "ssl": "implicit", "tls": "implicit"}
@@ -45,6 +48,15 @@ def _addresses(text: str) -> str:
 
 Addresses = Annotated[str, AfterValidator(_addresses)]
 Template = Annotated[str, AfterValidator(check_template)]
+
+
+class Attachments(NamedTuple):
+    contents: Mapping[str, bytes]  # by name
+    note: str = ""  # for the body, about files that it lacks
+
+
+class FilesNotDelivered(Undeliverable):
+    """The mail may get through without its files."""
 
 
 class _Client(smtplib.SMTP):
@@ -77,6 +89,7 @@ class Email(Table):
     to: Annotated[list[Addresses], OneOrMany, Field(min_length=1)]
     subject: Template = "{subject}"
     body: Template | None = None
+    attach: bool = False
 
     @model_validator(mode="after")
     def _has_whole_login(self) -> Self:
@@ -87,8 +100,8 @@ class Email(Table):
     def check_for_team(self) -> list[str]:
         return [self.smtp.host]
 
-    def send(self, alert: Alert, transport: Transport) -> None:
-        host, message = self.smtp.host, self._message(alert)
+    def send(self, alert: Alert, transport: Transport, attachments: Attachments | None = None) -> None:
+        host, message = self.smtp.host, self._message(alert, attachments or Attachments({}))
         tls_port = self.smtp.scheme == "smtps" or self.smtp.port == _IMPLICIT_TLS_PORT
         implicit = self.tls == "implicit" or (tls_port and self.tls in (None, "required"))
         port = self.smtp.port or (_IMPLICIT_TLS_PORT if implicit else 587 if self.user else 25)
@@ -102,9 +115,10 @@ class Email(Table):
             raise Undeliverable(_refusals(host, error.recipients)) from None
         except smtplib.SMTPResponseException as error:
             final = isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500
-            raise Undeliverable(
-                f"{host} answered {_reply(error.smtp_code, error.smtp_error)}", retry=not final
-            ) from None
+            answer = f"{host} answered {_reply(error.smtp_code, error.smtp_error)}"
+            if message.is_multipart() and (final or error.smtp_code == _TOO_LARGE):
+                raise FilesNotDelivered(answer) from None
+            raise Undeliverable(answer, retry=not final) from None
         except OSError as error:
             raise unreachable(host, error) from None
         if refused:
@@ -123,12 +137,17 @@ class Email(Table):
                 )
         if self.user is not None and self.password is not None:
             client.log_in(self.user, self.password)
-        refused = client.send_message(message)
+        try:
+            refused = client.send_message(message)
+        except smtplib.SMTPServerDisconnected as error:  # as some servers do when a mail is too large
+            if message.is_multipart():
+                raise FilesNotDelivered(f"{self.smtp.host} did not take the whole mail ({error})") from None
+            raise
         with suppress(OSError):  # the mail is accepted, even if QUIT fails
             client.putcmd("quit")
         return refused
 
-    def _message(self, alert: Alert) -> EmailMessage:
+    def _message(self, alert: Alert, attachments: Attachments) -> EmailMessage:
         message = EmailMessage()
         own = self.user if self.user and _MAILBOX.fullmatch(self.user) else f"jobyard@{socket.gethostname()}"
         message["From"] = sender = self.from_ or own
@@ -141,8 +160,25 @@ class Email(Table):
         body = (
             shorten(render(self.body, alert), _MAX_BODY_LENGTH) if self.body else alert.body(_MAX_BODY_LENGTH)
         )
+        body += f"\n\n{attachments.note}" if attachments.note else ""
         message.set_content(body.encode(errors="replace").decode(), cte="quoted-printable")
+        for name, content in attachments.contents.items():
+            _attach(message, name, content)
         return message
+
+
+def _attach(message: EmailMessage, name: str, content: bytes) -> None:
+    guessed, compression = mimetypes.guess_type(f"/{name}")  # the slash keeps it from being read as a URL
+    # A message's types do not allow base64.
+    if not guessed or compression or guessed.startswith(("message/", "multipart/")):
+        guessed = "application/gzip" if compression == "gzip" else "application/octet-stream"
+    maintype, _, subtype = guessed.partition("/")
+    params = {}
+    if maintype == "text":
+        with suppress(UnicodeDecodeError):
+            content.decode()
+            params["charset"] = "utf-8"
+    message.add_attachment(content, maintype, subtype, filename=name.replace("=?", "= ?"), params=params)
 
 
 def _reply(code: int, text: bytes | str) -> str:

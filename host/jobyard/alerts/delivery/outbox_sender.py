@@ -103,7 +103,7 @@ class OutboxSender:
         result, deadline = _BatchResult(self._store.now()), time.monotonic() + _BATCH_SECONDS
         for delivery in deliveries:
             try:
-                sender.send(delivery.alert, self._context.config, self._context.url())
+                sender.send(delivery.alert, self._context.config, self._context.url(), self._store)
             except Undeliverable as error:
                 log.warning("the notifier %s could not deliver an alert: %s", delivery.notifier, error)
                 result.failed = delivery, error

@@ -8,8 +8,10 @@ from typing import Any
 
 from jobyard.access.vault import Vault
 from jobyard.alerts import channels
+from jobyard.alerts.channels.mail import Attachments, Email, FilesNotDelivered
+from jobyard.alerts.delivery.attachments import left_out, read_attachments
 from jobyard.alerts.delivery.credential_masking import mask_error
-from jobyard.alerts.delivery.transport import Attempt
+from jobyard.alerts.delivery.transport import Attempt, TimedOut
 from jobyard.alerts.routing.routes import Route, split_keys
 from jobyard.hooks import manager
 from jobyard.model.alert import Alert, one_line
@@ -24,6 +26,7 @@ from jobyard.store import Store, Tx
 
 _MAX_KEYS_LENGTH = 64_000
 _MAX_ERROR_LENGTH = 500
+_TIMEOUT_FACTOR_FOR_FILES = 1.5  # with a second try, it must still end within the outbox's claim
 _CREDENTIALS = ("user", "password", "headers")
 
 
@@ -120,25 +123,51 @@ class Sender:
         except Refused as error:
             return cls(notifier, {}, confined, str(error))
 
-    def send(self, alert: Alert, config: LocalConfig, base_url: str | None) -> None:
-        """Raises only `Undeliverable`, with no secret in it."""
+    def send(
+        self, alert: Alert, config: LocalConfig, base_url: str | None, store: Store | None = None
+    ) -> None:
+        """Raises only `Undeliverable`, with no secret in it. A run's files are read from `store`."""
         if self.error_message:
             raise Undeliverable(self.error_message)
         route, options = split_keys(self.notifier.keys)
-        attempt = Attempt(NetworkPolicy(config.group(self.notifier.group).notify) if self.confined else None)
+        policy = NetworkPolicy(config.group(self.notifier.group).notify) if self.confined else None
+        alert = replace(alert, url=_link(alert, base_url))
 
-        def work() -> None:
-            channel = _make_channel(route.kind, fill_references(options, self.secrets))
-            for host in _hosts_for_team(channel, route.kind) if self.confined else ():
-                attempt.check(host)
-            channel.send(replace(alert, url=_link(alert, base_url)), attempt)
+        def make_channel() -> Channel:
+            return _make_channel(route.kind, fill_references(options, self.secrets))
+
+        def explain(error: BaseException) -> str:
+            cause = str(error) if isinstance(error, JobyardError) else f"{type(error).__name__}: {error}"
+            return one_line(mask_error(cause, options, self.secrets), _MAX_ERROR_LENGTH)
+
+        def try_once(attachments: Attachments | None) -> None:
+            attempt = Attempt(policy)
+            if attachments and attachments.contents:
+                attempt.timeout *= _TIMEOUT_FACTOR_FOR_FILES
+
+            def work() -> None:
+                channel = make_channel()
+                for host in _hosts_for_team(channel, route.kind) if self.confined else ():
+                    attempt.check(host)
+                if isinstance(channel, Email):
+                    channel.send(alert, attempt, attachments)
+                else:
+                    channel.send(alert, attempt)
+
+            attempt.run(work)
 
         try:
-            attempt.run(work)
+            wants_files = route.kind == "email" and getattr(make_channel(), "attach", False)
+            attachments = read_attachments(store, alert) if store and wants_files else None
+            try:
+                try_once(attachments)
+            except (FilesNotDelivered, TimedOut) as error:
+                if not (attachments and attachments.contents):
+                    raise
+                try_once(left_out(alert, explain(error)))  # files must not cost the alert
         except (Exception, SystemExit) as error:
-            cause = str(error) if isinstance(error, JobyardError) else f"{type(error).__name__}: {error}"
-            cause = one_line(mask_error(cause, options, self.secrets), _MAX_ERROR_LENGTH)
-            raise Undeliverable(cause, retry=not isinstance(error, Undeliverable) or error.retry) from None
+            retry = not isinstance(error, Undeliverable) or error.retry
+            raise Undeliverable(explain(error), retry=retry) from None
 
 
 def _link(alert: Alert, base: str | None) -> str | None:

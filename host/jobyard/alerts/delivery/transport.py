@@ -13,6 +13,10 @@ from jobyard.model.units import format_duration
 TIMEOUT = 10.0
 
 
+class TimedOut(Undeliverable):
+    pass
+
+
 class Attempt:
     """The `Transport` that a channel is given. `policy` is None for an admin's notifier."""
 
@@ -40,7 +44,7 @@ class Attempt:
         timed_out = thread.is_alive()
         self._close_sockets()
         if timed_out or (errors and isinstance(errors[0], TimeoutError)):
-            raise Undeliverable(f"no complete answer within {format_duration(self.timeout)}")
+            raise TimedOut(f"no complete answer within {format_duration(self.timeout)}")
         if errors:
             raise errors[0]
 

@@ -9,6 +9,7 @@ from jobyard.model.cluster import HostState
 from jobyard.model.hidden_passwords import hide
 from jobyard.model.job import if_live
 from jobyard.model.run import Run, Trigger
+from jobyard.model.run_file import RunFile
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import Micros, rfc3339
 from jobyard.operations.changes.settings_schemas import SchemaFinder, finder_of_clear_passwords
@@ -77,13 +78,21 @@ def read_log(services: Services, caller: Caller, run_id: int, start: int = 0) ->
 def view_runs(tx: Tx, runs: Sequence[Run]) -> list[RunView]:
     reasons = _WaitReasons(tx) if any(run.status == Status.QUEUED for run in runs) else None
     finder = finder_of_clear_passwords(tx) if any(run.overrides for run in runs) else None
+    files = tx.files.of_runs(run.id for run in runs)
     return [
-        view_run(run, reasons.of(run) if reasons and run.status == Status.QUEUED else "", finder)
+        view_run(
+            run,
+            files.get(run.id, ()),
+            reasons.of(run) if reasons and run.status == Status.QUEUED else "",
+            finder,
+        )
         for run in runs
     ]
 
 
-def view_run(run: Run, waiting: str = "", finder: SchemaFinder | None = None) -> RunView:
+def view_run(
+    run: Run, files: Sequence[RunFile], waiting: str = "", finder: SchemaFinder | None = None
+) -> RunView:
     schemas = finder.of_run(run.job, run.release, run.former_job) if finder and run.overrides else ()
     return RunView.model_validate(
         vars(run)
@@ -91,6 +100,7 @@ def view_run(run: Run, waiting: str = "", finder: SchemaFinder | None = None) ->
             "message": run.message or waiting,
             "detail": run.detail or "",
             "value": json.loads(run.value) if run.value else None,
+            "files": [file.name for file in files],
             "item": json.loads(run.item) if run.item else None,
             "backfill": run.backfill or None,
             "only_host": run.only_host or None,

@@ -33,6 +33,7 @@ class RunView(BaseModel):
     message: str = Field(description="The result's; before that, the latest progress or why the run waits.")
     detail: str
     value: Any
+    files: list[str] = Field(description="The names of those that it has attached.")
     metrics: dict[str, int | float]
     progress: float | None
     cpu_seconds: float | None

@@ -11,6 +11,7 @@ from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import IDS, Bulk, Queries, in_groups, select_as
 from jobyard.store.queries.executions import ExecutionQueries, in_execution
+from jobyard.store.queries.files import FileQueries
 from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, OF_SELECTED_JOB, of_job
 from jobyard.store.schema.core_tables import ACTIVE, FAILED, OVERRIDDEN, jobs, log_chunks, runs
 from jobyard.store.schema.execution_tables import backfills, executions
@@ -194,4 +195,5 @@ class HistoryQueries(Queries):
         tracked = sa.select(runs.c.execution).where(runs.c.id.in_(IDS), runs.c.is_tracked)
         execution_ids = set(self._by_ids(int, tracked, ids))
         self._delete(ids, log_chunks.c.run, runs.c.id)
+        FileQueries(self._db).hide(ids)
         ExecutionQueries(self._db).delete_unused(execution_ids)

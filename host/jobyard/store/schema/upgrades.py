@@ -6,7 +6,12 @@ import sqlalchemy as sa
 
 from jobyard.model.errors import Refused
 from jobyard.model.timestamps import Micros
-from jobyard.store.schema import alert_tables, core_tables, execution_tables  # noqa: F401 - they fill the metadata
+from jobyard.store.schema import (  # noqa: F401 - they fill the metadata
+    alert_tables,
+    core_tables,
+    execution_tables,
+    file_tables,
+)
 
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"
 # Each migration's file is named v<revision>_<what it does>.py.

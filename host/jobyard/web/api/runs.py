@@ -1,4 +1,4 @@
-"""Runs, and their logs."""
+"""Runs, with their logs and files."""
 
 import json
 from contextlib import aclosing
@@ -21,7 +21,7 @@ from jobyard.web.api.paging import PagingDep, parse_id
 from jobyard.web.exact_json import exact_response
 from jobyard.web.middleware.tokens import body_too_large
 from jobyard.web.request_context import RequestContext, RequestDep
-from jobyard.web.streams import follow_log
+from jobyard.web.streams import download_file, follow_log
 
 router = APIRouter(tags=["runs"])
 
@@ -122,6 +122,12 @@ def get_log(
         ctx.call(run_reading.get_run, number)
         return follow_log(ctx, number, start)
     return PlainTextResponse(ctx.call(run_reading.read_log, number, start).data)
+
+
+@router.get("/runs/{run_id}/files/{name}", response_class=Response)
+def get_file(ctx: RequestDep, run_id: str, name: str) -> Response:
+    """A file that the run has attached, as a download."""
+    return download_file(ctx, parse_id(run_id, "run"), name)
 
 
 @router.post("/runs/{run_id}/rerun", status_code=201, response_model=RunView)

@@ -1,6 +1,6 @@
 """A run that the fleet has accepted and not yet ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jobyard.model.run_status import Status
 from jobyard.model.timestamps import Micros, wall_clock
@@ -18,6 +18,16 @@ class StopRequest:
     grace: float
 
 
+@dataclass
+class Attachments:
+    """What has been stored of a run's files."""
+
+    names: set[str] = field(default_factory=set)  # of those that are whole
+    size: int = 0
+    number: int = 0  # the file and position that come next
+    position: int = 0
+
+
 @dataclass(slots=True, eq=False)
 class ActiveRun:
     request: RunRequest
@@ -32,6 +42,8 @@ class ActiveRun:
     inherited_memory: int = 0  # what other runs had left in its worker, which its limit does not count
     sampled_memory: int | None = None
     sampled_cpu: float | None = None
+    attachments: Attachments | None = None
+    readable_files: set[tuple[int, int]] | None = None  # by run and number, from its inputs
     reported: RunResult | None = None  # by the worker, while output may still be in the pipe
 
     @property

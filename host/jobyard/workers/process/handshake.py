@@ -5,6 +5,7 @@ import secrets
 import sys
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 from jobyard.model.job_spec import JobSpec
 from jobyard.model.worker_request import PoolSpec
@@ -33,24 +34,26 @@ def build_handshake(
 ) -> Handshake:
     identity, curve = context.socket.new_credentials()
     passed = {} if pool_spec.confined else passed_variables(context.pass_env)
+    temp = context.socket.folder / secrets.token_hex(6)
     return Handshake(
         identity=identity,
         address=context.socket.address,
         curve=curve,
         plugin=plugin,
-        sandbox=_sandbox_policy(pool_spec, context) if pool_spec.confined else None,
+        sandbox=_sandbox_policy(pool_spec, context, temp) if pool_spec.confined else None,
         env=FOR_CHILD_PYTHONS | passed,
         job_env=job_env,
         job_keys=_CLASS_ATTRIBUTES if describe else None,
         load_timeout=context.limits.load_timeout,
         open_files=raise_open_file_limit(),
+        downloads=str(temp / "upstream" if pool_spec.confined else temp),
     )
 
 
-def _sandbox_policy(pool_spec: PoolSpec, context: FleetContext) -> SandboxPolicy:
+def _sandbox_policy(pool_spec: PoolSpec, context: FleetContext, temp: Path) -> SandboxPolicy:
     hidden = [*(context.home / name for name in _IN_HOME), *context.socket.folders]
     return SandboxPolicy(
-        temp=str(context.socket.folder / secrets.token_hex(6)),
+        temp=str(temp),
         read=[str(path.absolute()) for path in pool_spec.read],
         write=[str(path.absolute()) for path in pool_spec.write],
         hidden=[str(path) for path in hidden],

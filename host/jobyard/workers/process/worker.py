@@ -14,6 +14,7 @@ from jobyard.workers.fleet_context import FleetContext
 from jobyard.workers.output.validation import Violation, expect
 from jobyard.workers.process.active_run import ActiveRun, StopRequest
 from jobyard.workers.process.batch import Batch, past_memory_limit
+from jobyard.workers.process.file_requests import Answer, FileRequests
 from jobyard.workers.process.worker_process import WorkerProcess
 from jobyard_runner import protocol
 from jobyard_runner.protocol import Reuse
@@ -72,6 +73,7 @@ class Worker(WorkerProcess):
         self.masker.learn(secrets)
         self._last_runs: dict[str, float] = {}  # by job
         self._held_inputs: list[int] = []  # the last used last
+        self._file_requests = FileRequests(context, self.masker)
         self._idle_timer = Timer(context.loop)
         self._on_classes = on_loaded
         self._folder = context.socket.folder
@@ -215,6 +217,18 @@ class Worker(WorkerProcess):
             if not self.batch.in_window:
                 self._read_journal()
                 self._monitor(self.batch)
+
+    def _on_request(self, run_id: object, request: list[Any], data: bytes, answer: Answer) -> bool:
+        if not (self.batch and self.phase is Phase.RUNNING):
+            return False
+        self._read_journal()
+        if not self.batch.in_window:
+            self._monitor(self.batch)
+        run = self.batch.current
+        # The run may have ended since, if one of its threads asked, or it was interrupted.
+        if not run or run.reported or run.request.run_id != run_id:
+            return False
+        return self._file_requests.serve(run, request, data, answer)
 
     def _close_window(self) -> None:
         assert self.batch

@@ -1,6 +1,7 @@
 """One worker process: its descriptors, its messages and its exit."""
 
 import json
+import os
 import shutil
 import threading
 from abc import ABC, abstractmethod
@@ -15,7 +16,8 @@ from jobyard.workers.output import validation
 from jobyard.workers.output.journal_reader import Journal
 from jobyard.workers.output.pipe import OutputPipe
 from jobyard.workers.output.secret_masking import Masker
-from jobyard_runner.protocol import DONE, READ_JOURNAL, Handshake, encode
+from jobyard.workers.process.file_requests import Answer
+from jobyard_runner.protocol import ASK_PREFIX, DONE, READ_JOURNAL, FileOutcome, Handshake, encode
 
 _TAIL_SIZE = 32 * 1024
 _KILL_TIMEOUT = 20.0  # a process that waits on a dead disk or mount ignores even SIGKILL
@@ -30,7 +32,7 @@ class WorkerProcess(ABC):
         self.created_at = monotonic()
         self._context = context
         self._identity = handshake.identity.encode()
-        self._temp = handshake.sandbox.temp if handshake.sandbox else None
+        self._temp = handshake.sandbox.temp if handshake.sandbox else handshake.downloads
         self.masker = Masker()
         self._timer = Timer(context.loop)
         self._journal_is_valid = True
@@ -54,6 +56,10 @@ class WorkerProcess(ABC):
 
     @abstractmethod
     def _on_update(self, progress: list[Any] | None) -> None: ...
+
+    @abstractmethod
+    def _on_request(self, run_id: object, request: list[Any], data: bytes, answer: Answer) -> bool:
+        """Returns whether it was taken up."""
 
     @abstractmethod
     def _after_exit(self, cause: str, reason: str | None) -> None: ...
@@ -82,16 +88,29 @@ class WorkerProcess(ABC):
             self._kill_on_error(lambda: self._on_other_message(message))
 
     def _on_other_message(self, message: bytes) -> None:
+        # A request that is taken up does not count: the next must wait for its answer.
+        if message.startswith(ASK_PREFIX) and self._on_ask(message):
+            return
         self._received += 1
         if self._received > _MESSAGE_BURST + _MESSAGE_RATE * (monotonic() - self._sent_at):
             raise validation.Violation("it sent too many messages")
         if message == READ_JOURNAL:
             self._on_update(None)
-            return
-        kind, *progress = validation.expect(list, json.loads(message))
-        if kind != "progress":
-            raise validation.Violation("it sent an unknown message")
-        self._on_update(progress)
+        elif not message.startswith(ASK_PREFIX):
+            kind, *progress = validation.expect(list, json.loads(message))
+            if kind != "progress":
+                raise validation.Violation("it sent an unknown message")
+            self._on_update(progress)
+
+    def _on_ask(self, message: bytes) -> bool:
+        header, _, data = message.partition(b"\n")
+        _, asked, run_id, request = json.loads(header)
+        validation.expect_count(asked)
+
+        def answer(outcome: FileOutcome, content: bytes) -> None:
+            self._context.socket.send(self._identity, encode(["answer", asked, outcome]) + b"\n" + content)
+
+        return self._on_request(run_id, validation.expect(list, request), data, answer)
 
     def _kill_on_error(self, action: Action) -> None:
         """Calls `action`, and kills the worker if what it wrote is malformed."""
@@ -128,7 +147,7 @@ class WorkerProcess(ABC):
         self._journal.close()
         del self._context.socket.listeners[self._identity]
         self._context.launcher.release(self._name)
-        if self._temp:
+        if os.path.lexists(self._temp):
             threading.Thread(target=shutil.rmtree, args=(self._temp, True), name="jobyard-cleanup").start()
         self._after_exit(self.masker.text(self._exit_cause(code, reason), 2000), reason)
 

@@ -53,6 +53,7 @@ def upgrade() -> None:
 
     _add_executions()
     _add_pipeline_health()
+    _add_files()
 
     if db.dialect.name == "sqlite":
         # Of two indexes that seem equally good SQLite takes the newer, and runs_by_job reads all history.
@@ -149,6 +150,14 @@ def _add_pipeline_health() -> None:
         "CREATE INDEX runs_blocked ON runs (job, scheduled_for, id) "
         "WHERE blocked_by IS NOT NULL AND backfill = 0 AND scheduled_for <= finished_at"
     )
+
+
+def _add_files() -> None:
+    number = sa.BigInteger()
+    _create_table("run_files", {"run": number, "number": number}, {"name": sa.Text()}, {"size": number})
+    op.execute("CREATE INDEX run_files_not_whole ON run_files (run) WHERE size IS NULL")
+    key = dict.fromkeys(["run", "number", "position"], number)
+    _create_table("file_chunks", key, {"data": sa.LargeBinary()})
 
 
 def _create_table(name: str, key: _Columns, needed: _Columns, optional: _Columns | None = None) -> None:
