@@ -71,6 +71,16 @@ def test_a_handler_runs_once_for_a_failure_above_it_and_cleaning_up_always_does(
     assert (pipeline.execution(fine).status, pipeline.execution(failed).status) == ("ok", "failed")
 
 
+def test_cleaning_up_waits_for_the_branch_that_is_still_running(pipeline):
+    pipeline.upload(**DIAMOND | HANDLERS)
+    pipeline.mark("fail-left", "hold-right")
+    pipeline.engine.run("p.fetch")
+    pipeline.wait_for("page", ["ok"])
+    assert pipeline.runs("clean") == []
+    pipeline.mark()
+    pipeline.wait_for("clean", ["ok"])
+
+
 def test_a_handler_waits_for_the_last_retry(pipeline):
     pipeline.upload(first={"retry": {"times": 1, "delay": "1m"}}, page={"after_failure": "first"})
     pipeline.mark("fail-first")

@@ -64,7 +64,7 @@ def blocking_failure(tx: Tx, job: str) -> QueuedRun | None:
     """The failed run of a pipeline that a manual run of this job takes the place of, if there is one."""
     for lacking in tx.executions.last_lacking(job):
         for execution_id in tx.executions.holding(job, job, {lacking.due})[:1]:
-            if step_in(tx, tx.executions.get, execution_id, job).state in (
+            if step_in(tx, execution_id, job).state in (
                 StepState.FAILED,
                 StepState.CANCELLED,
             ):

@@ -1,6 +1,5 @@
 """Finds the result that a step takes from an upstream that is not part of its execution."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from jobyard.model.execution import Execution, Needs, Step, StepState
@@ -9,9 +8,6 @@ from jobyard.queue.pipelines import rules
 from jobyard.queue.pipelines.graph import PipelineGraph
 from jobyard.store import Tx
 
-# It also knows the changes that are not stored yet.
-FindExecution = Callable[[int], Execution | None]
-
 
 class Found(NamedTuple):
     step: Step
@@ -19,16 +15,14 @@ class Found(NamedTuple):
     due: Micros = 0
 
 
-def find_input(
-    tx: Tx, graph: PipelineGraph, get: FindExecution, execution: Execution, job: str, upstream: str
-) -> Found:
+def find_input(tx: Tx, graph: PipelineGraph, execution: Execution, job: str, upstream: str) -> Found:
     """The upstream's result for its nearest due time, or else its latest one that `job` has not used."""
     if chosen := execution.steps[job].inputs.get(upstream):
-        return Found(step_in(tx, get, chosen, upstream), chosen)
+        return Found(step_in(tx, chosen, upstream), chosen)
     if not execution.is_for_now and (nearest := _nearest_due_time(graph, upstream, execution.scheduled_for)):
-        return _for_due_time(tx, graph, get, execution, upstream, *nearest)
+        return _for_due_time(tx, graph, execution, upstream, *nearest)
     if unused := None if execution.backfill else tx.jobs.unused_results(job).get(upstream):
-        return Found(step_in(tx, get, unused, upstream), unused)
+        return Found(step_in(tx, unused, upstream), unused)
     reason = f"{upstream} has not succeeded since {job} last ran; run it: jobyard run {upstream}"
     return Found(Step(StepState.SKIPPED, cause=upstream, reason=reason), None)
 
@@ -52,9 +46,9 @@ def with_migrated_joins(
     return {job: needs for job, needs in all_below.items() if job in steps}, inputs
 
 
-def step_in(tx: Tx, get: FindExecution, execution_id: int, job: str) -> Step:
+def step_in(tx: Tx, execution_id: int, job: str) -> Step:
     """Also for a run from the time when the job was a lone one."""
-    execution = get(execution_id)
+    execution = tx.executions.get(execution_id)
     if execution and (step := execution.steps.get(job)) and step.state is not StepState.LEFT_OUT:
         return step
     return Step(rules.state_of({run.status for run in tx.executions.last_attempts(execution_id, job)}))
@@ -73,14 +67,13 @@ def _nearest_due_time(graph: PipelineGraph, job: str, instant: Micros) -> tuple[
 def _for_due_time(
     tx: Tx,
     graph: PipelineGraph,
-    get: FindExecution,
     execution: Execution,
     upstream: str,
     due: Micros,
     source: str,
 ) -> Found:
     candidates = [
-        Found(step_in(tx, get, other, upstream), other, due)
+        Found(step_in(tx, other, upstream), other, due)
         for other in tx.executions.holding(upstream, source, {due, execution.scheduled_for})
         if other != execution.id
     ]

@@ -41,7 +41,7 @@ class Progress:
     graph: PipelineGraph
 
     def __post_init__(self) -> None:
-        self._executions: dict[int, Execution] = {}
+        self.get = self.tx.executions.get
         self._changed: OrderedDict[int, Execution] = OrderedDict()
         self._ended: list[Execution] = []
         self._enqueuer: Enqueuer | None = None
@@ -61,20 +61,16 @@ class Progress:
     def begin(self, runs: Iterable[QueuedRun], payload: str | None = None) -> None:
         """Stores the executions that these new runs are the first of."""
         first_runs = [run for run in runs if run.is_tracked and run.id == run.execution]
-        self._add([self._new_execution(run) for run in first_runs], payload)
+        self.tx.executions.add([self._new_execution(run) for run in first_runs], payload)
         for run in first_runs:
             if run.not_before is None:  # it is held, or was skipped
                 self.note_end(run.execution, run.job)
 
     def adopt(self, run: QueuedRun) -> Execution:
         """Stores the execution of a run that began as a lone job's."""
-        self._add([execution := self._new_execution(run)], None)
+        self.tx.executions.add([execution := self._new_execution(run)], None)
         self.tx.queue.track(execution.id)
         return execution
-
-    def _add(self, executions: Sequence[Execution], payload: str | None) -> None:
-        self.tx.executions.add(executions, payload)
-        self._executions |= {execution.id: execution for execution in executions}
 
     def _new_execution(self, run: QueuedRun) -> Execution:
         graph, inputs = {run.job: Needs()}, dict[str, dict[str, int]]()
@@ -90,11 +86,6 @@ class Progress:
     def take_ended(self) -> list[Execution]:
         ended, self._ended = self._ended, []
         return ended
-
-    def get(self, execution_id: int) -> Execution | None:
-        if execution_id not in self._executions and (execution := self.tx.executions.get(execution_id)):
-            self._executions[execution_id] = execution
-        return self._executions.get(execution_id)
 
     def note_end(self, execution_id: int, job: str) -> None:
         """A run of this step has ended. Any retry must be stored already."""
@@ -124,7 +115,6 @@ class Progress:
         """Replaces a step that has ended, and makes all below it wait for it again."""
         execution.steps[job], execution.cancelled, execution.finished_at = step, None, None
         rules.restart_below(execution, job)
-        self._executions[execution.id] = execution
         self._mark_changed(execution)
         if outdated := {other for other, each in execution.steps.items() if each.is_outdated}:
             self._store_runs()
@@ -143,7 +133,7 @@ class Progress:
         """The steps that this failed run keeps from running, in its own execution and in those that wait for it."""
         own = self.get(run.execution)
         blocked = rules.blocked_by(own, run.job) if own else []
-        for other in self._executions.values():
+        for other in self.tx.executions.loaded.values():
             if other is not own and own and other.job != own.job:
                 blocked += [job for job, step in other.steps.items() if step.cause == run.job]
         return list(dict.fromkeys(blocked))
@@ -200,16 +190,18 @@ class Progress:
         if verdict.state not in OPEN_STATES:
             return verdict
         is_cleanup = not outside and all(each.outcome is Outcome.END for each in needs.conditions)
+        if verdict == rules.UNDECIDED or (needs.after_end and rules.is_open_above(execution, job)):
+            return rules.UNDECIDED
         if execution.cancelled and not is_cleanup:
             self.tx.executions.put_outside_inputs(execution.id, job, [])
             return Verdict(StepState.SKIPPED, reason=f"the execution was cancelled by {execution.cancelled}")
-        if verdict == rules.MET and outside:
+        if outside:
             verdict = self._judge_outside(execution, job, outside)
         return (verdict == rules.MET and self._obstacle(execution, job)) or verdict
 
     def _judge_outside(self, execution: Execution, job: str, conditions: list[Condition]) -> Verdict:
         upstreams = [upstream for condition in conditions for upstream in condition.jobs]
-        found = {each: find_input(self.tx, self.graph, self.get, execution, job, each) for each in upstreams}
+        found = {each: find_input(self.tx, self.graph, execution, job, each) for each in upstreams}
         verdict = rules.judge(conditions, {upstream: each.step for upstream, each in found.items()})
         is_lacking = any(
             all(found[each].execution is None and not found[each].due for each in condition.jobs)

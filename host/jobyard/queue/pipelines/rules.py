@@ -122,6 +122,15 @@ def blocked_by(execution: Execution, failed: str) -> list[str]:
     return blocked
 
 
+def is_open_above(execution: Execution, job: str) -> bool:
+    """A step is blocked by the first failure above it. Cleaning up after it must still wait for the other branches."""
+    above = set(execution.graph[job].upstreams)
+    for other in reversed(list(execution.graph)):
+        if other in above:
+            above.update(execution.graph[other].upstreams)
+    return any(execution.steps[other].state in OPEN_STATES for other in above & execution.steps.keys())
+
+
 def restart_below(execution: Execution, job: str) -> None:
     """Makes every step below this one wait again. One that is active does so when it has ended."""
     for other in execution.below(job):

@@ -10,7 +10,8 @@ from jobyard.model.alert import Alert, AlertKey
 from jobyard.model.job_health import JobHealth, Lateness, ShardFailure
 from jobyard.model.notifier import AlertState, Notifier
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Queries, in_batches, select_as
+from jobyard.store.queries.base import Queries, in_batches, select_as
+from jobyard.store.queries.compiled import IDS, Prepared
 from jobyard.store.queries.outbox import OutboxQueries
 from jobyard.store.queries.runs_for_alerts import RunActivityQueries
 from jobyard.store.schema.alert_tables import alert_states, deliveries, job_health, lateness, notifiers
@@ -18,8 +19,10 @@ from jobyard.store.schema.alert_tables import alert_states, deliveries, job_heal
 _MAX_FULL_READ = 200
 _NOTIFIERS = select_as(Notifier, notifiers).order_by(notifiers.c.id)
 _NOTIFIER = _NOTIFIERS.where(notifiers.c.id == sa.bindparam("id"))
-_ON_SUCCESS = _NOTIFIERS.where(notifiers.c.on_success)
-_SOME_UNHEALTHY = sa.union_all(sa.select(job_health.c.job), sa.select(lateness.c.job)).limit(_MAX_FULL_READ)
+_ON_SUCCESS = Prepared(_NOTIFIERS.where(notifiers.c.on_success))
+_SOME_UNHEALTHY = Prepared(
+    sa.union_all(sa.select(job_health.c.job), sa.select(lateness.c.job)).limit(_MAX_FULL_READ)
+)
 _UNHEALTHY = sa.union_all(*(sa.select(t.c.job).where(t.c.job.in_(IDS)) for t in (job_health, lateness)))
 _JOB_HEALTH = sa.select(job_health).where(job_health.c.job.in_(IDS))
 _STATES = sa.select(
@@ -83,7 +86,7 @@ class AlertQueries(Queries):
     def unhealthy(self, jobs: Collection[str]) -> set[str]:
         """Those of these jobs that have a failure or warning, or are late."""
         # Few jobs are usually unhealthy, and reading them all is cheaper than passing a thousand ids.
-        some = self._db.scalars(_SOME_UNHEALTHY).all()
+        some = self._column(_SOME_UNHEALTHY)
         if len(some) < _MAX_FULL_READ:
             return {job for job in some if job in jobs}
         return {job for batch in in_batches(jobs) for job in self._db.scalars(_UNHEALTHY, {"ids": batch})}

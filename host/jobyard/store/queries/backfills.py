@@ -6,7 +6,8 @@ import sqlalchemy as sa
 
 from jobyard.model.execution import Backfill, ExecutionStatus
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import Bulk, Queries, in_groups, select_as
+from jobyard.store.queries.base import Queries, in_groups, select_as
+from jobyard.store.queries.compiled import Bulk
 from jobyard.store.schema.execution_tables import backfill_times, backfills, executions
 
 _BACKFILLS = select_as(Backfill, backfills)

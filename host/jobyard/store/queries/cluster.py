@@ -10,14 +10,15 @@ from jobyard.model.cluster import Cluster, Host, OpenProblem
 from jobyard.model.names import DEFAULT_GROUP
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries, select_as
+from jobyard.store.queries.compiled import Prepared
 from jobyard.store.schema.core_tables import cluster, config_files, groups, hosts, problems, users
 
-_CLUSTER = select_as(Cluster, cluster)
+_CLUSTER = Prepared(select_as(Cluster, cluster))
 _NEXT_GENERATION = (
     sa.update(cluster).values(generation=cluster.c.generation + 1).returning(cluster.c.generation)
 )
 _PROBLEMS = sa.select(*problems.c["message", "since", "audience", *AlertKey._fields])
-_HOSTS = select_as(Host, hosts).order_by(hosts.c.name)
+_HOSTS = Prepared(select_as(Host, hosts).order_by(hosts.c.name))
 
 
 class ClusterQueries(Queries):
@@ -28,7 +29,7 @@ class ClusterQueries(Queries):
             self._put(users, [vars(User(BUILT_IN_ADMIN, admin=True))])
 
     def get(self) -> Cluster:
-        return Cluster(*self._db.execute(_CLUSTER).one())
+        return self._all(Cluster, _CLUSTER)[0]
 
     def key_id(self) -> str | None:
         """Unlike `get`, this also reads a database that has not been migrated."""

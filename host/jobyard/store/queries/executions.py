@@ -10,7 +10,8 @@ import sqlalchemy as sa
 
 from jobyard.model.execution import Execution, ExecutionStatus, Needs, OutsideInput, Step, StepState
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, in_groups
+from jobyard.store.queries.base import Queries, in_batches, in_groups
+from jobyard.store.queries.compiled import IDS, Bulk, Prepared
 from jobyard.store.queries.former_jobs import OF_CURRENT_JOB
 from jobyard.store.schema.core_tables import ACTIVE, NOT_FIRST, runs
 from jobyard.store.schema.execution_tables import (
@@ -45,36 +46,48 @@ _PLAIN_FIELDS = [field.name for field in fields(Execution) if field.name not in 
 _EXECUTIONS = sa.select(
     execution_inputs.c.graph, executions.c.steps, *executions.c[tuple(_PLAIN_FIELDS)]
 ).join(execution_inputs, execution_inputs.c.execution == executions.c.id)
-_BY_ID = _EXECUTIONS.where(executions.c.id == sa.bindparam("id"))
+_BY_ID = Prepared(_EXECUTIONS.where(executions.c.id == sa.bindparam("id")))
 _ADD = Bulk.insert_new(executions, [*_PLAIN_FIELDS, "steps", "is_changed"])
 _ADD_INPUTS = Bulk.insert_new(execution_inputs, ["execution", "graph", "payload"])
 _UPDATE = Bulk.update(executions, "id", ["steps", "status", "finished_at", "cancelled", "is_changed"])
 _MARK = Bulk.update(executions, "id", ["is_changed"])
-_CHANGED = sa.select(executions.c.id).where(CHANGED)
-_PAYLOAD = sa.select(execution_inputs.c.payload).where(execution_inputs.c.execution == sa.bindparam("id"))
-_ATTEMPTS = sa.select(
-    *runs.c[Attempt._fields[:-2]], runs.c.item.is_not(None), sa.func.length(runs.c.value)
-).where(in_execution(sa.bindparam("execution"), runs.c.job == sa.bindparam("job")))
+_CHANGED = Prepared(sa.select(executions.c.id).where(CHANGED))
+_PAYLOAD = Prepared(
+    sa.select(execution_inputs.c.payload).where(execution_inputs.c.execution == sa.bindparam("id"))
+)
+_ATTEMPTS = Prepared(
+    sa.select(*runs.c[Attempt._fields[:-2]], runs.c.item.is_not(None), sa.func.length(runs.c.value)).where(
+        in_execution(sa.bindparam("execution"), runs.c.job == sa.bindparam("job"))
+    )
+)
 # `+ 0` keeps the database on the index of active runs. The step may have 10,000 that have ended.
-_ANY_ACTIVE = (
+_ANY_ACTIVE = Prepared(
     sa.select(runs.c.id)
     .where(ACTIVE, runs.c.job == sa.bindparam("job"), runs.c.execution + 0 == sa.bindparam("execution"))
     .limit(1)
 )
-_CONTENTS = sa.select(runs.c.id, runs.c.message, runs.c.value).where(runs.c.id.in_(IDS))
+_CONTENTS = Prepared(sa.select(runs.c.id, runs.c.message, runs.c.value).where(runs.c.id.in_(IDS)))
+_STATES = {state.value: state for state in StepState}  # quicker than calling the enum
 _OUTSIDE = sa.select(outside_inputs)
 
 
 class ExecutionQueries(Queries):
+    def __init__(self, db: sa.Connection) -> None:
+        super().__init__(db)
+        self.loaded: dict[int, Execution] = {}
+
     def get(self, execution_id: int) -> Execution | None:
-        return self._first(_read, _BY_ID, id=execution_id)
+        """The same object throughout the transaction, so its changes are seen before they are stored."""
+        if execution_id not in self.loaded and (execution := self._first(_read, _BY_ID, id=execution_id)):
+            self.loaded[execution_id] = execution
+        return self.loaded.get(execution_id)
 
     def many(self, ids: Iterable[int]) -> list[Execution]:
         return self._by_ids(_read, _EXECUTIONS.where(executions.c.id.in_(IDS)), ids)
 
     def payload(self, execution_id: int) -> str | None:
         """As JSON."""
-        payload: str | None = self._db.scalar(_PAYLOAD, {"id": execution_id})
+        payload: str | None = self._value(_PAYLOAD, id=execution_id)
         return payload
 
     def add(self, new: Sequence[Execution], payload: str | None) -> None:
@@ -82,6 +95,7 @@ class ExecutionQueries(Queries):
             (*(_plain(getattr(each, name)) for name in _PLAIN_FIELDS), _write_steps(each), False)
             for each in new
         )
+        self.loaded |= {each.id: each for each in new}
         _ADD.run(self._db, rows)
         _ADD_INPUTS.run(self._db, ((each.id, _write_graph(each.graph), payload) for each in new))
 
@@ -93,7 +107,7 @@ class ExecutionQueries(Queries):
         _MARK.run(self._db, ((True, execution_id) for execution_id in ids))
 
     def changed(self) -> list[int]:
-        return list(self._db.scalars(_CHANGED))
+        return list(self._column(_CHANGED))
 
     def page(
         self,
@@ -134,7 +148,7 @@ class ExecutionQueries(Queries):
         return sorted(set(ids).difference(self._db.scalars(hidden)), reverse=True)
 
     def has_active_runs(self, execution: int, job: str) -> bool:
-        return self._db.scalar(_ANY_ACTIVE, {"execution": execution, "job": job}) is not None
+        return self._value(_ANY_ACTIVE, execution=execution, job=job) is not None
 
     def last_attempts(self, execution: int, job: str) -> list[Attempt]:
         """Of each host and shard of the step's last round, in their order."""
@@ -221,7 +235,7 @@ def _read(graph: str, steps: str, *values: Any) -> Execution:
     plain["status"] = ExecutionStatus(plain["status"])
     needs = _read_graph(graph)
     stored = json.loads(steps)
-    by_job = {job: Step(StepState(state), *rest) for job, (state, *rest) in zip(needs, stored, strict=True)}
+    by_job = {job: Step(_STATES[state], *rest) for job, (state, *rest) in zip(needs, stored, strict=True)}
     return Execution(graph=needs, steps=by_job, **plain)
 
 

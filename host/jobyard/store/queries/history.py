@@ -9,7 +9,8 @@ from jobyard.model.run import QueuedRun, Run
 from jobyard.model.run_status import ACTIVE as ACTIVE_STATUSES
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Bulk, Queries, in_groups, select_as
+from jobyard.store.queries.base import Queries, in_groups, select_as
+from jobyard.store.queries.compiled import IDS, Bulk
 from jobyard.store.queries.executions import ExecutionQueries, in_execution
 from jobyard.store.queries.files import FileQueries
 from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, OF_SELECTED_JOB, of_job

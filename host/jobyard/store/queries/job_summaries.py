@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from jobyard.model.job_health import ShardFailure
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Queries
+from jobyard.store.queries.base import Queries
+from jobyard.store.queries.compiled import IDS
 from jobyard.store.queries.former_jobs import OF_SELECTED_JOB, of_job
 from jobyard.store.queries.runs_for_alerts import SUCCEEDED
 from jobyard.store.schema.alert_tables import job_health

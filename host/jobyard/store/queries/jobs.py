@@ -10,7 +10,8 @@ from jobyard.model.job import Job, ResolvedJob, ScheduleCursor
 from jobyard.model.run import QueuedRun
 from jobyard.model.secret_refs import ENCRYPTED
 from jobyard.model.timestamps import Micros
-from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, in_groups, select_as
+from jobyard.store.queries.base import Queries, Query, in_batches, in_groups, select_as
+from jobyard.store.queries.compiled import IDS, Bulk, Prepared
 from jobyard.store.schema.core_tables import ignore_streaks, job_links, job_states, jobs, schedule_cursors
 
 # A job, the host that its runs are bound to (or ""), and a shard.
@@ -32,15 +33,15 @@ _CHANGED = _JOBS.where(jobs.c.revision > sa.bindparam("revision"))
 _COUNT_LIVE = sa.select(sa.func.count()).select_from(schedule_cursors)
 _CURSORS = sa.select(schedule_cursors)
 _next_due = schedule_cursors.c.next_due
-_DUE = _CURSORS.where(_next_due <= sa.bindparam("now")).order_by(_next_due)
-_EARLIEST = sa.select(sa.func.min(_next_due)).where(_next_due > sa.bindparam("now"))
+_DUE = Prepared(_CURSORS.where(_next_due <= sa.bindparam("now")).order_by(_next_due))
+_EARLIEST = Prepared(sa.select(sa.func.min(_next_due)).where(_next_due > sa.bindparam("now")))
 _ADVANCE = Bulk.update(schedule_cursors, "job", ["next_due", "planned_at"])
 _LINKS = sa.select(job_links.c.job, job_links.c.upstream)
 _LINK = Bulk.insert_new(job_links, ["job", "upstream"])
 _OF_LINK = sa.update(job_links).where(
     job_links.c.job == sa.bindparam("of"), job_links.c.upstream == sa.bindparam("after")
 )
-_STATES = sa.select(job_states).where(job_states.c.job.in_(IDS))
+_STATES = Prepared(sa.select(job_states).where(job_states.c.job.in_(IDS)))
 _STATES_OF_SHARDS = sa.select(job_states).where(
     job_states.c.job == sa.bindparam("job"),
     job_states.c.only_host.in_(sa.bindparam("hosts", expanding=True)),
@@ -137,7 +138,7 @@ class JobQueries(Queries):
         return self._all(ScheduleCursor, _CURSORS.where(schedule_cursors.c.planned_at > instant))
 
     def next_due(self, now: Micros) -> Micros | None:
-        earliest: Micros | None = self._db.scalar(_EARLIEST, {"now": now})
+        earliest: Micros | None = self._value(_EARLIEST, now=now)
         return earliest
 
     def put_cursors(self, records: Sequence[ScheduleCursor]) -> None:
@@ -215,7 +216,7 @@ class JobQueries(Queries):
     def put_ignore_streaks(self, lengths: Mapping[ShardKey, int]) -> None:
         self._put_by_shard(ignore_streaks, lengths)
 
-    def _by_shard(self, query: sa.Executable, ids: Iterable[str]) -> dict[ShardKey, Any]:
+    def _by_shard(self, query: Query, ids: Iterable[str]) -> dict[ShardKey, Any]:
         return dict(self._by_ids(lambda job, host, shard, value: ((job, host, shard), value), query, ids))
 
     def _put_by_shard(self, table: sa.Table, values: Mapping[ShardKey, Any]) -> None:

@@ -10,7 +10,8 @@ from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_status import SUCCESSES, Status
 from jobyard.model.timestamps import Micros
 from jobyard.model.worker_events import RunProgress, RunResult, RunStarted
-from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches, select_as
+from jobyard.store.queries.base import Queries, in_batches, select_as
+from jobyard.store.queries.compiled import IDS, Bulk, Prepared
 from jobyard.store.queries.executions import in_execution
 from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, of_job
 from jobyard.store.schema.core_tables import (
@@ -42,19 +43,21 @@ _FINISH = Bulk.update(runs, "id", _RESULT_FIELDS)
 _APPEND = Bulk.insert_new(log_chunks, ["run", "position", "data"])
 
 _RUNS = select_as(QueuedRun, runs)
-_LAST_ID = sa.select(sa.func.max(runs.c.id))
+_LAST_ID = Prepared(sa.select(sa.func.max(runs.c.id)))
 _OF_JOBS = _RUNS.where(ACTIVE, runs.c.job.in_(IDS))
-_OF_CURRENT_JOBS = _OF_JOBS.where(OF_CURRENT_JOB)
+_OF_CURRENT_JOBS = Prepared(_OF_JOBS.where(OF_CURRENT_JOB))
 _LAST_POSITION = (
     sa.select(sa.func.max(runs.c.queue_position))
     .where(ACTIVE, runs.c.job == schedule_cursors.c.job)
     .scalar_subquery()
 )
-_LAST_POSITIONS = sa.select(schedule_cursors.c.job, _LAST_POSITION).where(
-    schedule_cursors.c.job.in_(IDS), _LAST_POSITION.is_not(None)
+_LAST_POSITIONS = Prepared(
+    sa.select(schedule_cursors.c.job, _LAST_POSITION).where(
+        schedule_cursors.c.job.in_(IDS), _LAST_POSITION.is_not(None)
+    )
 )
-_ANY_ACTIVE = sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1)
-_HOLDING = sa.select(runs.c.job).where(HELD).distinct()
+_ANY_ACTIVE = Prepared(sa.select(runs.c.job).where(ACTIVE).order_by(runs.c.job).limit(1))
+_HOLDING = Prepared(sa.select(runs.c.job).where(HELD).distinct())
 _FIRST_BY_HOST = (
     sa.select(sa.func.min(runs.c.id), sa.func.count(runs.c.not_before))
     .where(ACTIVE, OF_CURRENT_JOB, runs.c.job == sa.bindparam("job"), runs.c.backfill == 0)
@@ -72,7 +75,10 @@ _READY = (
     .order_by(runs.c.queue_position, runs.c.id)
     .limit(sa.bindparam("limit"))
 )
-_NEXT_READY = sa.select(sa.func.min(runs.c.not_before)).where(READY, runs.c.not_before > sa.bindparam("now"))
+_ALL_READY = Prepared(_READY)
+_NEXT_READY = Prepared(
+    sa.select(sa.func.min(runs.c.not_before)).where(READY, runs.c.not_before > sa.bindparam("now"))
+)
 _CANCELLING = sa.select(runs.c.id, runs.c.cancel).where(CANCELLING, runs.c.host_id == sa.bindparam("host_id"))
 _LOADS = sa.select(runs.c.host_id, sa.func.count()).where(ACTIVE).group_by(runs.c.host_id)
 
@@ -80,7 +86,7 @@ _LOADS = sa.select(runs.c.host_id, sa.func.count()).where(ACTIVE).group_by(runs.
 class QueueQueries(Queries):
     def last_id(self) -> int:
         """Ids are handed out by the one writer, and the newest run is never pruned."""
-        return self._db.scalar(_LAST_ID) or 0
+        return self._value(_LAST_ID) or 0
 
     def add(self, queued_runs: Sequence[QueuedRun]) -> list[QueuedRun]:
         """Returns those that were added. The unique key rejects a due time that has a run already."""
@@ -133,7 +139,7 @@ class QueueQueries(Queries):
 
     def last_positions(self, ids: Iterable[str]) -> dict[str, int]:
         """For each of these jobs that has runs under way or waiting, the last queue position."""
-        if self._db.scalar(_ANY_ACTIVE) is None:
+        if self._value(_ANY_ACTIVE) is None:
             return {}
         return dict(self._by_ids(lambda job, position: (job, position), _LAST_POSITIONS, ids))
 
@@ -143,7 +149,7 @@ class QueueQueries(Queries):
 
     def release_held(self, jobs: Collection[str], now: Micros) -> None:
         """Releases each job's next held execution, on each host where no earlier one is active."""
-        for job in set(self._db.scalars(_HOLDING)).intersection(jobs):
+        for job in set(self._column(_HOLDING)).intersection(jobs):
             for first, not_held in self._db.execute(_FIRST_BY_HOST, {"job": job}).all():
                 if not not_held:
                     execution = self._db.execute(_EXECUTION_OF, {"id": first}).one()
@@ -161,10 +167,11 @@ class QueueQueries(Queries):
             query = query.where(runs.c.job.not_in(next(in_batches(but_jobs))))
         if only_manual:
             query = query.where(runs.c.trigger == Trigger.MANUAL.value)
-        return self._all(QueuedRun, query, now=now, queue_position=after[0], id=after[1], limit=limit)
+        chosen = _ALL_READY if query is _READY else query
+        return self._all(QueuedRun, chosen, now=now, queue_position=after[0], id=after[1], limit=limit)
 
     def next_ready(self, now: Micros) -> Micros | None:
-        earliest: Micros | None = self._db.scalar(_NEXT_READY, {"now": now})
+        earliest: Micros | None = self._value(_NEXT_READY, now=now)
         return earliest
 
     def loads(self) -> dict[str | None, int]:
