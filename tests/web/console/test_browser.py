@@ -157,6 +157,34 @@ def test_a_job_is_made_from_a_template_and_run_with_other_settings(page, shared_
     assert (run["settings"], run["scheduled_for"][:16]) == ({"path": __file__}, "2026-01-31T06:00")
 
 
+def test_a_backfill_is_begun_and_its_failed_day_is_rerun(page, shared_host):
+    body = 'assert ctx.job != "nightly.load" or (ctx.data_dir / "mended").exists()'
+    jobs = {"fetch": {"schedule": "@yearly"}, "load": {"after": "fetch"}, "report": {"after": "load"}}
+    shared_host.upload(plugin_zip("nightly", body, jobs=jobs))
+    page.goto(f"{shared_host.url}/jobs/nightly.fetch")
+    page.get_by_role("link", name="Backfill…").click()
+    page.get_by_label("From", exact=True).fill("2020-01-01")
+    press(page, "Preview")
+    expect(page.get_by_label("To", exact=True)).to_have_attribute("aria-invalid", "true")
+    page.get_by_label("To", exact=True).fill("2020-06-30")
+    press(page, "Preview")
+    expect(page.locator("#times li")).to_have_text(["2020-01-01 00:00 UTC"])
+    press(page, "Start backfill")
+    expect(page.locator("#failed")).to_contain_text("nightly.load failed")
+    assert serious_violations(page) == []
+
+    page.locator("#failed a").click()
+    report = page.locator('[id="node-nightly.report"]')
+    expect(report).to_have_accessible_name(re.compile("nightly.report: blocked"))
+    assert serious_violations(page) == []
+    (shared_host.data_dir("nightly") / "mended").touch()
+    page.get_by_role("button", name="Rerun from here nightly.load").first.click()
+    expect(page.locator("#consequence")).to_contain_text("nightly.report")
+    confirm(page)
+    expect(page.locator("#notices")).to_contain_text("of nightly.load is queued")
+    expect(report).to_have_accessible_name(re.compile("nightly.report: ok"))
+
+
 def test_refreshing_leaves_typing_ticks_selection_and_scroll_alone(page, shared_host):
     jobs = {f"n{number:02}": {} for number in range(40)} | {"tick": {"schedule": "@every 1s"}}
     shared_host.upload(plugin_zip("steady", jobs=jobs))

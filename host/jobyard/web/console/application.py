@@ -14,10 +14,12 @@ from jobyard.model.errors import JobyardError
 from jobyard.operations.services import Services
 from jobyard.web.console.pages import (
     account,
+    backfills,
     job_forms,
     jobs,
     notifiers,
     overview,
+    pipelines,
     plugins,
     runs,
     secrets,
@@ -33,7 +35,8 @@ def create_console(services: Services, closing: threading.Event) -> ASGIApp:
     mimetypes.add_type("text/javascript", ".js")
     app = FastAPI(openapi_url=None)
     app.state.services = services
-    for module in (overview, jobs, job_forms, runs, plugins, notifiers, secrets, users_and_groups, account):
+    work = overview, jobs, job_forms, runs, pipelines, backfills
+    for module in (*work, plugins, notifiers, secrets, users_and_groups, account):
         app.include_router(module.router)
     app.mount(STATIC, StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (JobyardError, RequestValidationError, HTTPException, Exception):

@@ -19,6 +19,7 @@ from jobyard.model.timestamps import wall_clock
 from jobyard.operations.reports.overview import current_pause
 from jobyard.operations.views import HostOutcome
 from jobyard.web.console.forms import Form
+from jobyard.web.console.steps import may_rerun
 from jobyard.web.console.template_filters import FILTERS
 from jobyard.web.request_context import RequestContext, get_context
 
@@ -31,7 +32,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters |= FILTERS
-_templates.globals |= {"Role": Role, "job_keys": JOB_KEYS}
+_templates.globals |= {"Role": Role, "job_keys": JOB_KEYS, "may_rerun": may_rerun}
 # Every template can use the macros of parts.html without importing them.
 _exports = vars(_templates.get_template("parts.html").module)
 _templates.globals |= {name: value for name, value in _exports.items() if isinstance(value, Macro)}

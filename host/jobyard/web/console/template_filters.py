@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from jobyard.model.run_status import FAILURES
-from jobyard.model.timestamps import SECOND, Micros, from_datetime, rfc3339
+from jobyard.model.timestamps import SECOND, Micros, format_in_zone, from_datetime, rfc3339
 from jobyard.model.toml_values import write_value
 from jobyard.model.units import clip, format_count, format_percent, format_size
 from jobyard_sdk.units import Duration
@@ -21,9 +21,10 @@ _TONES = {
     **dict.fromkeys(["ok", "live", "loaded", "sent"], "good"),
     **dict.fromkeys(["warning", "draining", "refused", "missing"], "warn"),
     **dict.fromkeys(["stopped", "unloaded"], "off"),
-    **dict.fromkeys(["queued", "pending"], "wait"),
+    **dict.fromkeys(["queued", "pending", "waiting"], "wait"),
     "started": "on",
     "late": "late",
+    "blocked": "blocked",
     "running": "busy",
 }
 
@@ -31,6 +32,11 @@ _TONES = {
 def tone(status: str) -> str:
     """The CSS class that gives a status its colour and icon."""
     return _TONES.get(status, "void")
+
+
+def symbol(status: str) -> str:
+    """The icon of a step. It tells apart the ways of not running, which have one tone."""
+    return {"cancelled": "close", "not needed": "dot", "not included": "dot"}.get(status, tone(status))
 
 
 def time(instant: Micros | str | None, style: str = "moment") -> Markup:
@@ -68,6 +74,10 @@ def pretty(value: object, length: int) -> str:
     return text
 
 
+def compact(value: object, length: int) -> str:
+    return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), length)
+
+
 def sentence(text: str) -> str:
     """Capitalises only a plain word, since a message may begin with a job's id or a key."""
     first = text.partition(" ")[0]
@@ -85,10 +95,11 @@ def plain(value: object) -> str:
 FILTERS: dict[str, Callable[..., Any]] = {
     **{
         each.__name__: each
-        for each in (tone, time, took, number, tally, clip, pretty, sentence, listed, plain)
+        for each in (tone, symbol, time, took, number, tally, clip, pretty, compact, sentence, listed, plain)
     },
     "count": count,
     "duration": Duration.about,
+    "in_zone": format_in_zone,
     "percent": format_percent,
     "size": format_size,
 }

@@ -1,21 +1,28 @@
 """Running a job now, editing one, and making one from a template."""
 
+import json
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from fastapi import APIRouter, Response
 
 from jobyard.model.accounts import Role
-from jobyard.model.errors import Refused
+from jobyard.model.errors import NotFound, Refused
 from jobyard.model.job_spec import Keys
+from jobyard.model.run import Trigger
+from jobyard.model.timestamps import format_in_zone
 from jobyard.operations.cluster import cluster_state
 from jobyard.operations.jobs import job_editing, job_reading
 from jobyard.operations.jobs.views import JobDetail, TemplateView
 from jobyard.operations.paging import offset_page
+from jobyard.operations.pipelines import execution_reading
 from jobyard.operations.runs import run_control
+from jobyard.operations.runs.views import RunView
 from jobyard.web.console.forms import Field, FieldKind, Form, FormDep, Section
 from jobyard.web.console.job_fields import changed_keys, job_sections, settings_section
 from jobyard.web.console.pages.users_and_groups import group_field
-from jobyard.web.console.rendering import PageDep, render
+from jobyard.web.console.rendering import PageContext, PageDep, render
 
 router = APIRouter()
 
@@ -27,7 +34,9 @@ def _overrides(job: JobDetail) -> Section:
     # For one run, every setting counts as inherited: it can be replaced but not removed.
     sources = {f"settings.{name}": "manifest" for name in job.settings}
     section = settings_section(job.settings, sources, job.settings_schema)
-    return replace(section, help=f"Changes hold for this run alone. {section.help}")
+    return replace(
+        section, help=f"Changes hold for this run alone, and such a run sets off no other job. {section.help}"
+    )
 
 
 @router.get("/jobs/{job_id}/run")
@@ -35,7 +44,8 @@ def run_form(ctx: PageDep, job_id: str) -> Response:
     job = ctx.call(job_reading.get_job, job_id)
     ctx.caller.require(Role.OPERATOR, job.group)
     hint = f"To redo a past time: like 2027-01-31 06:00, in {job.timezone}."
-    sections = [Section("Time", [Field("scheduled_for", "Run as of", hint, placeholder="Now")])]
+    payload = Field("payload", "Payload", "JSON. Every step gets it as ctx.payload.", FieldKind.PROSE)
+    sections = [Section("Input", [Field("scheduled_for", "Run as of", hint, placeholder="Now"), payload])]
     if ctx.caller.may(Role.MAINTAINER, job.group) and (settings := _overrides(job)).fields:
         sections.insert(0, settings)
     form = Form(f"Run {job.id}", f"/jobs/{job.id}/run", "Run now", sections, f"/jobs/{job.id}")
@@ -46,8 +56,34 @@ def run_form(ctx: PageDep, job_id: str) -> Response:
 def run_now(ctx: PageDep, job_id: str, data: FormDep) -> Response:
     job = ctx.call(job_reading.get_job, job_id)
     settings = changed_keys([_overrides(job)], data).get("settings")
-    run = ctx.call(run_control.run_now, job.id, settings, data.optional("scheduled_for"))
-    return ctx.done("", f"/runs/{run.id}")
+    payload = _read_payload(data.optional("payload") or "null")
+    run = ctx.call(run_control.run_now, job.id, settings, data.optional("scheduled_for"), payload)
+    return ctx.done(_run_notice(ctx, run), f"/runs/{run.id}")
+
+
+def _read_payload(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        message = f'the payload is not valid JSON ({error}); write it like {{"day": "2027-01-31"}}'
+        raise Refused(message, path=("payload",)) from None
+
+
+def _run_notice(ctx: PageContext, run: RunView) -> str:
+    """Empty for a plain run, whose page says enough."""
+    if run.settings:
+        return "This run has changed settings, so it sets off no other job."
+    is_rerun, due = True, ""
+    with suppress(NotFound):  # then it began in another group, and so is not new
+        execution = ctx.call(execution_reading.get_execution, run.execution, with_runs=False)
+        is_rerun = run.attempt > 1 or (execution.job, execution.trigger) != (run.job, Trigger.MANUAL)
+        due = f", due {format_in_zone(execution.scheduled_for, execution.timezone)}"
+    if not is_rerun:
+        return ""
+    return (
+        f"{run.job} had not succeeded in execution #{run.execution}{due}. "
+        "This reruns it there, and then the steps below it."
+    )
 
 
 def _sections_of(job: JobDetail) -> list[Section]:

@@ -3,8 +3,10 @@
 from fastapi import APIRouter, Response
 
 from jobyard.model.errors import Refused
+from jobyard.model.job_spec import JOB_KEYS
 from jobyard.operations.jobs import job_editing, job_reading, job_search
 from jobyard.operations.jobs.job_search import PAGE_SIZE, Search
+from jobyard.operations.pipelines import backfills
 from jobyard.operations.plugins import commands
 from jobyard.operations.plugins.commands import Action, CommandRequest
 from jobyard.operations.reports import stats
@@ -18,6 +20,7 @@ from jobyard.web.console.template_filters import count
 router = APIRouter()
 
 _MAX_RUNS = 12
+_MAX_BACKFILLS = 3
 _PAST_TENSE = {
     Action.START: "Started",
     Action.STOP: "Stopped",
@@ -48,6 +51,8 @@ def list_jobs(
 def show_job(ctx: PageDep, job_id: str) -> Response:
     job = ctx.call(job_reading.get_job, job_id)
     samples = ctx.call(stats.job_samples, job.id, charts.MAX_RUNS)
+    around = ctx.call(job_search.job_relations, job.id)
+    follows = any(getattr(job, key) for key, info in JOB_KEYS.items() if info.names_jobs)
     return ctx.render(
         "job.html",
         job=job,
@@ -55,7 +60,9 @@ def show_job(ctx: PageDep, job_id: str) -> Response:
         durations=charts.duration_chart(samples),
         metrics=charts.metric_charts(samples),
         runs=ctx.call(run_reading.list_runs, job=job.id, limit=_MAX_RUNS, brief=True),
-        around=ctx.call(job_search.job_relations, job.id),
+        around=around,
+        is_step=follows or bool(around.followers),
+        backfills=ctx.call(backfills.list_backfills, job=job.id, limit=_MAX_BACKFILLS).items,
     )
 
 

@@ -1,13 +1,18 @@
 """Runs, and their logs."""
 
 import json
+from contextlib import suppress
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
+from jobyard.model.errors import NotFound
 from jobyard.model.run_status import ACTIVE, FAILURES
 from jobyard.operations.jobs import job_search
+from jobyard.operations.pipelines import execution_reading
 from jobyard.operations.runs import run_control, run_reading
+from jobyard.web.console.forms import FormDep
+from jobyard.web.console.pages.pipelines import rerun_question
 from jobyard.web.console.rendering import PageDep
 from jobyard.web.exact_json import exact_json
 
@@ -30,7 +35,13 @@ def list_runs(ctx: PageDep, job: str = "", status: str = "", cursor: str = "") -
 @router.get("/runs/{run_id}")
 def show_run(ctx: PageDep, run_id: int) -> Response:
     run = ctx.call(run_reading.get_run, run_id)
-    return ctx.render("run.html", run=run, attempts=ctx.call(run_reading.list_attempts, run_id))
+    execution, question = None, f"Run {run.job} again, and then the steps below it?"
+    with suppress(NotFound):  # it began in a group that the caller does not see
+        execution = ctx.call(execution_reading.get_execution, run.execution, with_runs=False)
+        step = next((step for step in execution.steps if step.job == run.job), None)
+        question = rerun_question(ctx, step, execution, run) if step else ""
+    attempts = ctx.call(run_reading.list_attempts, run_id)
+    return ctx.render("run.html", run=run, attempts=attempts, execution=execution, question=question)
 
 
 @router.get("/runs/{run_id}/log")
@@ -54,6 +65,8 @@ def cancel(ctx: PageDep, run_id: int) -> Response:
 
 
 @router.post("/runs/{run_id}/again")
-def run_again(ctx: PageDep, run_id: int) -> Response:
+def run_again(ctx: PageDep, run_id: int, data: FormDep) -> Response:
     again = ctx.call(run_control.rerun, run_id)
-    return ctx.done("", f"/runs/{again.id}")
+    outcome = "is queued" if again.finished_at is None else f"ended at once, as {again.status}"
+    message = f"Run #{again.id} of {again.job} {outcome}, in execution #{again.execution}."
+    return ctx.done(message, "" if "stay" in data else f"/runs/{again.id}")

@@ -14,6 +14,7 @@ const SILENCE_TIMEOUT = 10_000;
 const RECONNECT_TIMEOUT = 2500; // no banner for a stream that reconnects at once
 
 const { watch } = document.querySelector("main").dataset;
+const watched = new Set(watch?.split(" "));
 const connection = document.getElementById("connection");
 
 let lastEventAt = Date.now();
@@ -90,7 +91,7 @@ if (watch !== undefined) {
   changes.addEventListener("change", ({ detail: { everything, jobs } }) => {
     lastEventAt = Date.now();
     isLost = false;
-    isDue ||= everything || (watch === "*" ? jobs.length > 0 : jobs.includes(watch));
+    isDue ||= everything || (watch === "*" ? jobs.length > 0 : jobs.some((job) => watched.has(job)));
     step();
   });
   changes.addEventListener("lost", () => (isLost = true));

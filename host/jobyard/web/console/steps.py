@@ -1,0 +1,105 @@
+"""Puts the steps of an execution into words, and its runs into order."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from jobyard.access.caller import Caller
+from jobyard.model.accounts import Role
+from jobyard.model.execution import OPEN_STATES, StepState
+from jobyard.model.run_status import ACTIVE, FAILURES, SUCCESSES, Status
+from jobyard.operations.pipelines.views import ExecutionView, PipelineJobView, StepView
+from jobyard.operations.runs.views import RunView
+from jobyard.web.console.template_filters import count
+
+_MAX_NAMES = 30
+# A blocked step, or one that was not needed, would only be skipped again.
+_RERUNNABLE = (StepState.OK, StepState.FAILED, StepState.CANCELLED, StepState.SKIPPED)
+
+
+class StepProgress(NamedTuple):
+    """Of a step's items or shards."""
+
+    ended: int
+    failed: int
+    total: int
+
+
+def upstreams_of(step: StepView | PipelineJobView) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(step.upstreams.values())))
+
+
+def step_status(step: StepView) -> str:
+    """In the words that runs have, where they apply."""
+    if step.state is StepState.ACTIVE:
+        return "queued" if step.counts.keys() == {Status.QUEUED} else "running"
+    if step.state is StepState.OK and Status.WARNING in step.counts:
+        return "warning"
+    return step.state.replace("_", " ")
+
+
+def step_progress(step: StepView) -> StepProgress | None:
+    total = sum(step.counts.values())
+    return StepProgress(total - _count(step, ACTIVE), _count(step, FAILURES), total) if total > 1 else None
+
+
+def _count(step: StepView, statuses: Iterable[str]) -> int:
+    return sum(step.counts.get(status, 0) for status in statuses)
+
+
+def names(jobs: Sequence[str]) -> str:
+    more = len(jobs[_MAX_NAMES:])
+    return ", ".join(jobs[:_MAX_NAMES]) + (f" and {more} more" if more else "")
+
+
+def step_message(step: StepView, execution: ExecutionView, run: RunView | None) -> str:
+    """Why it waits or did not run, or else what its run says."""
+    if step.message or step.state is not StepState.WAITING:
+        return step.message or (run.message if run else "")
+    open_steps = {other.job for other in execution.steps if other.state in OPEN_STATES}
+    awaited = [job for job in upstreams_of(step) if job in open_steps]
+    return f"waiting for {names(awaited) or 'the jobs that it follows'}"
+
+
+def jobs_below(job: str, steps: Iterable[StepView | PipelineJobView]) -> list[str]:
+    found = {job: None}
+    for step in steps:
+        if not found.keys().isdisjoint(upstreams_of(step)):
+            found[step.job] = None
+    return list(found)[1:]
+
+
+def may_rerun(caller: Caller, run: RunView) -> bool:
+    return not run.former_job and caller.may(Role.MAINTAINER if run.settings else Role.OPERATOR, run.group)
+
+
+def rerun_question(step: StepView, execution: ExecutionView, followers: Sequence[str] = ()) -> str:
+    """Empty if the step cannot be rerun. `followers` are jobs that the execution does not hold, but may gain."""
+    if step.run is None or step.state not in _RERUNNABLE:
+        return ""
+    question = f"Run {step.job} again? It stays in execution #{execution.id}, with the same due time."
+    if progress := step_progress(step):
+        parts = count(progress.total, "item" if "for_each" in step.upstreams else "shard")
+        if step.state in (StepState.FAILED, StepState.CANCELLED):
+            left = progress.total - _count(step, SUCCESSES)
+            question += f" Of its {parts}, only the {left:,} that did not succeed will run."
+        else:
+            question += f" All its {parts} will run."
+    if below := jobs_below(step.job, execution.steps):
+        return f"{question} Then these run again, if their conditions are met: {names(below)}."
+    if followers:
+        return f"{question} The jobs that follow it may run too: {names(followers)}."
+    return f"{question} No other step of it runs."
+
+
+def failures_first(runs: Sequence[RunView]) -> list[RunView]:
+    """Failures that stand, then those that were tried again, then what is running. `runs` are the oldest first."""
+    last = {(run.job, run.shard): run for run in runs}
+    urgent = [Status.RUNNING, Status.WARNING, Status.CANCELLED]
+
+    def rank(run: RunView) -> int:
+        if run.status in FAILURES:
+            return 0 if last[run.job, run.shard] is run else 1
+        return 2 + (urgent.index(run.status) if run.status in urgent else len(urgent))
+
+    return sorted(runs, key=rank)
