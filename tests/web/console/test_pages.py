@@ -45,6 +45,7 @@ def run_ids(page):
 def test_jobs_are_found_by_status_words_and_page(server):
     client = Client(server)
     assert listed(client, status="failing") == ["mixed.bad"]
+    assert listed(client, status="blocked") == ["mixed.follower"]
     assert listed(client, status="warning") == listed(client, q=" äPFEL  mixed") == ["mixed.warn"]
     assert listed(client, status="stopped") == ["mixed.off"]
     assert listed(client, sort="next")[0] == "mixed.hourly"
@@ -56,7 +57,13 @@ def test_jobs_are_found_by_status_words_and_page(server):
 def test_the_overview_puts_the_worst_first(server):
     wait_for(lambda: server.job("mixed.late")["late"])
     page = Client(server).get("/").text
-    assert re.findall(r'id="unhealthy-([^"]+)"', page) == ["mixed.bad", "mixed.late", "mixed.warn"]
+    assert re.findall(r'id="unhealthy-([^"]+)"', page) == [
+        "mixed.bad",
+        "mixed.follower",
+        "mixed.late",
+        "mixed.warn",
+    ]
+    assert 'Did not run because of <a href="/jobs/mixed.bad">' in page
     assert "ValueError: broken" in page and 'id="track-mixed.hourly"' in page
 
 
@@ -65,6 +72,22 @@ def test_a_job_shows_odd_results_and_what_it_sets_off(server):
     assert "1e+300" in client.get("/jobs/mixed.n00").text
     assert client.get(f"/runs/{server.runs('mixed.n00')[0]['id']}").status_code == 200
     assert 'href="/jobs/mixed.follower"' in client.get("/jobs/mixed.bad").text
+    assert 'skipped because of <a href="/jobs/mixed.bad">' in client.get("/jobs/mixed.follower").text
+
+
+def test_a_file_is_a_download_that_only_its_group_gets(server):
+    name = "<b>50% of #1?.html"
+    body = f"(path := ctx.data_dir / 'page').write_text('<h1>Hi</h1>'); ctx.attach(path, {name!r})"
+    server.upload(plugin_zip("filed", body))
+    client, run = Client(server), server.run("filed.job")
+    page = client.get(f"/runs/{run['id']}").text
+    [url] = re.findall(r'href="(/runs/\d+/files/[^"]+)"', page)
+    reply = client.get(url)
+    assert "<b>" not in page and reply.text == "<h1>Hi</h1>"
+    assert reply.headers["Content-Type"] == "application/octet-stream"
+    assert reply.headers["Content-Disposition"].startswith("attachment;")
+    assert "sandbox" in reply.headers["Content-Security-Policy"]
+    assert Client(server, server.member("fay", afar="viewer")).get(url).status_code == 404
 
 
 def test_a_large_result_is_cut_on_the_page_and_whole_in_the_download(server):

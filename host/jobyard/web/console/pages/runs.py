@@ -1,4 +1,4 @@
-"""Runs, and their logs."""
+"""Runs, with their logs and files."""
 
 import json
 from contextlib import suppress
@@ -15,6 +15,7 @@ from jobyard.web.console.forms import FormDep
 from jobyard.web.console.pages.pipelines import rerun_question
 from jobyard.web.console.rendering import PageDep
 from jobyard.web.exact_json import exact_json
+from jobyard.web.streams import download_file
 
 router = APIRouter()
 
@@ -56,6 +57,11 @@ def read_log(ctx: PageDep, run_id: int, start: int = 0) -> Response:
 def download_result(ctx: PageDep, run_id: int) -> Response:
     text = exact_json(ctx.call(run_reading.get_run, run_id))
     return Response(text, headers=_download(f"run-{run_id}.json"), media_type="application/json")
+
+
+@router.get("/runs/{run_id}/files/{name}")
+def get_file(ctx: PageDep, run_id: int, name: str) -> Response:
+    return download_file(ctx, run_id, name)
 
 
 @router.post("/runs/{run_id}/cancel")
