@@ -45,7 +45,7 @@ class Sqlite(Backend):
         db.exec_driver_sql("BEGIN")
 
     def begin_write(self, db: sa.Connection, *, long_running: bool) -> None:
-        db.connection.cursor().execute("BEGIN IMMEDIATE")
+        db.exec_driver_sql("BEGIN IMMEDIATE")
 
     def erase_old_data(self, *, rebuild: bool) -> None:
         with self.engine.connect() as db:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from jobyard.model.run_file import RunFile
-from jobyard.store.queries.base import IDS, Bulk, Queries, in_batches
+from jobyard.store.queries.base import Queries, in_batches
+from jobyard.store.queries.compiled import IDS, Bulk
 from jobyard.store.schema.core_tables import runs
 from jobyard.store.schema.file_tables import NOT_WHOLE, file_chunks, run_files
 
