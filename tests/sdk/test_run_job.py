@@ -9,7 +9,7 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from jobyard_sdk import BaseJob, Result
+from jobyard_sdk import BaseJob, Result, Upstream
 from jobyard_sdk.testing import run_job
 
 
@@ -91,3 +91,61 @@ def test_it_runs_in_the_data_dir_and_restores_the_process(tmp_path):
     run = run_job(job_that(body), env={"REGION": "emea"}, data_dir=tmp_path, cancelled=True)
     assert run.value == [str(tmp_path), "emea", True]
     assert (os.getcwd(), dict(os.environ), logging.root.handlers, logging.root.level) == before
+
+
+def attaching(name, text, result=None):
+    def run(ctx):
+        (ctx.data_dir / "draft").write_text(text)
+        ctx.attach("draft", name)
+        return result
+
+    return run_job(job_that(run))
+
+
+def seen(ctx):
+    fetch = ctx.upstream["fetch"]
+    return [
+        fetch.status,
+        fetch.message,
+        fetch.value,
+        {name: path.read_text() for name, path in fetch.files.items()},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ((1, 2), ["ok", "", [1, 2], {}]),
+        ([], ["ok", "", [], {}]),
+        (Result.warning("late", value=3), ["warning", "late", 3, {}]),
+        (Upstream("timeout", "slow"), ["timeout", "slow", None, {}]),
+        ([Result.warning("a", value=1), Result.critical("b"), 3], ["critical", "b", [1, None, 3], {}]),
+    ],
+)
+def test_an_upstream_may_be_a_value_a_result_or_a_list_of_results(given, expected):
+    assert run_job(job_that(seen), upstream={"fetch": given}).value == expected
+
+
+def test_attached_files_outlive_the_run_and_are_handed_on_as_copies():
+    first = attaching("a.csv", "one", Result.ok("done", value=7))
+    run_job(job_that(lambda ctx: ctx.upstream["fetch"].files["a.csv"].unlink()), upstream={"fetch": first})
+    assert first.files["a.csv"].read_text() == "one"
+    assert run_job(job_that(seen), upstream={"fetch": first}).value == ["ok", "done", 7, {"a.csv": "one"}]
+    items = [first, attaching("b.csv", "two"), attaching("a.csv", "three")]
+    files = run_job(job_that(seen), upstream={"fetch": items}).value[3]
+    assert files == {"0/a.csv": "one", "b.csv": "two", "2/a.csv": "three"}
+
+
+def test_inputs_go_through_json():
+    given = {1: (date(2027, 1, 31),)}
+    job = job_that(lambda ctx: repr([ctx.payload, ctx.item, ctx.upstream["fetch"].value]))
+    run = run_job(job, payload=given, item=given, upstream={"fetch": given})
+    assert run.value == repr([{"1": ["2027-01-31"]}] * 3)
+
+
+def test_a_missing_or_bad_input_names_the_fix():
+    assert "give run_job upstream={" in run_job(job_that(seen)).message
+    with pytest.raises(TypeError, match="needs the name of each job"):
+        run_job(job_that(seen), upstream=Result.ok())
+    with pytest.raises(Exception, match=r"the payload at \['at'\].*object is not JSON"):
+        run_job(job_that(seen), payload={"at": object()})
