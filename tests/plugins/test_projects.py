@@ -58,8 +58,10 @@ def test_each_job_is_a_template_whose_settings_are_described_and_documented(fold
             assert field["description"] and f"`{name}`" in manual
 
 
-@pytest.mark.parametrize("folder", EXAMPLES, ids=lambda folder: folder.name)
-def test_the_examples_run(folder, monkeypatch):
+@pytest.mark.parametrize(
+    "folder", [each for each in EXAMPLES if each.name != "demo-nightly"], ids=lambda folder: folder.name
+)
+def test_the_lone_example_jobs_run(folder, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     quick = {"Reindex": {"pages": 1}, "FetchForecast": {"failure_rate": 0}, "ReadStations": {"warm": 1000}}
     for keys, job in jobs(folder):

@@ -20,7 +20,7 @@ def test_the_demo_says_what_to_try_and_a_restart_undoes_nothing(new_host):
         suggested = set(re.findall(r"jobyard \w+ (demo-\S+)", terminal.text))
         assert suggested
         assert suggested <= {job[key] for job in host.items("/jobs") for key in ("id", "plugin")}
-        host.command("remove", "demo-weather")
+        host.command("remove", "demo-weather", "demo-nightly")
         host.command("unload", "demo-shop")
         terminal.process.send_signal(signal.SIGINT)
         assert "Traceback" not in terminal.finish()
@@ -30,6 +30,23 @@ def test_the_demo_says_what_to_try_and_a_restart_undoes_nothing(new_host):
         ("demo-shop", "unloaded")
     ]
     assert "/enter/" not in host.output
+
+
+def test_the_demo_pipeline_makes_a_report_and_a_rerun_repairs_its_failure(new_host):
+    host = new_host("--demo").start()
+    wait_for(lambda: "Ctrl-C stops" in host.output)
+
+    def ended(run):
+        path = f"/executions/{run['execution']}"
+        wait_for(lambda: host.get(path)["status"] != "running")
+        return {step["job"].partition(".")[2]: step for step in host.get(path)["steps"]}
+
+    steps = ended(host.run("demo-nightly.fetch", payload={"fail": "east"}))
+    assert [steps[name]["state"] for name in ("total", "report", "apologise")] == ["failed", "blocked", "ok"]
+    steps = ended(host.post(f"/runs/{steps['total']['run']}/rerun"))
+    assert [steps[name]["state"] for name in ("total", "report", "apologise")] == ["ok", "ok", "not_needed"]
+    report = host.request("GET", f"/runs/{steps['report']['run']}/files/report.csv").text
+    assert re.fullmatch(r"region,total\nnorth,\d+\neast,\d+\nsouth,\d+\nwest,\d+\n", report)
 
 
 def test_a_password_in_the_database_option_is_taken_with_a_warning(new_host, postgres):

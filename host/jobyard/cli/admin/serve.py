@@ -27,6 +27,8 @@ _TO_TRY = [
     ("status", "what runs, and how it is doing"),
     ("logs demo-shop.orders -f", "follow a job, run after run"),
     ("run demo-shop.reindex --wait", "run one now"),
+    ("graph demo-nightly.fetch", "draw a pipeline"),
+    ("run demo-nightly.fetch --wait-all", "run all of it"),
     ("stop demo-weather", "stop a plugin's jobs"),
     ("new mine", "begin a plugin of your own"),
     ("upload mine", "make it live"),
