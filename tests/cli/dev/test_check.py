@@ -29,6 +29,33 @@ def test_a_plugin_is_described_with_what_only_a_host_can_tell(tmp_path):
         assert unknown in printed.partition("Not checked")[2]
 
 
+def test_pipelines_are_drawn_and_a_likely_typo_is_pointed_out(tmp_path):
+    jobs = {"fetch": {}, "each": {"for_each": "fetch"}, "join": {"after": ["each", "fetsh"]}, "lone": {}}
+    (tmp_path / "p.zip").write_bytes(plugin_zip("p", jobs=jobs))
+    graph, _, unchecked = call("check", "p.zip").stdout.partition("Pipelines:\n")[2].partition("Not checked")
+    assert "  p.fetch\n  └─ p.each (for_each)\n     └─ p.join" in graph
+    assert "p.lone" not in graph and "stopped" not in graph
+    assert 'the job fetsh; did you mean "fetch"?' in unchecked
+
+
+@pytest.mark.parametrize(
+    ("jobs", "fix"),
+    [
+        (
+            {"a": {"after_end": "b"}, "b": {"for_each": "a"}},
+            r"cycle \(p.a after p.b after p.a\); take one link",
+        ),
+        ({"a": {"after_failure": "a"}}, r"cycle \(p.a after p.a\); take one link"),
+        ({"fetch": {}, "b": {"for_each": "p.fetsh"}}, 'did you mean "p.fetch"'),
+    ],
+    ids=["cycle", "itself", "unknown"],
+)
+def test_a_bad_link_is_refused_with_the_fix(tmp_path, jobs, fix):
+    (tmp_path / "p.zip").write_bytes(plugin_zip("p", jobs=jobs))
+    with pytest.raises(JobyardError, match=fix):
+        call("check", "p.zip")
+
+
 def test_the_code_is_imported_but_no_job_runs(tmp_path):
     extra = f"schedule = '@every 10ms'\nopen({str(tmp_path / 'imported')!r}, 'w')"
     source = job_source(f"open({str(tmp_path / 'ran')!r}, 'w')", extra=extra)

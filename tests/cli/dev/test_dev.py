@@ -1,68 +1,9 @@
 import os
 import signal
-import subprocess
-import zipfile
-from io import BytesIO
 
-import psutil
-import pytest
-
+from tests.cli.dev.conftest import write_plugin
 from tests.support.archives import make_wheel, wheels_folder, write_files
-from tests.support.hosts import JOBYARD, is_alive, job_source, plugin_zip
-from tests.support.waiting import wait_for
-
-
-def write_plugin(workspace, *arguments, **options):
-    zipfile.ZipFile(BytesIO(plugin_zip("p", *arguments, **options))).extractall(workspace.folder)
-
-
-class Session:
-    """Its output goes to a file in the very folder that it watches."""
-
-    def __init__(self, workspace, *arguments):
-        self._desk = workspace
-        self._log = workspace.folder / "dev.log"
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*JOBYARD, "dev", *arguments],
-                cwd=workspace.folder,
-                env=workspace.environment() | {"API_KEY": "hunter2-hunter2"},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    @property
-    def output(self):
-        return self._log.read_text()
-
-    def expect(self, text, after=""):
-        wait_for(lambda: text in self.output[self.output.rindex(after) if after else 0 :], 60, text)
-
-    def stop(self, send):
-        """Returns its exit code, once it has left nothing."""
-        descendants = [child.pid for child in psutil.Process(self.process.pid).children(recursive=True)]
-        send(self.process.pid)
-        code = self.process.wait(60)
-        wait_for(lambda: not any(map(is_alive, descendants)), what="its processes to end")
-        assert os.listdir(self._desk.temp) == []
-        return code
-
-
-@pytest.fixture
-def start(workspace):
-    sessions = []
-
-    def start(*arguments):
-        sessions.append(Session(workspace, *arguments))
-        return sessions[-1]
-
-    yield start
-    for session in sessions:
-        session.process.kill()
-        session.process.wait()
-        print(session.output)
+from tests.support.hosts import job_source
 
 
 def test_it_reloads_survives_errors_and_leaves_nothing(workspace, start):

@@ -9,8 +9,13 @@ from pathlib import Path
 from tests.support.archives import write_files
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "writing-plugins.md").read_text("utf-8")
-FILES = {name: text for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\n.*?)```", GUIDE, re.DOTALL)}
 FIRST_STEPS, *LATER_STEPS = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
+
+
+def files_of(page):
+    return {
+        name: text for text, name in re.findall(r"```(?:python|toml)\n(# (\S+)\n.*?)```", page, re.DOTALL)
+    }
 
 
 def follow(workspace, steps):
@@ -26,8 +31,8 @@ def test_the_first_steps_run_a_job(workspace):
 
 
 def test_the_example_plugin_passes_its_test_and_every_command(workspace):
-    assert len(FILES) == len(re.findall("```(python|toml)", GUIDE))
-    write_files(workspace.folder, FILES)
+    assert len(files_of(GUIDE)) == len(re.findall("```(python|toml)", GUIDE))
+    write_files(workspace.folder, files_of(GUIDE))
     printed = follow(
         workspace,
         "\n".join(["python -m pytest -q --disable-plugin-autoload --basetemp=../pytest", *LATER_STEPS]),

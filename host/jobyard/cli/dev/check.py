@@ -1,5 +1,6 @@
 """`jobyard check`."""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from jobyard.cli.dev.pack import show_left_out
 from jobyard.cli.options import HomeOption, TokenOption, UrlOption
 from jobyard.cli.output import say
+from jobyard.model.errors import did_you_mean
 from jobyard.model.names import DEFAULT_GROUP
 
 _TIMES_SHOWN = 3
@@ -41,7 +43,7 @@ def command(
 
 
 def _check_plugin(path: Path, *, trusted: bool) -> list[str]:
-    from jobyard.cli.dev.job_listing import show_job, spec_of
+    from jobyard.cli.dev.job_listing import draw_pipelines, show_job, spec_of
     from jobyard.cli.dev.temp_host import open_temp_host, require_package
 
     require_package(path)
@@ -49,14 +51,21 @@ def _check_plugin(path: Path, *, trusted: bool) -> list[str]:
         package = host.package(path)
         plugin = host.load(package, stopped=True, confined=host.can_confine and not trusted)
         jobs, templates = host.jobs(plugin.name), host.templates(plugin.name)
+        graph = draw_pipelines(host.services, [job.id for job in jobs])
     say(f"{plugin.name} {plugin.version} is ready to upload.", "green")
     for job in jobs:
         show_job(job, _TIMES_SHOWN)
     for template in templates:
         say(f"  {template}: a template")
+    if graph:
+        say(f"Pipelines:\n{textwrap.indent(graph, '  ')}")
     show_left_out(package.left_out)
     secrets = sorted({name for job in jobs for name in spec_of(job).secrets})
-    unchecked = [f"that the host has the job {job}" for job in host.absent_jobs]
+    names = [job.id.partition(".")[2] for job in jobs]
+    unchecked = [
+        f"that the host has the job {job}" + ("" if "." in job else did_you_mean(job, names))
+        for job in host.absent_jobs
+    ]
     unchecked += [f"that the secret {name} is set" for name in secrets]
     if plugin.group != DEFAULT_GROUP:
         unchecked.append(f"that the group {plugin.group} exists, and that you maintain it")

@@ -19,9 +19,30 @@ def command(
     once: Annotated[
         str | None, typer.Option(metavar="JOB", help="Run this job once, in the foreground, and exit.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="K=V", help="With --once: override a setting.")
+    pipeline: Annotated[
+        list[str] | None,
+        typer.Option(metavar="JOB", help="Run this job and all that it sets off, and exit. Repeatable."),
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="K=V", help="With --once or --pipeline: override a setting of that job."
+        ),
+    ] = None,
+    scheduled_for: Annotated[
+        str | None,
+        typer.Option(
+            "--for", metavar="TIME", help="With --once or --pipeline: the due time, in the job's zone."
+        ),
+    ] = None,
+    payload: Annotated[
+        str | None, typer.Option(metavar="JSON", help="With --once or --pipeline: ctx.payload.")
+    ] = None,
+    upstream: Annotated[
+        list[str] | None,
+        typer.Option(metavar="JOB=JSON", help="With --once: the value of a job that it follows."),
+    ] = None,
+    item: Annotated[str | None, typer.Option(metavar="JSON", help="With --once: ctx.item.")] = None,
     run: Annotated[
         list[str] | None,
         typer.Option(metavar="JOB", help="Run this job after each load, as well as on schedule."),
@@ -37,26 +58,42 @@ def command(
     ] = None,
 ) -> None:
     """Run a plugin on a throwaway host, show its logs and results, and reload it at each save."""
-    if settings and once is None:
-        raise typer.BadParameter("it needs --once JOB", param_hint="--set")
-    if run and once is not None:
-        raise typer.BadParameter("it cannot go with --once", param_hint="--run")
+    modes = _given({"--once": once, "--pipeline": pipeline, "--run": run})
+    if len(modes) > 1:
+        raise typer.BadParameter(f"it cannot go with {modes[0]}", param_hint=modes[1])
+    if once is None and (options := _given({"--upstream": upstream, "--item": item})):
+        raise typer.BadParameter("it needs --once JOB", param_hint=options[0])
+    options = _given({"--set": settings, "--for": scheduled_for, "--payload": payload})
+    if options and once is None and not pipeline:
+        raise typer.BadParameter("it needs --once JOB or --pipeline JOB", param_hint=options[0])
     overrides = split_pairs(settings)
     from jobyard.cli.dev.live_reload import run_live
     from jobyard.cli.dev.project import DevProject
+    from jobyard.cli.dev.run_inputs import GivenInputs
     from jobyard.cli.dev.run_once import run_once
+    from jobyard.cli.dev.run_pipeline import run_pipeline
     from jobyard.cli.dev.temp_host import open_temp_host, require_package
 
+    given = GivenInputs(scheduled_for, payload, item, split_pairs(upstream))
     require_package(path)
     if any("=" in name for name in secret or ()):
         raise Refused("--secret takes a name alone; put the value in the environment variable of that name")
     secrets = {normalise_name(name): _read_secret(name) for name in secret or ()}
     with open_temp_host(pass_env or ()) as host:
         project = DevProject(host, path.resolve(), secrets)
-        if once is None:
+        if once is not None:
+            is_ok = run_once(project, once, overrides, given)
+        elif pipeline:
+            is_ok = run_pipeline(project, pipeline, overrides, given)
+        else:
             run_live(project, run or ())
-        elif not run_once(project, once, overrides):
-            raise typer.Exit(1)
+            return
+    if not is_ok:
+        raise typer.Exit(1)
+
+
+def _given(options: dict[str, object]) -> list[str]:
+    return [name for name, value in options.items() if value not in (None, [])]
 
 
 def _read_secret(name: str) -> str:

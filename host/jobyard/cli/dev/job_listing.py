@@ -1,9 +1,16 @@
-"""Prints a job with its schedule."""
+"""Describes a plugin's jobs: their schedules, and what follows what."""
+
+from collections.abc import Iterable
 
 from jobyard.cli.dev.next_times import format_time, this_second
+from jobyard.cli.dev.placeholder_jobs import AUTHOR
 from jobyard.cli.output import say
+from jobyard.cli.pipeline_graph import as_tree
 from jobyard.model.job_spec import JobSpec
 from jobyard.operations.jobs.views import JobView
+from jobyard.operations.pipelines.execution_reading import get_pipeline
+from jobyard.operations.pipelines.views import PipelineJobView
+from jobyard.operations.services import Services
 from jobyard.schedules import parse_timetable
 
 
@@ -11,6 +18,15 @@ def spec_of(job: JobView) -> JobSpec:
     return JobSpec.parse(
         job.model_dump(include={"settings", "env", "labels"}) | {"schedule": job.schedule or []}
     )
+
+
+def draw_pipelines(services: Services, job_ids: Iterable[str]) -> str:
+    """Empty if all these jobs are lone ones."""
+    linked: dict[str, PipelineJobView] = {}
+    for job_id in job_ids:
+        if job_id not in linked and len(jobs := get_pipeline(services, AUTHOR, job_id).jobs) > 1:
+            linked |= {job.job: job for job in jobs}
+    return as_tree([job.model_dump(include={"job", "upstreams"}) for job in linked.values()])
 
 
 def show_job(job: JobView, times: int) -> None:

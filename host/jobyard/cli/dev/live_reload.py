@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from jobyard.cli.dev.file_watcher import watching
-from jobyard.cli.dev.job_listing import show_job, spec_of
+from jobyard.cli.dev.job_listing import show_job
 from jobyard.cli.dev.placeholder_jobs import AUTHOR
 from jobyard.cli.dev.project import DevProject
 from jobyard.cli.dev.run_printer import printing_runs
@@ -66,18 +66,10 @@ class _Reloader:
                 say(str(error), "red")
 
     def _show_jobs(self, jobs: Sequence[JobView]) -> None:
-        self._add_labels(jobs)
+        self._project.host.add_labels(jobs)
         for job in jobs:
             show_job(job, times=0)
             if warning := self._project.missing_secrets(job):
                 say(f"    {warning}", "yellow")
         for absent in self._project.host.absent_jobs:
             say(f"  {absent} is not here, so it sets off no job; run one that follows it with --run JOB")
-
-    def _add_labels(self, jobs: Sequence[JobView]) -> None:
-        """Gives this host every label that a job asks for."""
-        labels = sorted({label for job in jobs for label in spec_of(job).labels})
-        with self._services.store.write() as tx:
-            for host in tx.hosts.all():
-                tx.hosts.update(host.id, labels=labels)
-            tx.new_generation()

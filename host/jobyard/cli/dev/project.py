@@ -62,9 +62,12 @@ class DevProject:
     def describe_result(self, title: str, run: RunView | RunResult, value: object) -> tuple[str, str]:
         start, end = run.started_at, run.finished_at
         took = f" in {Duration.about((end - start) / 1e6)}" if start and end else ""
-        lines = [f"{title} {run.status}{took}" + (f": {run.message}" if run.message else "")]
+        message = run.message.removeprefix("skipped: ") if run.status is Status.SKIPPED else run.message
+        lines = [f"{title} {run.status}{took}" + (f": {message}" if message else "")]
         if value is not None:
             lines.append(f"  value: {clip(json.dumps(value, ensure_ascii=False), _MAX_VALUE_LENGTH)}")
+        if isinstance(run, RunView) and run.files:
+            lines.append(f"  files: {clip(', '.join(run.files), _MAX_VALUE_LENGTH)}")
         if run.detail:
             lines.append(textwrap.indent(run.detail.rstrip(), "  "))
         colour = "green" if run.status is Status.OK else "red" if run.status in FAILURES else "yellow"

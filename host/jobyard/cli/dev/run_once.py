@@ -3,11 +3,13 @@
 import json
 import signal
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 
 import psutil
 
 from jobyard.cli.dev.placeholder_jobs import AUTHOR, set_operator_keys
 from jobyard.cli.dev.project import DevProject
+from jobyard.cli.dev.run_inputs import GivenInputs
 from jobyard.cli.output import say
 from jobyard.cli.signals import handling_stop
 from jobyard.cli.values import read_settings
@@ -16,6 +18,7 @@ from jobyard.model.errors import Refused
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_status import SUCCESSES
+from jobyard.model.timestamps import wall_clock
 from jobyard.model.worker_events import RunResult
 from jobyard.operations.changes.apply import apply_change
 from jobyard.operations.changes.draft import JobRefused
@@ -23,10 +26,21 @@ from jobyard.operations.jobs.job_editing import create_job, edit_job
 from jobyard.operations.jobs.job_reading import get_job, get_template
 from jobyard.operations.jobs.views import JobDetail
 from jobyard.operations.services import Services
+from jobyard.schedules import find_zone, read_moment
 from jobyard.workers import run_in_foreground
 
 
-def run_once(project: DevProject, name: str, settings: dict[str, str]) -> bool:
+def run_once(project: DevProject, name: str, settings: dict[str, str], given: GivenInputs) -> bool:
+    job = load_job(project, name, settings)
+    result = _run(project.host.services, job, given)
+    say(
+        *project.describe_result(project.job_id(job.plugin, name), result, json.loads(result.value or "null"))
+    )
+    return result.status in SUCCESSES
+
+
+def load_job(project: DevProject, name: str, settings: dict[str, str]) -> JobDetail:
+    """Loads the plugin with every job stopped, and gives this job these settings."""
     services = project.host.services
     try:
         plugin = _load(project, name, settings)
@@ -36,9 +50,7 @@ def run_once(project: DevProject, name: str, settings: dict[str, str]) -> bool:
     job = _with_settings(services, job_id, settings, is_template=job_id in project.host.templates(plugin))
     if warning := project.missing_secrets(job):
         raise Refused(warning)
-    result = _run(services, job)
-    say(*project.describe_result(job_id, result, json.loads(result.value or "null")))
-    return result.status in SUCCESSES
+    return job
 
 
 def _load(project: DevProject, name: str, settings: dict[str, str]) -> str:
@@ -66,21 +78,26 @@ def _with_settings(services: Services, job_id: str, pairs: dict[str, str], *, is
     return edit_job(services, AUTHOR, job_id, keys)
 
 
-def _run(services: Services, view: JobDetail) -> RunResult:
+def _run(services: Services, view: JobDetail, given: GivenInputs) -> RunResult:
     loader, settings = services.loader, services.config.host
     with services.store.read() as tx:
         job, plugin = tx.jobs.get(view.id), tx.plugins.get(view.plugin)
         group = tx.accounts.groups()[view.group]
     assert job and plugin
+    resolved, due = ResolvedJob.of(job), wall_clock()
+    inputs = given.for_one_step(resolved)
+    if given.scheduled_for is not None:
+        due = read_moment(given.scheduled_for, find_zone(view.timezone), "--for")
     with loader.hold(key := loader.key(plugin, group)):
         code = loader.load_stored(key)
         with services.store.write() as tx:
-            run = QueuedRun(1, job.id, view.group, tx.now, Trigger.MANUAL.value, shards=view.shards)
-            requests, refused = build_requests(tx, services.vault, [(run, ResolvedJob.of(job), code)], skew=0)
+            run = QueuedRun(1, job.id, view.group, due, Trigger.MANUAL.value, shards=view.shards)
+            requests, refused = build_requests(tx, services.vault, [(run, resolved, code)], skew=0)
         if refused:
             return refused[0]
+        request = replace(requests[0], inputs=inputs, item=given.item)
         with _signals_to_job():
-            return run_in_foreground(requests[0], settings, settings.pass_env)
+            return run_in_foreground(request, settings, settings.pass_env)
 
 
 def _signals_to_job() -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """Shows the logs and results of runs as they come."""
 
+import json
 import threading
 from _thread import interrupt_main
 from collections.abc import Iterator
@@ -11,12 +12,14 @@ from jobyard.cli.dev.project import DevProject
 from jobyard.cli.output import say
 from jobyard.model.errors import NotFound, Unavailable
 from jobyard.model.run_status import Status
+from jobyard.model.units import clip
 from jobyard.operations.reports.change_feed import ChangeFeed
 from jobyard.operations.runs.run_reading import get_run, read_log
 from jobyard.operations.runs.views import RunView
 
 _POLL_INTERVAL = 0.05
 _MAX_PARTIAL_LINE = 4096
+_MAX_ITEM_LENGTH = 40
 
 
 @dataclass
@@ -37,7 +40,7 @@ class _RunPrinter:
         for run in self._feed.events(AUTHOR):
             if not isinstance(run, RunView) or run.status is Status.QUEUED:
                 continue
-            followed = self._runs.setdefault(run.id, _FollowedRun(f"{run.job} #{run.id}"))
+            followed = self._runs.setdefault(run.id, _FollowedRun(_title(run)))
             self._show_log(run.id)
             if run.finished_at is not None:
                 del self._runs[run.id]
@@ -61,6 +64,13 @@ class _RunPrinter:
             say(self._project.with_source_paths(text))
 
 
+def _title(run: RunView) -> str:
+    item = (
+        "" if run.item is None else f" [{clip(json.dumps(run.item, ensure_ascii=False), _MAX_ITEM_LENGTH)}]"
+    )
+    return f"{run.job}{item} #{run.id}"
+
+
 @contextmanager
 def printing_runs(project: DevProject) -> Iterator[None]:
     """Prints from a thread, so that output continues during an install."""
@@ -78,6 +88,9 @@ def printing_runs(project: DevProject) -> Iterator[None]:
     thread.start()
     try:
         yield
+        done.set()
+        thread.join()
+        printer.print_changes()  # those since its last poll
     finally:
         done.set()
         thread.join(2)

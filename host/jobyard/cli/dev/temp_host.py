@@ -14,11 +14,13 @@ import tomli_w
 
 from jobyard.app.home import Home
 from jobyard.app.host import HostOptions, running
+from jobyard.cli.dev.job_listing import spec_of
 from jobyard.cli.dev.placeholder_jobs import AUTHOR, add_stub_job
 from jobyard.cli.output import note
 from jobyard.cli.signals import interrupt_on_stop
 from jobyard.model.errors import Refused
 from jobyard.model.manifest import Manifest, UploadFields
+from jobyard.model.names import DEFAULT_GROUP
 from jobyard.operations.accounts.users_and_groups import create_group
 from jobyard.operations.changes.draft import JobRefused, NoSuchUpstream
 from jobyard.operations.jobs.job_reading import view_jobs
@@ -82,7 +84,7 @@ class TempHost:
                 try:
                     return upload(self.services, AUTHOR, request, progress)
                 except JobRefused as error:
-                    if not self._stub_upstream(error, manifest.name):
+                    if not self._stub_upstream(error, manifest):
                         raise
 
     def add_group(self, name: str, *, trusted: bool) -> None:
@@ -90,6 +92,14 @@ class TempHost:
             exists = name in tx.accounts.groups()
         if not exists:
             create_group(self.services, AUTHOR, name, trusted=trusted)
+
+    def add_labels(self, jobs: Sequence[JobView]) -> None:
+        """Gives this host every label that a job asks for."""
+        labels = sorted({label for job in jobs for label in spec_of(job).labels})
+        with self.services.store.write() as tx:
+            for host in tx.hosts.all():
+                tx.hosts.update(host.id, labels=labels)
+            tx.new_generation()
 
     def jobs(self, plugin: str) -> list[JobView]:
         with self.services.store.read() as tx:
@@ -99,14 +109,14 @@ class TempHost:
         with self.services.store.read() as tx:
             return [job.id for job in tx.jobs.of_plugin(plugin) if job.manifest and not job.live]
 
-    def _stub_upstream(self, error: JobRefused, plugin: str) -> bool:
+    def _stub_upstream(self, error: JobRefused, manifest: Manifest) -> bool:
         """`after` may be a class attribute, so only an upload shows which jobs it names."""
         if not isinstance(error, NoSuchUpstream) or error.upstream in self.absent_jobs:
             return False
         owner, dot, _ = error.upstream.partition(".")
-        if dot and owner in (plugin, *bundled_plugins()):
+        if dot and owner in (manifest.name, *bundled_plugins()):
             return False
-        add_stub_job(self.services, error.upstream)
+        add_stub_job(self.services, error.upstream, manifest.group or DEFAULT_GROUP)
         self.absent_jobs.append(error.upstream)
         return True
 
