@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from jobyard.alerts.delivery import attachments, transport
+from jobyard.alerts.delivery import attachments, sender, transport
 from jobyard.store.file_store import FileStore
 from tests.support.receivers import MailServer
 
@@ -9,6 +11,13 @@ class RefusesFiles(MailServer):
     async def handle_DATA(self, server, session, envelope):
         if b"multipart/mixed" in envelope.content:
             return "552 message too large"
+        return await super().handle_DATA(server, session, envelope)
+
+
+class HangsOnFiles(MailServer):
+    async def handle_DATA(self, server, session, envelope):
+        if b"multipart/mixed" in envelope.content:
+            await asyncio.Event().wait()
         return await super().handle_DATA(server, session, envelope)
 
 
@@ -74,3 +83,9 @@ def test_a_mail_goes_without_files_that_it_cannot_carry_and_says_so(
     monkeypatch.setattr(attachments, "MAX_SIZE", 10)
     body, parts = mail_of_run(sqlite_harness, dict.fromkeys("ab", b"x" * size), **options)
     assert not parts and reason in body
+
+
+def test_files_that_take_too_long_do_not_hold_up_the_alert(sqlite_harness, monkeypatch):
+    monkeypatch.setattr(sender, "_TIMEOUT_FACTOR_FOR_FILES", 0.01)
+    body, parts = mail_of_run(sqlite_harness, {"a": b"x"}, HangsOnFiles)
+    assert not parts and "not attached: no complete answer" in body
