@@ -1,5 +1,7 @@
 """The clock begins at midnight UTC on Friday, 1 January 2027."""
 
+from dataclasses import replace
+
 import pytest
 
 from jobyard.alerts import check_expect, late_jobs
@@ -7,6 +9,7 @@ from jobyard.alerts.routing.late_alerts import LatenessWatch
 from jobyard.model.errors import Refused
 from jobyard.model.job import DesiredState
 from jobyard.model.job_spec import JobSpec
+from jobyard.model.run import QueuedRun
 
 HOUR = 3600
 
@@ -134,3 +137,18 @@ def test_a_bad_expectation_is_refused_at_its_key(expect, key):
     with pytest.raises(Refused) as refusal:
         check_expect(JobSpec.parse({"expect": expect}), "UTC")
     assert refusal.value.path == ("expect", 0, key)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"backfill": 1}, {"trigger": "manual", "scheduled_for": 1}], ids=["backfill", "old"]
+)
+def test_a_backfill_or_an_earlier_time_does_not_meet_an_expectation(harness, fields):
+    harness.notifiers(ops={"on": ["late", "recovery"]})
+    harness.job(expect={"success_every": "1h"})
+    harness.run("cancelled")
+    harness.pass_time(3000)
+    with harness.store.write() as tx:
+        [run] = tx.queue.add([replace(QueuedRun(100, "nightly", "default", tx.now, execution=100), **fields)])
+    harness.end(run, "ok")
+    harness.pass_time(700)
+    assert harness.events() == ["late"]

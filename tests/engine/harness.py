@@ -51,6 +51,9 @@ class EngineHarness:
         self._engine.drain()
         self._stack.close()
 
+    def cancel_all(self, reason):
+        self._engine.cancel_all(reason)
+
     def do(self, operation, *arguments, **options):
         return operation(self.services, ADMIN, *arguments, **options)
 

@@ -24,6 +24,7 @@ class Catalog:
         self.plugins: dict[str, Plugin] = {}
         self.groups: dict[str, Group] = {}
         self.ignore: tuple[Ignore, ...] = ()
+        self.has_limits = False  # whether any run may have `locks` or `max_runs`
         self.graph = PipelineGraph([], self.jobs.get)
 
     def refresh(self, tx: Tx, cluster: Cluster) -> bool:
@@ -46,6 +47,7 @@ class Catalog:
         self.groups = tx.accounts.groups()
         self.ignore = tuple(Ignore.parse(rule) for rule in cluster.ignore)
         self.graph = PipelineGraph(tx.jobs.links(), self.jobs.get)
+        self.has_limits = any(job.spec.is_limited for job in self.jobs.values()) or tx.locks.any_active()
         self.generation = cluster.generation
         return True
 

@@ -1,21 +1,25 @@
 """Claims ready runs for this host, or offers them to hosts with more free slots."""
 
-from collections.abc import Callable, Iterator, Sequence
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from jobyard.engine.catalog import Catalog
-from jobyard.model.cluster import Cluster, Host
+from jobyard.model.cluster import Cluster, Host, HostState
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun
 from jobyard.model.timestamps import SECOND, Micros
 from jobyard.model.worker_request import PoolSpec
 from jobyard.queue import placement
 from jobyard.queue.cancellation import cancel
+from jobyard.queue.locks import LockQueue
 from jobyard.store import Topic, Tx
 
 # A host that ignores an offer this long may be dead, so any other may take the run.
 _OFFER_TIMEOUT = SECOND // 4
 _MIN_PAGE_SIZE = 64
+_QUEUE_ORDER = attrgetter("queue_position", "id")
 
 
 @dataclass
@@ -37,7 +41,7 @@ class Claimer:
         self._offers: list[QueuedRun] = []
         self._obsolete: list[QueuedRun] = []
         self.claims: list[tuple[QueuedRun, ResolvedJob, PoolSpec]] = []
-        self.offer_expires_at: Micros | None = None
+        self.wake_at: Micros | None = None  # when an offer expires, or a limited run's time comes
         self.drained = False  # it has seen every ready run
 
     def assign_ready(self, free_slots: int, budget: int) -> None:
@@ -47,7 +51,10 @@ class Claimer:
         self._free_slots = {peer.id: peer.capacity - loads.get(peer.id, 0) for peer in self.peers}
         self._free_slots[self.me.id] = free_slots
         self._budget = budget
-        for run in self._ready(free_slots):
+        ready: Iterable[QueuedRun] = self._ready(free_slots)
+        if self.catalog.has_limits:
+            ready = heapq.merge(ready, sorted(self._admitted(), key=_QUEUE_ORDER), key=_QUEUE_ORDER)
+        for run in ready:
             self._assign(run, can_claim=len(self.claims) < self._budget)
         tx.queue.claim(run for run, _, _ in self.claims)
         tx.queue.offer(self._offers)
@@ -80,6 +87,28 @@ class Claimer:
                 return
             after = page[-1].queue_position, page[-1].id
 
+    def _admitted(self) -> list[QueuedRun]:
+        """The limited runs that `locks` and `max_runs` let start."""
+        if not (capacity := self._total_capacity()):
+            return []
+        tx, queue, jobs = self.tx, LockQueue(self.tx, self.cluster), []
+        self.wake_at = queue.next_ready
+        for job_id in queue.jobs:
+            job = self.catalog.jobs.get(job_id)
+            if job is None or not self.catalog.plugins[job.plugin].loaded:
+                self._obsolete += tx.locks.waiters(job_id, tx.now, capacity)
+                continue
+            if job.spec.hosts == "all" and not job.spec.labels.issubset(self.me.labels):
+                waiters = tx.locks.waiters(job_id, tx.now, capacity, hosts=[self.me.name])
+                self._obsolete += [run for run in waiters if not self._is_wanted(run, job)]
+            jobs.append(job)
+        return queue.admit(jobs, self._able_hosts, max(capacity, _MIN_PAGE_SIZE))
+
+    def _able_hosts(self, job: ResolvedJob) -> list[str]:
+        """Whether or not they have a free slot."""
+        is_able = self.me.state == HostState.LIVE and self._local_pool(job) is not None
+        return [host.name for host in self._able_peers(job)] + [self.me.name] * is_able
+
     def _total_capacity(self) -> int:
         on_peers = sum(max(0, self._free_slots[peer.id]) for peer in self.peers)
         return max(0, self._budget - len(self.claims)) + on_peers
@@ -90,7 +119,9 @@ class Claimer:
             self._obsolete.append(run)
             return
         pool = self._local_pool(job) if can_claim else None
-        eligible = self._eligible_peers(job) if self.peers else []
+        eligible = (
+            [peer for peer in self._able_peers(job) if self._free_slots[peer.id] > 0] if self.peers else []
+        )
         if pool is None and not eligible:
             self._unassignable_jobs.add(job.id)
         elif host := self._choose(run, [self.me, *eligible] if pool else eligible):
@@ -120,8 +151,8 @@ class Claimer:
             run.offered_to, run.offered_at = peer.id, self.tx.now
             self._offers.append(run)
         expires_at = run.offered_at + _OFFER_TIMEOUT
-        if not run.only_host and self.offer_expires_at is None and expires_at > self.tx.now:
-            self.offer_expires_at = expires_at
+        if not run.only_host and expires_at > self.tx.now:
+            self.wake_at = min(expires_at, self.wake_at or expires_at)
 
     def _is_wanted(self, run: QueuedRun, job: ResolvedJob) -> bool:
         if run.only_host == self.me.name and not job.spec.labels.issubset(self.me.labels):
@@ -138,11 +169,10 @@ class Claimer:
             self._pools[key] = self.find_pool(*key)
         return self._pools[key]
 
-    def _eligible_peers(self, job: ResolvedJob) -> list[Host]:
+    def _able_peers(self, job: ResolvedJob) -> list[Host]:
         plugin, hosts = self.catalog.plugins[job.plugin], [self.me, *self.peers]
         return [
             peer
             for peer in self.peers
-            if self._free_slots[peer.id] > 0
-            and not placement.obstacle(peer, job.spec, plugin, job.group, self.cluster, hosts)
+            if not placement.obstacle(peer, job.spec, plugin, job.group, self.cluster, hosts)
         ]

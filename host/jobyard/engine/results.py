@@ -46,6 +46,8 @@ class ResultRecorder:
         tx, jobs = self.tx, self.catalog.jobs
         tx.queue.finish(result for _, result in results)
         tx.notify(Topic.RUNS)
+        if len(self.hosts) > 1 and any(run.is_limited for run, _ in results):
+            tx.notify(Topic.WORK)  # another host may wait for what they held
         # If the job was deleted or moved meanwhile, only the result is stored.
         current = [(run, result) for run, result in results if self.catalog.is_current(run)]
         self._store_states([(run, result.state) for run, result in current if result.state is not None])

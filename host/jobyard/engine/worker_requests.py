@@ -60,7 +60,7 @@ def build_requests(
             shards=run.shards,
             item=run.item,
             inputs=inputs,
-            exclusive=spec.overlap != "allow" and not run.only_host,
+            exclusive=spec.is_limited or (spec.overlap != "allow" and not run.only_host),
             pool_spec=pool_spec,
             fresh=spec.fresh,
             timeout=spec.timeout,

@@ -1,6 +1,8 @@
 """Alerts, and what they are about."""
 
+import re
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
@@ -8,6 +10,9 @@ from typing import Any, NamedTuple, Self
 from jobyard.model.timestamps import Micros, rfc3339
 
 MAX_SUBJECT_LENGTH = 120
+MAX_NAMED = 10  # steps or due times in one alert
+# The first character of what a chat service would take as a mention.
+_MENTION = re.compile(r"<(?=[!@#])|@(?=everyone|here|channel|all)", re.IGNORECASE)
 
 
 class Event(StrEnum):
@@ -58,6 +63,10 @@ class Alert:
     url: str | None = None
     reminder: bool = False
     jobs: list[dict[str, Any]] = field(default_factory=list)  # in a digest: the status of each
+    scheduled_for: Micros | None = None
+    execution: int | None = None
+    due: str | None = None  # `scheduled_for` in the job's zone, for a step of a pipeline or an earlier time
+    blocked: list[str] = field(default_factory=list)  # the steps that cannot run because of it
 
     @property
     def state(self) -> str:
@@ -66,19 +75,31 @@ class Alert:
     @property
     def subject(self) -> str:
         heading = " ".join(filter(None, [self.job, "still" if self.reminder else "", self.state]))
+        if self.due:
+            heading += f" for {self.due}"
         first_line = self.message.strip().partition("\n")[0]
         return one_line(
             f"[jobyard] {heading}" + (f": {first_line}" if first_line else ""), MAX_SUBJECT_LENGTH
         )
 
+    @property
+    def blocked_line(self) -> str:
+        return f"It blocked {name_some(self.blocked)}." if self.blocked else ""
+
     def body(self, longest: int = 30_000) -> str:
         """The whole alert as text. What does not fit is cut from the message and detail, not the link."""
         facts = {"Job": self.job, "Event": self.event, "Status": self.status, "Code": self.code}
-        facts |= {"Host": self.host, "Run": self.run, "Time": rfc3339(self.at), "Link": self.url}
+        facts |= {
+            "Host": self.host,
+            "Run": self.run,
+            "Due": self.due,
+            "Time": rfc3339(self.at),
+            "Link": self.url,
+        }
         footer = "\n".join(f"{name}: {value}" for name, value in facts.items() if value is not None)
         if len(footer) > longest // 2:
             footer = self.url if self.url and len(self.url) <= longest // 2 else ""
-        text = "\n\n".join(filter(None, [self.message, self.detail]))
+        text = "\n\n".join(filter(None, [self.message, self.blocked_line, self.detail]))
         return f"{shorten(text, longest - len(footer) - 2)}\n\n{footer}".strip()
 
     def with_new_id(self) -> Self:
@@ -86,7 +107,15 @@ class Alert:
 
     def fields(self) -> dict[str, Any]:
         """As JSON: what a webhook gets, and what templates may name."""
-        return vars(self) | {"at": rfc3339(self.at), "subject": self.subject}
+        scheduled_for = None if self.scheduled_for is None else rfc3339(self.scheduled_for)
+        summary = _MENTION.sub("\\g<0>\u200b", f"{self.subject}\n{self.blocked_line}".strip())
+        texts = {"subject": self.subject, "text": summary, "content": summary}
+        return vars(self) | {"at": rfc3339(self.at), "scheduled_for": scheduled_for} | texts
+
+
+def name_some(names: Sequence[str]) -> str:
+    more = len(names) - MAX_NAMED
+    return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def one_line(text: str, longest: int) -> str:

@@ -19,6 +19,7 @@ class Cluster:
     paused_until: Micros = 0  # in the past: when the last pause ended
     queue_position: int = 0  # how far the queue has been served
     key_id: str | None = None  # names the key that the secrets are encrypted with
+    lock_sizes: dict[str, int] = field(default_factory=dict)  # by lock id; any other lock admits one run
 
 
 class HostState(StrEnum):

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from jobyard.model.errors import Refused, did_you_mean
 from jobyard.model.host_limits import Limits
-from jobyard.model.job_spec import UPSTREAM_KEYS, Ignore, JobSpec, Keys, clean_keys
-from jobyard.model.names import normalise_job_id, normalise_name
+from jobyard.model.job_spec import MAX_AT_ONCE, UPSTREAM_KEYS, Ignore, JobSpec, Keys, clean_keys
+from jobyard.model.names import DEFAULT_GROUP, lock_id, normalise_job_id, normalise_name
 from jobyard.model.tables import AnyCase, OneOrMany, Seconds, Table, checked, fold_keys
 
 CONFIG_FILE = "jobyard.toml"
@@ -99,6 +99,15 @@ def _ignore_rule(table: object) -> object:
     return table
 
 
+def _lock_size(size: object) -> object:
+    if type(size) is not int or not 1 <= size <= MAX_AT_ONCE:
+        raise ValueError(
+            f"must be how many runs the lock admits at once: a whole number from 1 to {MAX_AT_ONCE}"
+        )
+    return size
+
+
+LockSizes = Annotated[dict[str, Annotated[int, BeforeValidator(_lock_size)]], _by_name(normalise_name)]
 WebAddress = Annotated[str, AfterValidator(_check_url)]
 Paths = Annotated[tuple[Annotated[Path, AfterValidator(_check_absolute)], ...], OneOrMany]
 
@@ -120,6 +129,7 @@ class GroupSettings(Table):
     read: Paths = ()
     write: Paths = ()
     notify: Annotated[tuple[str, ...], OneOrMany] | None = None  # globs of what its own notifiers may call
+    locks: LockSizes = {}
 
 
 class Config(Table):
@@ -133,6 +143,21 @@ class Config(Table):
     ] = {}
     ignore: Annotated[list[Annotated[Keys, BeforeValidator(checked(_ignore_rule))]], OneOrMany] = []
     notifiers: Annotated[dict[str, Keys], _by_name(normalise_name)] = {}
+    locks: LockSizes = {}
+
+    @model_validator(mode="after")
+    def _check_default_locks(self) -> Self:
+        for name in self.locks.keys() & self.groups.get(DEFAULT_GROUP, GroupSettings()).locks.keys():
+            message = f'the lock "{name}" is in [locks] and in [groups.{DEFAULT_GROUP}.locks]; keep one'
+            raise ValueError(Refused(message, path=("locks", name)))
+        return self
+
+    def lock_sizes(self) -> dict[str, int]:
+        """By lock id."""
+        sizes = {lock_id(DEFAULT_GROUP, name): size for name, size in self.locks.items()}
+        for group, settings in self.groups.items():
+            sizes |= {lock_id(group, name): size for name, size in settings.locks.items()}
+        return sizes
 
 
 @dataclass

@@ -17,6 +17,8 @@ from jobyard_sdk._json_depth import MAX_DEPTH, is_too_deep
 # Job keys as somebody wrote them, in JSON's types.
 Keys = dict[str, Any]
 
+MAX_AT_ONCE = 10_000  # for `max_runs`, and the size of a lock
+
 
 def _check_retriable(status: Status) -> Status:
     if status not in FAILURES | {Status.WARNING}:
@@ -133,6 +135,17 @@ class JobSpec(Table):
     )
     grace: Seconds = key("5s", "Grace", "How long it has to end by itself when stopped.", section=_LIMITS)
     memory: Size | None = key(None, "Memory", "Like 512MiB.", section=_LIMITS, placeholder="No limit")
+    max_runs: Annotated[int, Field(ge=1, le=MAX_AT_ONCE, strict=True)] | None = key(
+        None,
+        "Runs at once",
+        "The most in the whole cluster.",
+        notation="value",
+        section=_LIMITS,
+        placeholder="No limit",
+    )
+    locks: Annotated[frozenset[Name], OneOrMany, Field(max_length=100)] = key(
+        [], "Locks", "A run waits until it holds all of these.", notation="list", section=_LIMITS
+    )
 
     overlap: Annotated[Literal["skip", "queue", "allow", "replace"], AnyCase] = key(
         "skip", "Overlap", "What happens if it is due while running.", always_shown=True
@@ -182,6 +195,10 @@ class JobSpec(Table):
     def upstreams(self) -> dict[str, str]:
         """The jobs that this one runs after, each with the key that names it."""
         return {job: name for name in UPSTREAM_KEYS for job in self.jobs_in(name)}
+
+    @cached_property
+    def is_limited(self) -> bool:
+        return bool(self.locks or self.max_runs)
 
     def jobs_in(self, key: str) -> tuple[str, ...]:
         return job_ids_in(getattr(self, key))

@@ -30,6 +30,10 @@ def normalise_job_id(text: str) -> str:
     return ".".join(normalise_name(part) for part in text.split("."))
 
 
+def lock_id(group: str, name: str) -> str:
+    return f"{group}/{name}"
+
+
 def name_of_class(class_name: str) -> str:
     """`DailyReport` becomes `daily_report`."""
     return normalise_name(_WORD_BOUNDARY.sub("_", class_name))

@@ -46,9 +46,11 @@ class QueuedRun:
     overrides: str | None = None  # settings for this run alone, as JSON
     not_before: Micros | None = None  # None: held until the job's earlier runs have ended
     queue_position: int = 0
+    is_limited: bool = False  # by `locks` or `max_runs`, so it waits apart from the other runs
     host_id: str | None = None  # set by a claim
     host: str | None = None
     release: str | None = None
+    locks: str | None = None  # the ids of those that its claim took, separated by spaces
     offered_to: str | None = None
     offered_at: Micros | None = None
 

@@ -159,7 +159,7 @@ class Enqueuer:
     def _next_attempt(self, failed: QueuedRun) -> QueuedRun:
         self._last_id += 1
         run = replace(failed, id=self._last_id, attempt=failed.attempt + 1)
-        run.host_id = run.host = run.release = run.offered_to = run.offered_at = None
+        run.host_id = run.host = run.release = run.locks = run.offered_to = run.offered_at = None
         return run
 
     def _turn(self, run: QueuedRun, host: str) -> Micros | None:
@@ -181,7 +181,7 @@ class Enqueuer:
         return [host.name for host in hosts if spec.labels.issubset(host.labels)] or [""]
 
     def _queue(self, run: QueuedRun, not_before: Micros | None) -> None:
-        run.not_before = not_before
+        run.not_before, run.is_limited = not_before, self._specs[run.job].is_limited
         previous = max(self._base_position, self._positions.get(run.job, 0))
         run.queue_position = self._positions[run.job] = previous + 1
         self._new.append(run)

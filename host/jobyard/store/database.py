@@ -22,6 +22,7 @@ from jobyard.store.queries.executions import ExecutionQueries
 from jobyard.store.queries.files import FileQueries
 from jobyard.store.queries.history import HistoryQueries
 from jobyard.store.queries.jobs import JobQueries
+from jobyard.store.queries.locks import LockQueries
 from jobyard.store.queries.plugins import PluginQueries
 from jobyard.store.queries.queue import QueueQueries
 from jobyard.store.schema import upgrades
@@ -44,6 +45,7 @@ class Tx:
         self.plugins = PluginQueries(db)
         self.jobs = JobQueries(db)
         self.queue = QueueQueries(db)
+        self.locks = LockQueries(db)
         self.history = HistoryQueries(db)
         self.files = FileQueries(db)
         self.executions = ExecutionQueries(db)

@@ -3,7 +3,7 @@
 import hashlib
 
 from jobyard.alerts.routing.router import alert_router
-from jobyard.alerts.routing.run_alerts import MAX_TEXT_LENGTH
+from jobyard.alerts.routing.run_descriptions import MAX_TEXT_LENGTH
 from jobyard.model.alert import Alert, AlertKey, Event, shorten
 from jobyard.model.cluster import OpenProblem
 from jobyard.store import Topic, Tx

@@ -145,6 +145,9 @@ class LatenessWatch:
         queued_since = activity.queued_since
         if activity.held_since is not None and activity.running_since is not None and queued_since is None:
             queued_since = max(activity.held_since, activity.running_since)
+        resolved = ResolvedJob.of(job)
+        if resolved.spec.is_limited and queued_since is not None and activity.running_since is not None:
+            queued_since = max(queued_since, activity.running_since)  # its own runs are taking turns
         if queued_since is not None and not (before and before.rule == Rule.QUEUED):
             # Time in which nothing could start, as the host was down or paused, is not time in the queue.
             queued_since = max(queued_since, self._began, cluster.paused_until)
@@ -154,7 +157,7 @@ class LatenessWatch:
             partial(runs.last_success, job.id), caused_skip, activity.running_since, queued_since
         )
         try:
-            return list(expectations.evaluate(ResolvedJob.of(job), job_activity, tx.now))
+            return list(expectations.evaluate(resolved, job_activity, tx.now))
         except Refused as error:  # such as a kind of schedule that this host lacks
             log.error("cannot tell whether %s is late: %s", job.id, error)
             return []

@@ -1,24 +1,18 @@
 """Raises alerts from the results of runs."""
 
-import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
-from typing import Any
 
 from jobyard.alerts.routing.router import AlertRouter, alert_router
 from jobyard.alerts.routing.routes import Listener
+from jobyard.alerts.routing.run_descriptions import blocked_steps, describe
 from jobyard.alerts.rules import job_health
-from jobyard.model.alert import Alert, AlertKey, AlertKind, Event, shorten
+from jobyard.model.alert import Alert, AlertKey, AlertKind, Event
 from jobyard.model.job_health import JobHealth, ShardFailure
 from jobyard.model.run import FinalResult, QueuedRun, Run
-from jobyard.model.run_status import SUCCESSES, Status
+from jobyard.model.run_status import FAILURES, SUCCESSES, Status
 from jobyard.model.worker_events import RunResult
 from jobyard.store import Topic, Tx
-
-MAX_TEXT_LENGTH = 10_000
-_MAX_BRACKETS = 200  # so that no value is nested too deeply to read or write
-_EVENTS: dict[str, Event] = {Status.OK: Event.SUCCESS, Status.WARNING: Event.WARNING}
 
 
 def record_results(tx: Tx, results: Sequence[FinalResult]) -> None:
@@ -63,74 +57,85 @@ def runs_key(run: QueuedRun | Run) -> AlertKey:
 
 
 def _record(tx: Tx, results: Sequence[FinalResult], stored: Sequence[JobHealth]) -> None:
-    by_key: dict[AlertKey, list[FinalResult]] = {}
+    by_key: dict[AlertKey, dict[int, list[FinalResult]]] = {}
     for result in results:
-        by_key.setdefault(runs_key(result.run), []).append(result)
+        by_key.setdefault(runs_key(result.run), {}).setdefault(result.run.execution, []).append(result)
     before = {health.key: health for health in stored}
     after: dict[AlertKey, JobHealth | None] = dict(before)
     with alert_router(tx) as router:
         router.preload(by_key)
-        for key, listed in by_key.items():
-            for _, shards in groupby(listed, key=lambda result: _execution(result.run)):
-                after[key] = _record_run(tx, router, after.get(key), list(shards))
+        for key, by_execution in by_key.items():
+            for shards in by_execution.values():
+                after[key] = _record_step(tx, router, after.get(key), shards)
     tx.alerts.put_health([health for key, health in after.items() if health and health != before.get(key)])
     tx.alerts.delete_health(key for key in before if after[key] is None)
 
 
-def _execution(run: QueuedRun) -> object:
-    return run.execution if run.shards > 1 else run.id
-
-
-def _record_run(
+def _record_step(
     tx: Tx, router: AlertRouter, before: JobHealth | None, shards: Sequence[FinalResult]
 ) -> JobHealth | None:
+    """`shards` are the results of one execution that came in together."""
     last = shards[-1].run
     key = runs_key(last)
-    complete = last.shards == 1 or not tx.alerts.runs.has_active_shards(last, {s.run.id for s in shards})
+    complete = last.shards <= 1 or not tx.alerts.runs.has_active_shards(last, {s.run.id for s in shards})
     results = {run.shard: ShardFailure(str(ended.status), ended.code, run.id) for run, ended, _ in shards}
+    is_old = before is not None and job_health.is_for_earlier_time(last, before, tx.now)
+    if before and is_old and not job_health.has_worse(results, before):
+        is_good = all(each.status == Status.OK for each in results.values())
+        if is_good or job_health.was_asked_for(last, before):
+            if complete:
+                _report_earlier_time(tx, router, before, shards)
+            return before
     health = job_health.update(key, before, results, last.shards, complete)
-    if health is not None:
-        if complete or before is None or health.worst != before.worst:
-            router.route(key, _describe_worst(tx, health, shards), job_health.signature(health.worst))
-    elif complete:
-        router.route(key, describe(last, shards[-1].result))
-    return health
+    if health is None:
+        if before and last.item is not None and _has_cancelled_items(tx, last):
+            return before
+        if complete:
+            router.route(key, describe(tx, last, shards[-1].result))
+        return None
+    if complete or before is None or health.worst != before.worst:
+        router.route(key, _describe_worst(tx, health, shards), job_health.signature(health.worst))
+    bad = [each.run for each in results.values() if each.status != Status.OK]
+    if before and (is_old or not bad):
+        return replace(health, due=before.due, due_run=before.due_run)
+    # A due time in the future counts as now, or nothing could recover until then.
+    return replace(health, due=min(last.scheduled_for, tx.now), due_run=bad[0])
+
+
+def _has_cancelled_items(tx: Tx, run: QueuedRun) -> bool:
+    """The item that failed may have moved in the list, so every item must have run."""
+    return any(
+        each.status == Status.CANCELLED for each in tx.executions.last_attempts(run.execution, run.job)
+    )
+
+
+def _report_earlier_time(
+    tx: Tx, router: AlertRouter, health: JobHealth, shards: Sequence[FinalResult]
+) -> None:
+    """It does not change the job's health, so it is an alert with no recovery."""
+    run, ended, blocked = shards[-1]
+    attempts = [
+        each
+        for each in tx.executions.last_attempts(run.execution, run.job)
+        if each.only_host == run.only_host
+    ]
+    bad = [each for each in attempts if each.status in FAILURES] or [
+        each for each in attempts if each.status == Status.WARNING
+    ]
+    if not bad:
+        router.route_event(describe(tx, run, ended, name_due=True))
+    elif job_health.was_asked_for(run, health) and (first := tx.history.get(bad[0].id)):
+        router.route_event(describe(tx, first, first, blocked or blocked_steps(tx, run), name_due=True))
 
 
 def _describe_worst(tx: Tx, health: JobHealth, shards: Sequence[FinalResult]) -> Alert:
     status, code, first_run = health.worst
-    for run, ended, _ in shards:
+    for run, ended, blocked in shards:
         if (ended.status, ended.code) == (status, code):
-            return describe(run, ended)
+            return describe(tx, run, ended, blocked)
     latest = max((s.run for s in health.shards.values() if s[:2] == (status, code)), default=first_run)
     if earlier := tx.history.get(latest):
-        return describe(earlier, earlier)
+        return describe(tx, earlier, earlier, blocked_steps(tx, earlier))
     run, ended, _ = shards[-1]  # the failed shard has been pruned from history
-    alert = describe(run, RunResult(latest, Status(status), ended.finished_at, code=code))
+    alert = describe(tx, run, RunResult(latest, Status(status), ended.finished_at, code=code))
     return replace(alert, message="", run=None)
-
-
-def describe(run: QueuedRun | Run, ended: RunResult | Run) -> Alert:
-    message = shorten(ended.message or "", MAX_TEXT_LENGTH)
-    if run.shards > 1 and ended.status != Status.OK:
-        message = f"shard {run.shard} of {run.shards}: {message}"
-    return Alert(
-        _EVENTS.get(ended.status, Event.FAILURE),
-        message,
-        ended.finished_at or 0,
-        job=run.job,
-        group=run.group,
-        host=run.host or run.only_host or None,
-        status=str(ended.status),
-        code=ended.code,
-        detail=shorten(ended.detail or "", MAX_TEXT_LENGTH),
-        run=run.id,
-        value=_if_small(ended.value),
-        metrics=_if_small(ended.metrics),
-    )
-
-
-def _if_small(text: str | None) -> Any:
-    if text and len(text) <= MAX_TEXT_LENGTH and text.count("[") + text.count("{") <= _MAX_BRACKETS:
-        return json.loads(text)
-    return None

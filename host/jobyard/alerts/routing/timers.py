@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from jobyard.alerts.routing.router import alert_router
-from jobyard.alerts.routing.run_alerts import describe, runs_key
+from jobyard.alerts.routing.run_alerts import runs_key
+from jobyard.alerts.routing.run_descriptions import blocked_steps, describe
 from jobyard.alerts.rules import digests, state_changes
 from jobyard.model.alert import Alert, AlertKind, Event
 from jobyard.model.job import ResolvedJob
@@ -52,7 +53,9 @@ def _up_to_date(tx: Tx, state: AlertState, alert: Alert) -> Alert:
     if last := tx.history.last_ended([alert.job]).get(alert.job):
         same = runs_key(last), last.status, last.code
         if same == (state.key, alert.status, alert.code) and (run := tx.history.get(last.id)):
-            return replace(describe(run, run), reminder=True)
+            return replace(
+                describe(tx, run, run, blocked_steps(tx, run), name_due=bool(alert.due)), reminder=True
+            )
     return alert
 
 

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from jobyard.model.alert import AlertKey
 from jobyard.model.job_health import JobHealth, ShardFailure
+from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.run_status import Status
+from jobyard.model.timestamps import Micros
 
 
 def _is_failure(shard: ShardFailure) -> bool:
@@ -13,6 +15,21 @@ def _is_failure(shard: ShardFailure) -> bool:
 
 def signature(shard: ShardFailure) -> str:
     return f"{shard.status} {shard.code}"
+
+
+def is_for_earlier_time(run: QueuedRun, health: JobHealth, now: Micros) -> bool:
+    return run.scheduled_for < health.due <= now  # if `due` is in the future, the clock has gone back
+
+
+def was_asked_for(run: QueuedRun, health: JobHealth) -> bool:
+    """Whether a person repeated this earlier time. Otherwise overlapping runs only ended out of order."""
+    is_rerun = run.round > 0 or (run.trigger == Trigger.MANUAL and run.attempt > run.retries + 1)
+    return is_rerun or (run.trigger != Trigger.SCHEDULE and run.execution > health.due_run)
+
+
+def has_worse(results: Mapping[int, ShardFailure], health: JobHealth) -> bool:
+    failed = any(each.status != Status.OK and _is_failure(each) for each in results.values())
+    return failed and not _is_failure(health.worst)
 
 
 def update(

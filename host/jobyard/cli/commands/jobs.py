@@ -153,10 +153,13 @@ def state(
     replace: Annotated[
         str | None, typer.Option(metavar="JSON", help="Put this in place of all of it.")
     ] = None,
-    clear: Annotated[bool, typer.Option("--clear", help="Empty it, for every shard and host.")] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Empty it, for every shard, host and item.")] = False,
     shard: Annotated[int | None, typer.Option(min=0, metavar="N", help="Which shard's to change.")] = None,
     host: Annotated[
         str | None, typer.Option(metavar="NAME", help='Which host\'s to change, with hosts = "all".')
+    ] = None,
+    item: Annotated[
+        str | None, typer.Option(metavar="ID", help="Which item's to change, with for_each.")
     ] = None,
 ) -> None:
     """Show, set or clear what a job keeps in ctx.state."""
@@ -164,18 +167,27 @@ def state(
     if bool(pairs) + (replace is not None) + clear > 1:
         raise WrongUsage("give only one of --set, --replace and --clear")
     if pairs or replace is not None:
-        place = {"shard": shard or 0, "host": host}
+        place = {"shard": shard or 0, "host": host} | ({"item_id": item} if item else {})
         client.put(path, place | {"state": _new_state(client.page(path)["items"], place, pairs, replace)})
-    elif shard is not None or host is not None:
-        raise WrongUsage("--shard and --host go with --set or --replace; to empty one: --replace '{}'")
+    elif (shard, host, item) != (None, None, None):
+        raise WrongUsage(
+            "--shard, --host and --item go with --set or --replace; to empty one: --replace '{}'"
+        )
     elif clear:
         client.delete(path)
-    show_list(
-        client.page(path),
-        ["SHARD", "HOST", "STATE"],
-        lambda part: [part["shard"], part["host"], write_value(part["state"])],
-        empty="Its state is empty.",
-    )
+    page = client.page(path)
+    has_items = any("item_id" in part for part in page["items"])
+    headers = ["ID", "ITEM", "STATE"] if has_items else ["SHARD", "HOST", "STATE"]
+    show_list(page, headers, _item_state_row if has_items else _state_row, empty="Its state is empty.")
+
+
+def _state_row(part: Json) -> list[object]:
+    return [part["shard"], part["host"], write_value(part["state"])]
+
+
+def _item_state_row(part: Json) -> list[object]:
+    item = part.get("item")
+    return [part.get("item_id"), None if item is None else write_value(item), write_value(part["state"])]
 
 
 @app.command()

@@ -87,6 +87,7 @@ def _store_jobs(tx: Tx, changed: Sequence[tuple[str, Job | None, Job | None]]) -
     _resolve_stale_failures(
         tx, [job for old, job in live if old and old.spec and _placement(old) != _placement(job)]
     )
+    tx.locks.limit_active_runs(job.id for old, job in live if _is_limited(job) and not _is_limited(old))
     _update_cursors(tx, live)
 
 
@@ -100,6 +101,10 @@ def _cancel_waiting(tx: Tx, unwanted: set[str], stopped: Sequence[str]) -> None:
         return run.job not in unwanted and (has_begun or run.trigger in REQUESTED_TRIGGERS)
 
     cancel(tx, [run for run in active if run.host_id is None and not is_kept(run)], "its job was stopped")
+
+
+def _is_limited(job: Job | None) -> bool:
+    return (live := if_live(job)) is not None and live.spec.is_limited
 
 
 def _placement(job: Job) -> tuple[str, frozenset[str]]:

@@ -121,6 +121,7 @@ def store_config(change: Change, source: str, text: str | None) -> bool:
         stored.timezone if change.services.store.shared else local_zone_name()
     )
     shared = {"timezone": zone, "defaults": entries.get("defaults", {}), "ignore": entries.get("ignore", [])}
+    shared["lock_sizes"] = _section(entries, "locks")
     change.cluster = replace(stored, **shared)
     if (zone, change.cluster.defaults) != (stored.timezone, stored.defaults):
         change.include(change.tx.jobs.all())
@@ -140,7 +141,7 @@ def store_config(change: Change, source: str, text: str | None) -> bool:
     return before.get(source, ("",))[0] != text
 
 
-def _section(entries: dict[str, Any], section: str) -> dict[str, Keys]:
+def _section(entries: dict[str, Any], section: str) -> dict[str, Any]:
     prefix = f"{section}."
     return {name.removeprefix(prefix): keys for name, keys in entries.items() if name.startswith(prefix)}
 

@@ -45,9 +45,10 @@ def _check_times(keys: Keys, zone: str) -> None:
 
 
 def shared_entries(config: Config) -> dict[str, Any]:
-    """What the file says for the whole cluster. The rest of [host], and [groups], is for its own host alone."""
+    """What the file says for the whole cluster. The rest of [host] and [groups] is for its own host alone."""
     entries: dict[str, Any] = {f"jobs.{job_id}": keys for job_id, keys in config.jobs.items()}
     entries |= {f"notifiers.{name}": keys for name, keys in config.notifiers.items()}
+    entries |= {f"locks.{lock}": size for lock, size in config.lock_sizes().items()}
     zone = config.host.timezone and find_zone(config.host.timezone).key
     whole = {"defaults": config.defaults, "ignore": config.ignore, "host.timezone": zone}
     return entries | {name: value for name, value in whole.items() if value}

@@ -88,8 +88,12 @@ def view_blocked(tx: Tx, jobs: Sequence[JobView]) -> list[BlockedView]:
 
 
 def _failed_runs(tx: Tx, ids: Sequence[str]) -> dict[str, RunView]:
-    run_ids = {run for health in tx.alerts.health(ids) for run in (health.worst.run, health.due_run)}
-    worst_last = sorted(tx.history.summaries(run_ids), key=lambda run: (run.status != Status.WARNING, run.id))
+    """Of each job's worst status: the run for the latest due time, or else the first."""
+    statuses = {
+        run: each.worst.status for each in tx.alerts.health(ids) for run in (each.worst.run, each.due_run)
+    }
+    runs = [run for run in tx.history.summaries(statuses) if run.status == statuses[run.id]]
+    worst_last = sorted(runs, key=lambda run: (run.status != Status.WARNING, run.id))
     return {run.job: run for run in view_runs(tx, worst_last)}
 
 

@@ -7,28 +7,42 @@ from typing import Any
 from jobyard.access.caller import Caller
 from jobyard.model.accounts import Role, Secret
 from jobyard.model.errors import Conflict, KeyPath, Refused, TooLarge
+from jobyard.model.execution import MAX_ITEMS
 from jobyard.model.job import ResolvedJob
 from jobyard.model.job_spec import JobSpec
 from jobyard.model.masking import MASK, SecretMasker, texts_in
 from jobyard.model.stored_state import pack_state, unpack_state
 from jobyard.model.units import format_size
 from jobyard.operations.audit import audited
-from jobyard.operations.jobs.views import StateView
+from jobyard.operations.jobs.views import ItemStateView, StateView
 from jobyard.operations.lookup import find_job, find_job_to_change
 from jobyard.operations.services import Services
 from jobyard.store import Tx
-from jobyard.store.queries.jobs import ShardKey
+from jobyard.store.queries.job_summaries import JobSummaryQueries
+from jobyard.store.queries.jobs import ITEM_PREFIX, ShardKey, item_id
 
 _MIN_OTHER_SECRET = 8  # a shorter secret that the job does not name would match by chance
 
 
 def get_state(services: Services, caller: Caller, job_id: str) -> list[StateView]:
     with services.store.read() as tx:
-        states, masker = _read_states(services, tx, find_job(tx, caller, job_id))
-    return [
-        StateView(shard=shard, host=host or None, state=masker.mask_data(state))
-        for (_, host, shard), state in sorted(states.items())
-    ]
+        job = find_job(tx, caller, job_id)
+        states, masker = _read_states(services, tx, job)
+        recent = (
+            JobSummaryQueries(tx.db).recent_items(job.id, job.group, 2 * MAX_ITEMS)
+            if job.spec.for_each
+            else ()
+        )
+    items = {item_id(item): json.loads(item) for item in recent}
+    return [_view(key, masker.mask_data(state), items) for key, state in sorted(states.items())]
+
+
+def _view(key: ShardKey, state: dict[str, Any], items: dict[str, Any]) -> StateView:
+    _, host, shard = key
+    if not host.startswith(ITEM_PREFIX):
+        return StateView(shard=shard, host=host or None, state=state)
+    item = host.removeprefix(ITEM_PREFIX)
+    return ItemStateView(shard=shard, host=None, state=state, item_id=item, item=items.get(item))
 
 
 def set_state(
@@ -38,8 +52,9 @@ def set_state(
     state: dict[str, Any] | None,
     shard: int = 0,
     host: str = "",
+    item: str | None = None,
 ) -> None:
-    """`None` clears the state of every shard and host. What is sent back masked keeps its true value."""
+    """`None` clears the state of every shard, host and item. What is sent back masked keeps its true value."""
     with audited(services.store, caller, "job.state", job_id) as audit, services.store.write() as tx:
         job = find_job_to_change(tx, audit, job_id, Role.MAINTAINER)
         if any(run.host_id for run in tx.queue.of_jobs([job.id])):
@@ -50,8 +65,9 @@ def set_state(
             tx.jobs.clear_states(job.id)
         else:
             _require_shard(job.spec, shard, host)
-            key = job.id, host, shard
+            key = job.id, ITEM_PREFIX + item if item else host, shard
             states, masker = _read_states(services, tx, job)
+            _require_item(job, item, key in states)
             if job.spec.secrets or masker.find_in_data(list(states.values())):
                 old = states.get(key, {})
                 state = _unmasked(state, old, masker.mask_data(old), ("state",))
@@ -127,6 +143,18 @@ def _require_shard(spec: JobSpec, shard: int, host: str) -> None:
     if bool(host) != (spec.hosts == "all"):
         fix = "leave the host out" if host else "name a host"
         raise Refused(f'only a job with hosts = "all" has a state for each host; {fix}', path=("host",))
+
+
+def _require_item(job: ResolvedJob, item: str | None, has_state: bool) -> None:
+    if item and not job.spec.for_each:
+        raise Refused(
+            "only a job with for_each has a state for each item; leave the item out", path=("item_id",)
+        )
+    if job.spec.for_each and not (item and has_state):
+        raise Refused(
+            f"each item of {job.id} has its own state; give one of the ids in: jobyard job state {job.id}",
+            path=("item_id",),
+        )
 
 
 def _require_storable(state: dict[str, Any], limit: int) -> None:

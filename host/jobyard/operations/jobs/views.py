@@ -88,6 +88,13 @@ class StateView(BaseModel):
     state: dict[str, Any]
 
 
+class ItemStateView(StateView):
+    """With `for_each`, each item has its own state."""
+
+    item_id: str
+    item: Any = Field(description="None if none of the job's latest runs was for it.")
+
+
 class PreviewView(BaseModel):
     description: str
     timezone: str

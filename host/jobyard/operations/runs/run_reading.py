@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Collection, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from jobyard.access.caller import Caller
 from jobyard.model.cluster import HostState
 from jobyard.model.hidden_passwords import hide
-from jobyard.model.job import if_live
+from jobyard.model.job import ResolvedJob, if_live
 from jobyard.model.run import Run, Trigger
 from jobyard.model.run_file import RunFile
 from jobyard.model.run_status import Status
@@ -19,7 +20,10 @@ from jobyard.operations.runs.views import RunView
 from jobyard.operations.services import Services
 from jobyard.operations.views import Page
 from jobyard.queue import placement
+from jobyard.queue.locks import LockQueue
 from jobyard.store import Tx
+
+_MAX_WAITERS = 100  # of each job, that are read to say who is ahead
 
 
 class LogPart(NamedTuple):
@@ -115,7 +119,8 @@ class _WaitReasons:
         self._tx = tx
         self._cluster = tx.cluster.get()
         self._hosts = [host for host in tx.hosts.all() if host.state == HostState.LIVE and host.is_up(tx.now)]
-        self._cache: dict[tuple[str, str], str] = {}
+        self._cache: dict[tuple[str, str], str | None] = {}
+        self._find_job = cache(lambda job_id: if_live(tx.jobs.get(job_id)))
 
     def of(self, run: Run) -> str:
         if run.host:
@@ -128,10 +133,28 @@ class _WaitReasons:
             return "waiting for the pause to end"
         if (run.job, run.only_host) not in self._cache:
             self._cache[run.job, run.only_host] = self._why_no_host(run)
-        return self._cache[run.job, run.only_host]
+        return self._cache[run.job, run.only_host] or self._why_limited(run) or "waiting for a free place"
 
-    def _why_no_host(self, run: Run) -> str:
-        job = if_live(self._tx.jobs.get(run.job))
+    def _why_limited(self, run: Run) -> str | None:
+        job = self._find_job(run.job)
+        return self._lock_queue.reason(run.id, job) if job and job.spec.is_limited else None
+
+    @cached_property
+    def _lock_queue(self) -> LockQueue:
+        queue = LockQueue(self._tx, self._cluster)
+        queue.admit(self._tx.jobs.resolved(queue.jobs), self._able_hosts, _MAX_WAITERS)
+        return queue
+
+    def _able_hosts(self, job: ResolvedJob) -> list[str]:
+        plugin, hosts = self._tx.plugins.get(job.plugin), self._hosts
+        return [
+            h.name
+            for h in hosts
+            if plugin and not placement.obstacle(h, job.spec, plugin, job.group, self._cluster, hosts)
+        ]
+
+    def _why_no_host(self, run: Run) -> str | None:
+        job = self._find_job(run.job)
         plugin = self._tx.plugins.get(job.plugin) if job else None
         hosts = [host for host in self._hosts if run.only_host in ("", host.name)]
         if not (hosts and job and plugin):
@@ -141,4 +164,4 @@ class _WaitReasons:
         ]
         if all(obstacles):
             return "no host can take it: " + "; ".join(filter(None, obstacles))
-        return "waiting for a free place"
+        return None

@@ -21,6 +21,7 @@ from jobyard.model.execution import (
 )
 from jobyard.model.run import DUE_TIME_TRIGGERS, FinalResult, QueuedRun, Trigger
 from jobyard.model.run_status import Status
+from jobyard.model.worker_events import RunResult
 from jobyard.queue.cancellation import cancel
 from jobyard.queue.enqueue import Enqueuer
 from jobyard.queue.pipelines import rules
@@ -256,6 +257,8 @@ class Progress:
         if items == []:
             step.state, run.shards = StepState.OK, 0
             enqueuer.add_ended(run, Status.SKIPPED, f"skipped: {upstream} returned no items", value="[]")
+            success = RunResult(run.id, Status.OK, self.tx.now, message=f"{upstream} returned no items")
+            alerts.record_results(self.tx, [FinalResult(run, success)])
         else:
             enqueuer.include({job.id: job.spec})
             enqueuer.add_step(run, items)

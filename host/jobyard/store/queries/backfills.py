@@ -8,6 +8,7 @@ from jobyard.model.execution import Backfill, ExecutionStatus
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries, in_groups, select_as
 from jobyard.store.queries.compiled import Bulk
+from jobyard.store.schema.core_tables import FAILED, runs
 from jobyard.store.schema.execution_tables import backfill_times, backfills, executions
 
 _BACKFILLS = select_as(Backfill, backfills)
@@ -58,6 +59,11 @@ class BackfillQueries(Queries):
         query = sa.select(executions.c.id, executions.c.scheduled_for)
         query = query.where(_IN_ANY, executions.c.backfill == backfill, executions.c.status == status.value)
         return sorted(tuple(row) for row in self._db.execute(query))
+
+    def failed_since(self, backfill: int, run: int) -> set[int]:
+        """The executions in which a run after this one has failed."""
+        query = sa.select(runs.c.execution).where(FAILED, runs.c.id > run, runs.c.backfill == backfill)
+        return set(self._db.scalars(query))
 
     def counts(self, backfill: int) -> dict[ExecutionStatus, int]:
         query = sa.select(executions.c.status, sa.func.count()).where(

@@ -138,6 +138,10 @@ class JobSummaryQueries(Queries):
         """The newest first."""
         return list(self._db.scalars(_RECENT_STATUSES, {"job": job, "group": group, "limit": limit}))
 
+    def recent_items(self, job: str, group: str, limit: int) -> set[str]:
+        query = _RECENT_STATUSES.with_only_columns(runs.c.item)
+        return set(filter(None, self._db.scalars(query, {"job": job, "group": group, "limit": limit})))
+
     def newest_of_groups(self, groups: Collection[str], before: int | None, limit: int) -> list[int]:
         """Run ids. Searches job by job, since a quiet group's runs may be far back in history."""
         before = before or _MAX_ID

@@ -23,7 +23,11 @@ def shard_key(run: QueuedRun) -> ShardKey:
     """An item has its own state, wherever it stands in the list. Its digest takes the place of the host."""
     if run.item is None:
         return run.job, run.only_host, run.shard
-    return run.job, ITEM_PREFIX + hashlib.sha256(run.item.encode()).hexdigest()[:32], 0
+    return run.job, ITEM_PREFIX + item_id(run.item), 0
+
+
+def item_id(item: str) -> str:
+    return hashlib.sha256(item.encode()).hexdigest()[:32]
 
 
 _JOBS = select_as(Job, jobs)

@@ -17,6 +17,7 @@ from jobyard.store.queries.former_jobs import OF_CURRENT_JOB, of_job
 from jobyard.store.schema.core_tables import (
     ACTIVE,
     CANCELLING,
+    CLAIMED,
     HELD,
     READY,
     log_chunks,
@@ -24,7 +25,7 @@ from jobyard.store.schema.core_tables import (
     schedule_cursors,
 )
 
-_SET_LATER = ("host_id", "host", "release", "offered_to", "offered_at")
+_SET_LATER = ("host_id", "host", "release", "locks", "offered_to", "offered_at")
 _RUN_FIELDS = [field.name for field in fields(QueuedRun) if field.name not in _SET_LATER]
 _run_values = attrgetter(*_RUN_FIELDS)
 _RESULT_FIELDS = [
@@ -34,7 +35,7 @@ _RESULT_FIELDS = [
 _result_values = attrgetter(*_RESULT_FIELDS[1:], "run_id")
 
 _ADD = Bulk.insert_new(runs, [*_RUN_FIELDS, "status"])
-_CLAIM = Bulk.update(runs, "id", ["host_id", "host", "release"])
+_CLAIM = Bulk.update(runs, "id", ["host_id", "host", "release", "locks"])
 _OFFER = Bulk.update(runs, "id", ["offered_to", "offered_at"])
 _START = Bulk.update(runs, "id", ["status", "started_at"])
 _PROGRESS = Bulk.update(runs, "id", ["progress", "message"])
@@ -80,7 +81,7 @@ _NEXT_READY = Prepared(
     sa.select(sa.func.min(runs.c.not_before)).where(READY, runs.c.not_before > sa.bindparam("now"))
 )
 _CANCELLING = sa.select(runs.c.id, runs.c.cancel).where(CANCELLING, runs.c.host_id == sa.bindparam("host_id"))
-_LOADS = sa.select(runs.c.host_id, sa.func.count()).where(ACTIVE).group_by(runs.c.host_id)
+_LOADS = sa.select(runs.c.host_id, sa.func.count()).where(CLAIMED).group_by(runs.c.host_id)
 
 
 class QueueQueries(Queries):
@@ -161,7 +162,7 @@ class QueueQueries(Queries):
     def ready(
         self, now: Micros, after: tuple[int, int], limit: int, *, but_jobs: Collection[str], only_manual: bool
     ) -> list[QueuedRun]:
-        """Unclaimed runs whose time has come, by queue position and id."""
+        """Unclaimed runs whose time has come and that are not limited, by queue position and id."""
         query = _READY
         if but_jobs:
             query = query.where(runs.c.job.not_in(next(in_batches(but_jobs))))
@@ -174,22 +175,22 @@ class QueueQueries(Queries):
         earliest: Micros | None = self._value(_NEXT_READY, now=now)
         return earliest
 
-    def loads(self) -> dict[str | None, int]:
-        """How many runs each host has claimed, by its id; under None, how many wait."""
+    def loads(self) -> dict[str, int]:
+        """How many runs each host has claimed, by its id."""
         return dict(self._db.execute(_LOADS).all())
 
     def claim(self, queued_runs: Iterable[QueuedRun]) -> None:
-        _CLAIM.run(self._db, ((r.host_id, r.host, r.release, r.id) for r in queued_runs))
+        _CLAIM.run(self._db, ((r.host_id, r.host, r.release, r.locks, r.id) for r in queued_runs))
 
     def unclaim(self, ids: Iterable[int]) -> None:
-        _CLAIM.run(self._db, ((None, None, None, run_id) for run_id in ids))
+        _CLAIM.run(self._db, ((None, None, None, None, run_id) for run_id in ids))
 
     def offer(self, queued_runs: Iterable[QueuedRun]) -> None:
         _OFFER.run(self._db, ((r.offered_to, r.offered_at, r.id) for r in queued_runs))
 
     def bring_forward(self, now: Micros, *, by: Micros) -> None:
         """After the clock has gone back, so that no run waits for it to catch up."""
-        early = sa.update(runs).where(READY, runs.c.not_before > now)
+        early = sa.update(runs).where(ACTIVE, runs.c.host_id.is_(None), runs.c.not_before > now)
         self._db.execute(early.where(runs.c.attempt == 1).values(not_before=now))
         self._db.execute(early.values(not_before=runs.c.not_before - by))
 

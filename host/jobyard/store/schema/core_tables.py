@@ -76,6 +76,7 @@ cluster = sa.Table(
     needed("paused_until", Instant),
     needed("queue_position", sa.BigInteger),
     optional("key_id"),
+    sa.Column("lock_sizes", Json, nullable=False, server_default="{}"),
     sa.Column("has_clear_passwords", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
@@ -201,7 +202,10 @@ ignore_streaks = sa.Table("ignore_streaks", metadata, *shard_key(), needed("leng
 
 # A database only uses a partial index for a query that repeats its condition exactly.
 ACTIVE = sa.text("finished_at IS NULL")
-READY = sa.text("finished_at IS NULL AND host_id IS NULL AND not_before IS NOT NULL")
+READY = sa.text("finished_at IS NULL AND host_id IS NULL AND not_before IS NOT NULL AND NOT is_limited")
+LIMITED_READY = sa.text("finished_at IS NULL AND host_id IS NULL AND not_before IS NOT NULL AND is_limited")
+CLAIMED = sa.text("finished_at IS NULL AND host_id IS NOT NULL")
+LIMITED_CLAIMED = sa.text("finished_at IS NULL AND host_id IS NOT NULL AND is_limited")
 HELD = sa.text("finished_at IS NULL AND not_before IS NULL")
 FAILED = sa.text("status IN ('critical', 'exception', 'timeout', 'crashed', 'lost')")
 NOT_FIRST = sa.text("runs.execution <> runs.id")
@@ -232,6 +236,8 @@ runs = sa.Table(
     optional("overrides"),
     optional("not_before", Instant),
     needed("queue_position", sa.BigInteger),
+    sa.Column("is_limited", sa.Boolean, nullable=False, server_default=sa.false()),
+    optional("locks"),
     optional("host_id"),
     optional("host"),
     optional("release"),
@@ -264,6 +270,9 @@ runs = sa.Table(
     sa.Index("runs_by_job", "job", "id"),
     partial_index("runs_active", "job", "queue_position", where=ACTIVE),
     partial_index("runs_ready", "queue_position", "id", where=READY),
+    partial_index("runs_limited", "job", "not_before", "id", where=LIMITED_READY),
+    # Only a cluster counts each host's other runs, so on SQLite they need not pay for this index.
+    sa.Index("runs_claimed", "host_id", "id", sqlite_where=LIMITED_CLAIMED, postgresql_where=CLAIMED),
     partial_index("runs_held", "job", "id", where=HELD),
     partial_index("runs_failed", "id", where=FAILED),
     partial_index("runs_failed_by_job", "job", "id", where=FAILED),

@@ -9,7 +9,7 @@ from jobyard.model.errors import Refused
 from jobyard.model.job_spec import JobSpec
 from jobyard.model.tables import Table, fold_keys
 from jobyard.operations.jobs import job_editing, job_reading, job_state
-from jobyard.operations.jobs.views import JobDetail, JobView, StateView, TemplateView
+from jobyard.operations.jobs.views import ItemStateView, JobDetail, JobView, StateView, TemplateView
 from jobyard.operations.paging import offset_page
 from jobyard.operations.reports import stats
 from jobyard.operations.reports.views import StatsView
@@ -68,9 +68,9 @@ def delete_job(ctx: RequestDep, job_id: str) -> None:
     ctx.call(job_editing.delete_job, job_id)
 
 
-@router.get("/jobs/{job_id}/state", response_model=Page[StateView])
+@router.get("/jobs/{job_id}/state", response_model=Page[ItemStateView | StateView])
 def get_state(ctx: RequestDep, job_id: str, paging: PagingDep) -> Response:
-    """`ctx.state`, for each shard and host that has one. Secrets in it are masked."""
+    """`ctx.state`, for each shard, host or item that has one. Secrets in it are masked."""
     return exact_response(offset_page(ctx.call(job_state.get_state, job_id), *paging))
 
 
@@ -78,11 +78,12 @@ class StateBody(Table):
     state: dict[str, Any]
     shard: int = 0
     host: str | None = Field(default=None, description='For a job with hosts = "all".')
+    item_id: str | None = Field(default=None, description="For a job with `for_each`.")
 
 
 @router.put("/jobs/{job_id}/state", status_code=204)
 def set_state(ctx: RequestDep, job_id: str, body: StateBody) -> None:
-    ctx.call(job_state.set_state, job_id, body.state, body.shard, body.host or "")
+    ctx.call(job_state.set_state, job_id, body.state, body.shard, body.host or "", body.item_id)
 
 
 @router.delete("/jobs/{job_id}/state", status_code=204)

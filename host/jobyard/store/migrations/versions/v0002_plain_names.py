@@ -54,6 +54,7 @@ def upgrade() -> None:
     _add_executions()
     _add_pipeline_health()
     _add_files()
+    _add_locks()
 
     if db.dialect.name == "sqlite":
         # Of two indexes that seem equally good SQLite takes the newer, and runs_by_job reads all history.
@@ -158,6 +159,20 @@ def _add_files() -> None:
     op.execute("CREATE INDEX run_files_not_whole ON run_files (run) WHERE size IS NULL")
     key = dict.fromkeys(["run", "number", "position"], number)
     _create_table("file_chunks", key, {"data": sa.LargeBinary()})
+
+
+def _add_locks() -> None:
+    op.add_column("cluster", sa.Column("lock_sizes", sa.Text, nullable=False, server_default="{}"))
+    op.add_column("runs", sa.Column("is_limited", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("runs", sa.Column("locks", sa.Text))
+    ready = "finished_at IS NULL AND host_id IS NULL AND not_before IS NOT NULL"
+    op.drop_index("runs_ready")
+    op.execute(f"CREATE INDEX runs_ready ON runs (queue_position, id) WHERE {ready} AND NOT is_limited")
+    op.execute(f"CREATE INDEX runs_limited ON runs (job, not_before, id) WHERE {ready} AND is_limited")
+    claimed = "finished_at IS NULL AND host_id IS NOT NULL"
+    if op.get_bind().dialect.name == "sqlite":
+        claimed += " AND is_limited"
+    op.execute(f"CREATE INDEX runs_claimed ON runs (host_id, id) WHERE {claimed}")
 
 
 def _create_table(name: str, key: _Columns, needed: _Columns, optional: _Columns | None = None) -> None:

@@ -1,0 +1,94 @@
+"""Queries about the runs that `locks` or `max_runs` limit. None reads all that wait."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from jobyard.model.run import QueuedRun, Trigger
+from jobyard.model.timestamps import Micros
+from jobyard.store.queries.base import Queries, in_batches, select_as
+from jobyard.store.queries.former_jobs import OF_CURRENT_JOB
+from jobyard.store.schema.core_tables import ACTIVE, LIMITED_CLAIMED, LIMITED_READY, runs
+
+
+class Holder(NamedTuple):
+    id: int
+    job: str
+    group: str
+    locks: str | None
+    is_of_current_job: bool
+
+
+class WaitingJob(NamedTuple):
+    job: str
+    since: Micros  # the `not_before` of its first run, which may be in the future
+    first_run: int
+    next_ready: Micros | None  # the earliest `not_before` in the future
+
+
+# Each query is ordered as its index is, so that the database takes no other.
+_HOLDERS = (
+    sa.select(*runs.c[Holder._fields[:-1]], OF_CURRENT_JOB)
+    .where(LIMITED_CLAIMED)
+    .order_by(runs.c.host_id, runs.c.id)
+)
+_IN_LINE = runs.c.job, runs.c.not_before, runs.c.id
+_NOW = sa.bindparam("now", type_=sa.BigInteger)
+
+
+def _first(column: sa.Column[Any], *conditions: sa.ColumnElement[bool]) -> sa.ScalarSelect[Any]:
+    query = sa.select(column).where(LIMITED_READY, *conditions).order_by(*_IN_LINE).limit(1)
+    return query.correlate_except(runs).scalar_subquery()
+
+
+# Steps from job to job in the index.
+_jobs = sa.select(_first(runs.c.job).label("name")).cte("waiting_jobs", recursive=True)
+_jobs = _jobs.union_all(
+    sa.select(_first(runs.c.job, runs.c.job > _jobs.c.name)).where(_jobs.c.name.is_not(None))
+)
+_OF_JOB = runs.c.job == _jobs.c.name
+_WAITING_JOBS = sa.select(
+    _jobs.c.name,
+    _first(runs.c.not_before, _OF_JOB),
+    _first(runs.c.id, _OF_JOB),
+    _first(runs.c.not_before, _OF_JOB, runs.c.not_before > _NOW),
+).where(_jobs.c.name.is_not(None))
+_WAITERS = (
+    select_as(QueuedRun, runs)
+    .where(LIMITED_READY, runs.c.job == sa.bindparam("job"), runs.c.not_before <= _NOW)
+    .order_by(*_IN_LINE)
+    .limit(sa.bindparam("limit"))
+)
+
+
+class LockQueries(Queries):
+    def holders(self) -> list[Holder]:
+        return self._all(Holder, _HOLDERS)
+
+    def waiting_jobs(self, now: Micros) -> list[WaitingJob]:
+        return self._all(WaitingJob, _WAITING_JOBS, now=now)
+
+    def waiters(
+        self,
+        job: str,
+        now: Micros,
+        limit: int,
+        *,
+        hosts: Collection[str] | None = None,
+        only_manual: bool = False,
+    ) -> list[QueuedRun]:
+        """The job's first runs whose time has come. Leaves out those that are bound to none of `hosts`."""
+        query = _WAITERS if hosts is None else _WAITERS.where(runs.c.only_host.in_(["", *hosts]))
+        if only_manual:
+            query = query.where(runs.c.trigger == Trigger.MANUAL.value)
+        return self._all(QueuedRun, query, job=job, now=now, limit=limit)
+
+    def any_active(self) -> bool:
+        found = sa.select(_first(runs.c.id), _HOLDERS.with_only_columns(runs.c.id).limit(1).scalar_subquery())
+        return any(self._db.execute(found).one())
+
+    def limit_active_runs(self, jobs: Iterable[str]) -> None:
+        """For jobs that have just got `locks` or `max_runs`."""
+        for batch in in_batches(jobs):
+            self._db.execute(sa.update(runs).where(ACTIVE, runs.c.job.in_(batch)).values(is_limited=True))
