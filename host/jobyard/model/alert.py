@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from jobyard.model.timestamps import Micros, rfc3339
 
 MAX_SUBJECT_LENGTH = 120
-MAX_NAMED = 10  # steps or due times in one alert
+MAX_NAMED = 10  # steps, runs or due times in one message
 # The first character of what a chat service would take as a mention.
 _MENTION = re.compile(r"<(?=[!@#])|@(?=everyone|here|channel|all)", re.IGNORECASE)
 
@@ -66,7 +66,8 @@ class Alert:
     scheduled_for: Micros | None = None
     execution: int | None = None
     due: str | None = None  # `scheduled_for` in the job's zone, for a step of a pipeline or an earlier time
-    blocked: list[str] = field(default_factory=list)  # the steps that cannot run because of it
+    blocked: list[str] = field(default_factory=list)  # the first of the steps that cannot run because of it
+    blocked_count: int = 0
 
     @property
     def state(self) -> str:
@@ -84,7 +85,7 @@ class Alert:
 
     @property
     def blocked_line(self) -> str:
-        return f"It blocked {name_some(self.blocked)}." if self.blocked else ""
+        return f"It blocked {name_some(self.blocked, self.blocked_count)}." if self.blocked else ""
 
     def body(self, longest: int = 30_000) -> str:
         """The whole alert as text. What does not fit is cut from the message and detail, not the link."""
@@ -113,8 +114,8 @@ class Alert:
         return vars(self) | {"at": rfc3339(self.at), "scheduled_for": scheduled_for} | texts
 
 
-def name_some(names: Sequence[str]) -> str:
-    more = len(names) - MAX_NAMED
+def name_some(names: Sequence[str], total: int | None = None) -> str:
+    more = (total or len(names)) - MAX_NAMED
     return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 

@@ -17,6 +17,7 @@ from jobyard.store import Tx
 MAX_TEXT_LENGTH = 10_000
 _MAX_BRACKETS = 200  # so that no value is nested too deeply to read or write
 _MAX_ITEM_LENGTH = 60
+_MAX_BLOCKED = 100
 _EVENTS: dict[str, Event] = {Status.OK: Event.SUCCESS, Status.WARNING: Event.WARNING}
 
 
@@ -51,7 +52,8 @@ def describe(
         scheduled_for=run.scheduled_for,
         execution=run.execution,
         due=format_due_times(tx, run.job, [run.scheduled_for])[0] if is_step or name_due else None,
-        blocked=list(blocked),
+        blocked=list(blocked[:_MAX_BLOCKED]),
+        blocked_count=len(blocked),
     )
 
 

@@ -62,7 +62,7 @@ def _problems(view: Json) -> list[str]:
 
 def _job_issues(job: Json, now: str) -> list[Coloured]:
     issues = [Coloured(f"{job['id']} is late: {job['late']}", "red")] if job["late"] else []
-    run = job["last_run"]
+    run = job["failed_run"] or job["last_run"]
     if run and run["status"] in FAILURES | {Status.WARNING}:
         state = "" if job["state"] == "started" else f" ({job['state']})"
         text = f"{job['id']}{state}: {run['status']} {ago(run['finished_at'], now)}, run {run['id']}"

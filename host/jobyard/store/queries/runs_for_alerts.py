@@ -72,7 +72,7 @@ class RunActivityQueries(Queries):
 
     def has_active_shards(self, run: QueuedRun, ended: Collection[int]) -> bool:
         query = sa.select(runs.c.id).where(ACTIVE, runs.c.job == run.job, runs.c.only_host == run.only_host)
-        query = query.where(runs.c.scheduled_for == run.scheduled_for, runs.c.execution == run.execution)
+        query = query.where(runs.c.execution + 0 == run.execution)  # `+ 0`: use the index of active runs
         return any(run_id not in ended for run_id in self._db.scalars(query.limit(len(ended) + 1)).all())
 
     def skipped_after(self, job: str, run: int) -> bool:
