@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from jobyard.model.run import QueuedRun, Trigger
 from jobyard.model.timestamps import Micros
 from jobyard.store.queries.base import Queries, in_batches, select_as
+from jobyard.store.queries.compiled import Prepared
 from jobyard.store.queries.former_jobs import OF_CURRENT_JOB
 from jobyard.store.schema.core_tables import ACTIVE, LIMITED_CLAIMED, LIMITED_READY, runs
 
@@ -28,7 +29,7 @@ class WaitingJob(NamedTuple):
 
 
 # Each query is ordered as its index is, so that the database takes no other.
-_HOLDERS = (
+_HOLDERS = Prepared(
     sa.select(*runs.c[Holder._fields[:-1]], OF_CURRENT_JOB)
     .where(LIMITED_CLAIMED)
     .order_by(runs.c.host_id, runs.c.id)
@@ -48,12 +49,14 @@ _jobs = _jobs.union_all(
     sa.select(_first(runs.c.job, runs.c.job > _jobs.c.name)).where(_jobs.c.name.is_not(None))
 )
 _OF_JOB = runs.c.job == _jobs.c.name
-_WAITING_JOBS = sa.select(
-    _jobs.c.name,
-    _first(runs.c.not_before, _OF_JOB),
-    _first(runs.c.id, _OF_JOB),
-    _first(runs.c.not_before, _OF_JOB, runs.c.not_before > _NOW),
-).where(_jobs.c.name.is_not(None))
+_WAITING_JOBS = Prepared(
+    sa.select(
+        _jobs.c.name,
+        _first(runs.c.not_before, _OF_JOB),
+        _first(runs.c.id, _OF_JOB),
+        _first(runs.c.not_before, _OF_JOB, runs.c.not_before > _NOW),
+    ).where(_jobs.c.name.is_not(None))
+)
 _WAITERS = (
     select_as(QueuedRun, runs)
     .where(LIMITED_READY, runs.c.job == sa.bindparam("job"), runs.c.not_before <= _NOW)
@@ -85,8 +88,7 @@ class LockQueries(Queries):
         return self._all(QueuedRun, query, job=job, now=now, limit=limit)
 
     def any_active(self) -> bool:
-        found = sa.select(_first(runs.c.id), _HOLDERS.with_only_columns(runs.c.id).limit(1).scalar_subquery())
-        return any(self._db.execute(found).one())
+        return bool(self._db.scalar(sa.select(_first(runs.c.id))) or self.holders())
 
     def limit_active_runs(self, jobs: Iterable[str]) -> None:
         """For jobs that have just got `locks` or `max_runs`."""
