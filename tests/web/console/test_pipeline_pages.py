@@ -169,11 +169,16 @@ def test_an_execution_and_a_backfill_are_cancelled_only_by_an_operator(shared_ho
 def test_the_keys_of_a_pipeline_are_saved_shown_and_cleared(shared_host, client):
     shared_host.upload(plugin_zip("keys", jobs={name: {} for name in "abcd"}))
     typed = {"after_failure": "keys.a", "after_end": "keys.b", "for_each": "keys.c"}
+    typed |= {"locks": "disk, warehouse", "max_runs": "2"}
     assert client.post("/jobs/keys.d/edit", typed).status_code == 200
     shown = "After a failure of keys.a After the end of keys.b For each item of keys.c"
-    assert shown in text_of(client.get("/jobs/keys.d"))
+    page, job = text_of(client.get("/jobs/keys.d")), shared_host.job("keys.d")
+    assert shown in page and "Runs at once 2" in page and 'Locks ["disk", "warehouse"]' in page
+    assert (job["locks"], job["max_runs"]) == (["disk", "warehouse"], 2)
     form = client.get("/jobs/keys.d/edit").text
-    assert all(f'name="was:{key}" value="{job}"' in form for key, job in typed.items())
-    cleared = dict.fromkeys(typed, "") | {f"was:{key}": job for key, job in typed.items()}
+    assert all(f'name="was:{key}" value="{text}"' in form for key, text in typed.items())
+    cleared = dict.fromkeys(typed, "") | {f"was:{key}": text for key, text in typed.items()}
     assert client.post("/jobs/keys.d/edit", cleared).status_code == 200
-    assert not re.search("For each item|After |Pipeline", text_of(client.get("/jobs/keys.d")))
+    assert not re.search(
+        "For each item|After |Pipeline|warehouse|Runs at once", text_of(client.get("/jobs/keys.d"))
+    )

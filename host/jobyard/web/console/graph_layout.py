@@ -55,7 +55,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Node:
+class _Vertex:
     """A step, a frame of steps or, with no jobs, the place where a long link passes through a layer."""
 
     jobs: Sequence[str] = ()
@@ -66,8 +66,8 @@ class _Node:
     x: int = 0
     y: int = 0
     row: int = 0
-    sources: dict[tuple["_Node", str], None] = field(default_factory=dict)  # with the kind; an ordered set
-    targets: dict[tuple["_Node", str], None] = field(default_factory=dict)
+    sources: dict[tuple["_Vertex", str], None] = field(default_factory=dict)  # with the kind; an ordered set
+    targets: dict[tuple["_Vertex", str], None] = field(default_factory=dict)
 
     @property
     def padding(self) -> int:
@@ -79,29 +79,29 @@ class _Node:
         return self.y + (self.padding + STEP_HEIGHT // 2 if self.jobs else 0)
 
 
-_Layers = list[list[_Node]]
+_Layers = list[list[_Vertex]]
 
 
 @lru_cache(maxsize=32)  # a live page asks for the same layout every second
 def lay_out(jobs: tuple[str, ...], links: tuple[Link, ...], step_width: int) -> Layout:
     """Upstreams must come first in `jobs`."""
-    layers = _layers(*_nodes(jobs, links, step_width))
+    layers = _layers(*_vertices(jobs, links, step_width))
     _reduce_crossings(layers)
     lines = list(_place(layers))
-    nodes = [node for layer in layers for node in layer]
-    steps = {job: box for node in nodes for job, box in _boxes(node, step_width)}
+    vertices = [vertex for layer in layers for vertex in layer]
+    steps = {job: box for vertex in vertices for job, box in _boxes(vertex, step_width)}
     return Layout(
-        max(node.x + node.width for node in nodes) + _margin(layers),
-        max(node.y + node.height for node in nodes) + _MARGIN,
+        max(vertex.x + vertex.width for vertex in vertices) + _margin(layers),
+        max(vertex.y + vertex.height for vertex in vertices) + _MARGIN,
         {job: steps[job] for job in jobs},
-        [Box(node.x, node.y, node.width, node.height) for node in nodes if node.padding],
+        [Box(vertex.x, vertex.y, vertex.width, vertex.height) for vertex in vertices if vertex.padding],
         lines,
     )
 
 
-def _nodes(
+def _vertices(
     jobs: Sequence[str], links: Sequence[Link], step_width: int
-) -> tuple[list[_Node], list[tuple[_Node, _Node, str]]]:
+) -> tuple[list[_Vertex], list[tuple[_Vertex, _Vertex, str]]]:
     links_of: dict[str, set[Link]] = {job: set() for job in jobs}
     for link in links:
         links_of[link.job].add(link._replace(job=""))
@@ -109,14 +109,14 @@ def _nodes(
     alike = defaultdict(list)
     for job in jobs:
         alike[frozenset(links_of[job])].append(job)
-    node_of: dict[str, _Node] = {}
+    vertex_of: dict[str, _Vertex] = {}
     for members in alike.values():
         if len(members) < _MIN_FRAMED:
-            node_of |= {job: _Node([job], width=step_width, height=STEP_HEIGHT) for job in members}
+            vertex_of |= {job: _Vertex([job], width=step_width, height=STEP_HEIGHT) for job in members}
         else:
-            node_of |= dict.fromkeys(members, _frame(sorted(members, key=_natural_order), step_width))
-    edges = dict.fromkeys((node_of[link.upstream], node_of[link.job], link.kind) for link in links)
-    return list(dict.fromkeys(node_of[job] for job in jobs)), list(edges)
+            vertex_of |= dict.fromkeys(members, _frame(sorted(members, key=_natural_order), step_width))
+    edges = dict.fromkeys((vertex_of[link.upstream], vertex_of[link.job], link.kind) for link in links)
+    return list(dict.fromkeys(vertex_of[job] for job in jobs)), list(edges)
 
 
 def _natural_order(job: str) -> str:
@@ -124,35 +124,35 @@ def _natural_order(job: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), job)
 
 
-def _frame(jobs: Sequence[str], step_width: int) -> _Node:
+def _frame(jobs: Sequence[str], step_width: int) -> _Vertex:
     columns = max(1, min(_MAX_FRAME_WIDTH // (step_width + _STEP_GAP), -(-len(jobs) // _MIN_FRAMED)))
     rows = -(-len(jobs) // columns)
     width, height = columns * (step_width + _STEP_GAP), rows * (STEP_HEIGHT + _STEP_GAP)
-    return _Node(jobs, width=width + _STEP_GAP, height=height + _STEP_GAP, columns=columns)
+    return _Vertex(jobs, width=width + _STEP_GAP, height=height + _STEP_GAP, columns=columns)
 
 
-def _layers(nodes: list[_Node], edges: list[tuple[_Node, _Node, str]]) -> _Layers:
-    """Also connects the nodes, each only to those of the next layer."""
+def _layers(vertices: list[_Vertex], edges: list[tuple[_Vertex, _Vertex, str]]) -> _Layers:
+    """Also connects the vertices, each only to those of the next layer."""
     above, below = defaultdict(list), defaultdict(list)
     for source, target, _ in edges:
         above[target].append(source)
         below[source].append(target)
-    for node in nodes:
-        node.layer = max((source.layer + 1 for source in above[node]), default=0)
-    for node in nodes:
-        if not above[node]:
-            node.layer = min((target.layer - 1 for target in below[node]), default=0)
+    for vertex in vertices:
+        vertex.layer = max((source.layer + 1 for source in above[vertex]), default=0)
+    for vertex in vertices:
+        if not above[vertex]:
+            vertex.layer = min((target.layer - 1 for target in below[vertex]), default=0)
     # Long links of one kind share a line: that to their target, or that from their source.
-    passing: dict[object, _Node] = {}
+    passing: dict[object, _Vertex] = {}
     for source, target, kind in edges:
         shared = (None, target) if len(above[target]) > len(below[source]) else (source, None)
         between = range(source.layer + 1, target.layer)
-        route = [passing.setdefault((shared, kind, layer), _Node(layer=layer)) for layer in between]
+        route = [passing.setdefault((shared, kind, layer), _Vertex(layer=layer)) for layer in between]
         for left, right in pairwise([source, *route, target]):
             left.targets[right, kind] = right.sources[left, kind] = None
-    layers: _Layers = [[] for _ in range(max(node.layer for node in nodes) + 1)]
-    for node in (*nodes, *passing.values()):
-        layers[node.layer].append(node)
+    layers: _Layers = [[] for _ in range(max(vertex.layer for vertex in vertices) + 1)]
+    for vertex in (*vertices, *passing.values()):
+        layers[vertex.layer].append(vertex)
     return layers
 
 
@@ -171,31 +171,31 @@ def _reduce_crossings(layers: _Layers) -> None:
     layers[:] = best
 
 
-def _by_neighbours(layer: list[_Node], fixed: list[_Node], is_forward: bool) -> list[_Node]:
-    """A node with no neighbour in `fixed` keeps its place."""
-    position = {node: index for index, node in enumerate(fixed)}
+def _by_neighbours(layer: list[_Vertex], fixed: list[_Vertex], is_forward: bool) -> list[_Vertex]:
+    """A vertex with no neighbour in `fixed` keeps its place."""
+    position = {vertex: index for index, vertex in enumerate(fixed)}
     means = {
-        node: fmean(position[other] for other, _ in neighbours)
-        for node in layer
-        if (neighbours := node.sources if is_forward else node.targets)
+        vertex: fmean(position[other] for other, _ in neighbours)
+        for vertex in layer
+        if (neighbours := vertex.sources if is_forward else vertex.targets)
     }
     moved = iter(sorted(means, key=means.__getitem__))
-    return [next(moved) if node in means else node for node in layer]
+    return [next(moved) if vertex in means else vertex for vertex in layer]
 
 
 def _count_crossings(layers: _Layers) -> int:
     crossings = 0
     for left, right in pairwise(layers):
-        position = {node: index for index, node in enumerate(right)}
+        position = {vertex: index for index, vertex in enumerate(right)}
         earlier = Counter[int]()
-        for node in left:
-            ends = [position[target] for target, _ in node.targets]
+        for vertex in left:
+            ends = [position[target] for target, _ in vertex.targets]
             crossings += sum(count for other, count in earlier.items() for end in ends if other > end)
             earlier.update(ends)
     return crossings
 
 
-def _lanes(layer: list[_Node]) -> list[list[tuple[_Node, _Node, str]]]:
+def _lanes(layer: list[_Vertex]) -> list[list[tuple[_Vertex, _Vertex, str]]]:
     """The links that leave a layer, bundled by their source or by their target, whichever gives fewer."""
     by_source, by_target = defaultdict(list), defaultdict(list)
     for source in layer:
@@ -205,13 +205,13 @@ def _lanes(layer: list[_Node]) -> list[list[tuple[_Node, _Node, str]]]:
     return min(list(by_source.values()), list(by_target.values()), key=len)
 
 
-def _width(layer: list[_Node]) -> int:
-    return max(node.width for node in layer)
+def _width(layer: list[_Vertex]) -> int:
+    return max(vertex.width for vertex in layer)
 
 
-def _gap_after(layer: list[_Node]) -> int:
+def _gap_after(layer: list[_Vertex]) -> int:
     """Many links need more room."""
-    return min(_MAX_LAYER_GAP, _LAYER_GAP + 4 * max(0, sum(len(node.targets) for node in layer) - 1))
+    return min(_MAX_LAYER_GAP, _LAYER_GAP + 4 * max(0, sum(len(vertex.targets) for vertex in layer) - 1))
 
 
 def _rows(layers: _Layers) -> Iterator[_Layers]:
@@ -237,7 +237,7 @@ def _margin(layers: _Layers) -> int:
 
 
 def _place(layers: _Layers) -> Iterator[Line]:
-    """Gives each node its position, and yields the lines."""
+    """Gives each vertex its position, and yields the lines."""
     margin, top, rows = _margin(layers), _MARGIN, list(_rows(layers))
     corners = []
     for number, row in enumerate(rows):
@@ -245,7 +245,7 @@ def _place(layers: _Layers) -> Iterator[Line]:
         for layer in row:
             _stack(layer, number, x, top)
             x += _width(layer) + _gap_after(layer)
-        bottom = max(node.y + node.height for layer in row for node in layer)
+        bottom = max(vertex.y + vertex.height for layer in row for vertex in layer)
         corners.append((row[-1][0].x + _width(row[-1]), bottom))
         top = bottom + 2 * _MARGIN + (len(_lanes(row[-1])) - 1) * _LANE_GAP
     for row, (right, bottom) in zip(rows, corners, strict=True):
@@ -254,27 +254,27 @@ def _place(layers: _Layers) -> Iterator[Line]:
         yield from _wrapping_lines(_lanes(row[-1]), margin, right, bottom)
 
 
-def _stack(layer: list[_Node], row: int, x: int, top: int) -> None:
-    """Each node is level with its highest source if there is room, so that a chain is straight."""
+def _stack(layer: list[_Vertex], row: int, x: int, top: int) -> None:
+    """Each vertex is level with its highest source if there is room, so that a chain is straight."""
     y = top + _STEP_GAP - layer[0].padding
-    for node in layer:
-        level = min((source.port for source, _ in node.sources if source.row == row), default=0)
-        node.row, node.x, node.y = row, x, max(y, level - (node.port - node.y))
-        y = node.y + node.height + _STEP_GAP + (0 if node.jobs else 2)
+    for vertex in layer:
+        level = min((source.port for source, _ in vertex.sources if source.row == row), default=0)
+        vertex.row, vertex.x, vertex.y = row, x, max(y, level - (vertex.port - vertex.y))
+        y = vertex.y + vertex.height + _STEP_GAP + (0 if vertex.jobs else 2)
 
 
-def _entry(target: _Node, kind: str) -> int:
+def _entry(target: _Vertex, kind: str) -> int:
     """Each kind of link meets a step at a height of its own."""
     kinds = list(dict.fromkeys(kind for _, kind in sorted(target.sources, key=lambda each: each[0].port)))
     return target.port + 9 * kinds.index(kind) - 9 * (len(kinds) - 1) // 2
 
 
-def _line(source: _Node, target: _Node, kind: str, middle: str) -> Line:
+def _line(source: _Vertex, target: _Vertex, kind: str, middle: str) -> Line:
     arrow = (target.x, _entry(target, kind)) if target.jobs else None
     return Line(kind, f"M{source.x + source.width} {source.port}{middle}H{target.x}", arrow)
 
 
-def _curves(layer: list[_Node]) -> Iterator[Line]:
+def _curves(layer: list[_Vertex]) -> Iterator[Line]:
     right = layer[0].x + _width(layer)
     for source in layer:
         for target, kind in source.targets:
@@ -284,7 +284,7 @@ def _curves(layer: list[_Node]) -> Iterator[Line]:
 
 
 def _wrapping_lines(
-    lanes: list[list[tuple[_Node, _Node, str]]], left: int, right: int, bottom: int
+    lanes: list[list[tuple[_Vertex, _Vertex, str]]], left: int, right: int, bottom: int
 ) -> Iterator[Line]:
     """From the end of a row, back below it, to the start of the next."""
     for number, lane in enumerate(lanes):
@@ -294,9 +294,9 @@ def _wrapping_lines(
             yield _line(source, target, kind, f"{back}V{_entry(target, kind)}")
 
 
-def _boxes(node: _Node, step_width: int) -> Iterator[tuple[str, Box]]:
-    for index, job in enumerate(node.jobs):
-        row, column = divmod(index, node.columns)
-        x = node.x + node.padding + column * (step_width + _STEP_GAP)
-        y = node.y + node.padding + row * (STEP_HEIGHT + _STEP_GAP)
+def _boxes(vertex: _Vertex, step_width: int) -> Iterator[tuple[str, Box]]:
+    for index, job in enumerate(vertex.jobs):
+        row, column = divmod(index, vertex.columns)
+        x = vertex.x + vertex.padding + column * (step_width + _STEP_GAP)
+        y = vertex.y + vertex.padding + row * (STEP_HEIGHT + _STEP_GAP)
         yield job, Box(x, y, step_width, STEP_HEIGHT)
