@@ -152,3 +152,13 @@ def test_a_backfill_or_an_earlier_time_does_not_meet_an_expectation(harness, fie
     harness.end(run, "ok")
     harness.pass_time(700)
     assert harness.events() == ["late"]
+
+
+@pytest.mark.parametrize(("backfill", "events"), [(0, ["late"]), (1, [])])
+def test_a_backfill_that_waits_does_not_make_its_job_late(harness, backfill, events):
+    harness.notifiers(ops={})
+    harness.job()
+    with harness.store.write() as tx:
+        tx.queue.add([QueuedRun(1, "nightly", "default", 1, not_before=tx.now, backfill=backfill)])
+    harness.pass_time(4000)
+    assert harness.events() == events

@@ -241,7 +241,14 @@ def test_good_results_of_healthy_jobs_write_nothing(harness, failing):
     statements = []
     with harness.store.write() as tx:
         record_results(tx, results("bad", failing, Status.CRITICAL))
-        sa.event.listen(tx.db, "before_cursor_execute", lambda *given: statements.append(given[2].split()[0]))
+        if harness.store.shared:
+            sa.event.listen(
+                tx.db, "before_cursor_execute", lambda *given: statements.append(given[2].split()[0])
+            )
+        else:  # some statements go straight to the driver
+            tx.db.connection.driver_connection.set_trace_callback(
+                lambda sql: statements.append(sql.split()[0])
+            )
         record_results(tx, results("good", 1000, Status.OK))
         assert set(statements) == {"SELECT"} and len(statements) <= 3
         record_results(tx, results("bad", failing, Status.OK))
