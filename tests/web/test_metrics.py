@@ -48,6 +48,7 @@ def test_a_job_is_followed_through_success_failure_and_a_run_under_way(either_ho
             ("jobyard_job_metric", 'odd "name"\n'): 2.5,
             ("jobyard_job_started", None): 1,
             ("jobyard_job_failing", None): 1,
+            ("jobyard_job_blocked", None): 0,
             ("jobyard_job_late", None): 0,
             ("jobyard_job_running", None): 1,
             ("jobyard_job_queued", None): 0,
