@@ -152,7 +152,7 @@ class WorkerLoop:
         monitor, full = self._monitor, self._host.recorded + _MAX_BATCH_BYTES
         is_stale = self._platform.is_stale() or not os.path.isdir(tempfile.tempdir or os.sep)
         for index, fields in enumerate(tasks):
-            if index and monotonic() >= window_end:
+            if monitor.findings or (index and monotonic() >= window_end):
                 break
             if "inputs" in fields:
                 fields["inputs"] = self._inputs[fields["inputs"]]
@@ -176,12 +176,12 @@ class WorkerLoop:
             if now >= window_end:
                 self._host.send(READ_JOURNAL)
             self._run_task(task, max_value)
-            if monitor.findings or self._host.recorded > full:
+            if self._host.recorded > full:
                 break
-        monitor.check_modules()
         for finding in monitor.pop_findings():
             self._host.record(encode(["reuse", *finding]) + b"\n")
         self._host.send(DONE)
+        monitor.check_while_idle()
 
     def _enter_data_dir(self) -> bool:
         try:

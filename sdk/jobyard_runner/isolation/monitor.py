@@ -89,7 +89,9 @@ class ProcessMonitor:
 
     def end_run(self) -> None:
         self._writes, self._in_run = dict_writes() - self._writes_before, False
-        self._was_quick = monotonic() - self._began < _QUICK_RUN
+        self._was_quick = (
+            self._writes > 0 and monotonic() - self._began < _QUICK_RUN
+        )  # 0: they are not counted
 
     def check_run(self, task: Task, resident: int) -> None:
         self._needs_comparing = True
@@ -107,6 +109,13 @@ class ProcessMonitor:
         if self._needs_comparing and Reuse.NEVER not in self._noted:
             self._needs_comparing = False
             self._check(self._check_slowly)
+
+    def check_while_idle(self) -> None:
+        """Does any comparison that was put off. If it finds a change, the next run is turned away."""
+        if Reuse.NEVER not in self._noted:
+            self.check_modules()
+            if reason := self.findings.get(Reuse.NEVER):
+                self.findings[Reuse.NEVER] = f"found that an earlier run had {reason}"
 
     def pop_findings(self) -> list[tuple[Reuse, str]]:
         findings, self.findings = self.findings, {}

@@ -10,6 +10,7 @@ if sys.platform != "linux":
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 _PR_SET_CHILD_SUBREAPER = 36
+_MFD_CLOEXEC = 1
 
 Argument = int | bytes | ctypes.Array[ctypes.c_char] | None
 
@@ -36,6 +37,11 @@ def capset(header: bytes, data: bytes) -> None:
 
 def utimensat(path: bytes, times: bytes | None) -> None:
     _call("utimensat", (-100, path, times, 0))
+
+
+def memfd_create(name: str) -> int:
+    """Python lacks it where it was built for an old C library, as conda's is."""
+    return _call("memfd_create", (name.encode(), _MFD_CLOEXEC))
 
 
 def adopt_orphans() -> None:

@@ -145,6 +145,7 @@ class TestItems:
 
     def test_it_cannot_be_run_without_them_or_be_split_in_another_way(self, pipeline):
         self.upload(pipeline, [])
+        assert pipeline.engine.job("p.each").schedule_description == "After p.first, for each of its items"
         with pytest.raises(Conflict, match=r"for each item of p\.first"):
             pipeline.run("each")
         with pytest.raises(Refused, match="leave out shards"):

@@ -104,6 +104,9 @@ def _describe(job: ResolvedJob) -> str:
     except Refused:
         words = "A schedule that this host cannot read"
     waits = [" and ".join(spec.after), " or ".join(spec.after_any)]
+    others = {"a failure of": " or ".join(spec.after_failure), "the end of": " and ".join(spec.after_end)}
+    waits += [f"{what} {jobs}" for what, jobs in others.items() if jobs]
+    waits += [f"{spec.for_each}, for each of its items"] if spec.for_each else []
     if not any(waits):
         return words
     after = ", and ".join(filter(None, waits))

@@ -15,7 +15,7 @@ import psutil
 from jobyard.workers.event_loop import EventLoop
 from jobyard.workers.launchers.base import Launched, Launcher, write_handshake
 from jobyard.workers.launchers.env_vars import common_variables
-from jobyard_runner.linux import confinement
+from jobyard_runner.linux import confinement, libc
 from jobyard_runner.protocol import MARKER, Handshake, encode, python_command
 
 if sys.platform != "linux":
@@ -60,7 +60,7 @@ class LinuxLauncher(Launcher):
             output, theirs = os.pipe()
             always.callback(os.close, theirs)
             on_failure.callback(os.close, output)
-            journal = os.memfd_create("journal")
+            journal = libc.memfd_create("journal")
             on_failure.callback(os.close, journal)
             fcntl.fcntl(journal, fcntl.F_SETFL, os.O_APPEND)
             start = write_handshake(journal, handshake)
