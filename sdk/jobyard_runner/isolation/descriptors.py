@@ -73,7 +73,7 @@ def _mode(descriptor: int) -> int | None:
 
 def _peer(descriptor: int) -> str | None:
     """The path or port that a socket is connected to: empty for a pair, and None if it is no connection."""
-    if not stat.S_ISSOCK(_mode(descriptor) or 0):
+    if sys.platform == "win32" or not stat.S_ISSOCK(_mode(descriptor) or 0):
         return None
     was_blocking = os.get_blocking(descriptor)
     socket = _socket.socket(fileno=descriptor)  # which applies the default timeout

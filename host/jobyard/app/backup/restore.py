@@ -19,6 +19,7 @@ from jobyard.model.timestamps import FOREVER
 from jobyard.operations.cluster.config import source_of
 from jobyard.operations.cluster.config_reading import read_config
 from jobyard.queue.cancellation import cancel
+from jobyard.queue.pipelines.backfills import drop_remaining
 from jobyard.schedules import local_zone_name
 from jobyard.sources import read_config_file
 from jobyard.store import Store, Tx
@@ -106,6 +107,8 @@ def _pause(tx: Tx) -> None:
     # A pause does not stop manual runs.
     manual = [run for run in waiting if run.trigger == Trigger.MANUAL]
     cancel(tx, manual, "it was queued when the backup was made")
+    for backfill in tx.backfills.running():
+        drop_remaining(tx, backfill, "it was running when the backup was made")
     tx.cluster.update(paused_until=FOREVER)
     tx.new_generation()
 

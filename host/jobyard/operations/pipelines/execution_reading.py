@@ -7,7 +7,7 @@ from itertools import islice
 
 from jobyard.access.caller import Caller
 from jobyard.model.errors import NotFound
-from jobyard.model.execution import OPEN_STATES, Execution, Needs, Step, StepState
+from jobyard.model.execution import OPEN_STATES, Execution, ExecutionStatus, Needs, Step, StepState
 from jobyard.model.job import if_live
 from jobyard.model.run import Run
 from jobyard.model.run_status import FAILURES, Status
@@ -39,14 +39,15 @@ def list_executions(
     *,
     job: str | None = None,
     backfill: int | None = None,
+    status: ExecutionStatus | None = None,
     cursor: str | None = None,
     limit: int = DEFAULT_LIMIT,
     with_runs: bool = True,
 ) -> Page[ExecutionView]:
-    """The newest first. With `job`, those that it takes part in."""
+    """The newest first. With `job`, those that it takes part in. `status` chooses among a backfill's."""
     with services.store.read() as tx:
         before = numeric_cursor(cursor)
-        ids = tx.executions.page(caller.groups, job and canonical(job), backfill, before, limit + 1)
+        ids = tx.executions.page(caller.groups, job and canonical(job), backfill, status, before, limit + 1)
         views, room, count = [], _MAX_VALUES_SIZE, 0
         for execution_id in islice(ids, limit):
             room -= tx.history.size_of_execution(execution_id) if with_runs else 0

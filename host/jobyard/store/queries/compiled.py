@@ -3,7 +3,7 @@
 The engine runs these in every pass. SQLAlchemy's work for each would cost ten times as much as SQLite's.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 # The placeholder for a list of ids.
 IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 _MAX_PREPARED_IDS = 8  # each number of them is another statement
+_ID_NAMES = [f"ids_{n + 1}" for n in range(_MAX_PREPARED_IDS)]
 
 
 def insert(table: sa.Table, dialect: sa.Dialect) -> postgresql.Insert | sqlite.Insert:
@@ -28,7 +29,7 @@ def _sqlite(db: sa.Connection) -> Any:
 class _CompiledQuery(NamedTuple):
     sql: str
     names: Sequence[str]
-    defaults: Mapping[str, Any]
+    defaults: dict[str, Any]
     converters: list[tuple[int, Callable[[Any], Any]]]  # by column
 
 
@@ -46,8 +47,9 @@ class Prepared:
         if len(ids) not in self._compiled:
             self._compiled[len(ids)] = self._compile(db.dialect, parameters)
         sql, names, defaults, converters = self._compiled[len(ids)]
-        values = {**defaults, **parameters, **{f"ids_{n}": each for n, each in enumerate(ids, 1)}}
-        rows: list[Any] = driver.execute(sql, [values[name] for name in names]).fetchall()
+        values = defaults | parameters
+        values.update(zip(_ID_NAMES, ids, strict=False))
+        rows: list[Any] = driver.execute(sql, [*map(values.__getitem__, names)]).fetchall()
         for index, row in enumerate(rows) if converters else ():
             rows[index] = converted = list(row)
             for column, convert in converters:

@@ -114,16 +114,18 @@ class ExecutionQueries(Queries):
         groups: Collection[str] | None,
         job: str | None,
         backfill: int | None,
+        status: ExecutionStatus | None,
         before: int | None,
         limit: int,
     ) -> list[int]:
-        """The newest first. A lone job's executions are found by their first runs."""
+        """The newest first. A lone job's executions are found by their first runs. `status` needs `backfill`."""
         before = before or 2**62
         stored = sa.select(executions.c.id).where(
             in_groups(executions.c.group, groups), executions.c.id < before
         )
         if backfill is not None:
             stored = stored.where(sa.text("backfill > 0"), executions.c.backfill == backfill)
+            stored = stored.where(executions.c.status == status.value) if status else stored
             return list(self._db.scalars(stored.order_by(executions.c.id.desc()).limit(limit)))
         query = sa.select(runs.c.id, runs.c.execution).where(in_groups(runs.c.group, groups)).limit(limit)
         if job is None:

@@ -6,11 +6,11 @@ import sqlalchemy as sa
 
 from jobyard.model.run_file import RunFile
 from jobyard.store.queries.base import Queries, in_batches
-from jobyard.store.queries.compiled import IDS, Bulk
+from jobyard.store.queries.compiled import IDS, Bulk, Prepared
 from jobyard.store.schema.core_tables import runs
 from jobyard.store.schema.file_tables import NOT_WHOLE, file_chunks, run_files
 
-_OF_RUNS = (
+_OF_RUNS = Prepared(
     sa.select(run_files)
     .where(run_files.c.run.in_(IDS), run_files.c.size.is_not(None))
     .order_by(run_files.c.run, run_files.c.number)

@@ -20,9 +20,6 @@ from jobyard.web.console.template_filters import count
 
 router = APIRouter()
 
-# How many executions a page searches for failures.
-_MAX_SEARCHED = 400
-
 
 def _typed(source: Mapping[str, str]) -> dict[str, str]:
     return {name: source.get(name, "").strip() for name in ("from", "to", "parallel")}
@@ -84,22 +81,18 @@ def show_backfill(ctx: PageDep, backfill_id: str, cursor: str = "", failed_befor
     backfill = ctx.call(backfills.get_backfill, parse_id(backfill_id, "backfill"))
     listing = execution_reading.list_executions
     page = ctx.call(listing, backfill=backfill.id, cursor=cursor, limit=grid.PAGE_SIZE, with_runs=False)
-    failed, unsearched = [], None
-    if ExecutionStatus.FAILED in backfill.counts:
-        searched = ctx.call(
-            listing, backfill=backfill.id, cursor=failed_before, limit=_MAX_SEARCHED, with_runs=False
-        )
-        failed = [execution for execution in searched.items if execution.status is ExecutionStatus.FAILED]
-        unsearched = searched.next if len(failed) < backfill.counts[ExecutionStatus.FAILED] else None
+    failed = ctx.call(
+        listing, backfill=backfill.id, status=ExecutionStatus.FAILED, cursor=failed_before, with_runs=False
+    )
     return ctx.render(
         "backfill.html",
         backfill=backfill,
         grid=grid.build_grid(page.items),
         cursor=cursor,
         next=page.next,
-        failed=failed,
+        failed=failed.items,
         failed_before=failed_before,
-        unsearched=unsearched,
+        older_failed=failed.next,
     )
 
 
