@@ -13,6 +13,7 @@ from typing import Any
 from uuid import UUID
 
 from jobyard_sdk._json_depth import MAX_DEPTH
+from jobyard_sdk._result import Result
 
 _MAX_INTEGER = 10**4300  # Python does not read a longer one
 _MAX_CONVERSIONS = 5
@@ -55,6 +56,7 @@ class Converter:
 
     def __init__(self, what: str, limit: int) -> None:
         self.losses: list[str] = []
+        self.found_result = False
         self._what = what
         self._limit = self._room = limit
         self._parents: set[int] = set()
@@ -94,6 +96,7 @@ class Converter:
             plain = _plain(thing)
             if not isinstance(plain, dict | list | tuple):
                 return plain
+            self.found_result |= isinstance(thing, Result)
             if id(thing) in self._parents:
                 raise _NotJson("it contains itself")
             if plain and len(path) >= MAX_DEPTH:
@@ -154,7 +157,20 @@ def _simpler(thing: Any) -> Any:
     if hasattr(thing, "model_dump"):
         return thing.model_dump(mode="json")
     if hasattr(thing, "tolist"):  # arrays, and numpy's numbers
-        return thing.tolist()
+        return _array_contents(thing)
     if isinstance(thing, Mapping):
         return dict(thing)
     raise _NotJson(f"{type(thing).__name__} is not JSON; use text, numbers, lists and dicts")
+
+
+def _array_contents(array: Any) -> Any:
+    """numpy's `tolist` gives an integer for a time that Python cannot hold, such as one in nanoseconds."""
+    dtype = getattr(array, "dtype", None)
+    if getattr(dtype, "names", None):  # records, whose fields may be times
+        return list(array if array.ndim else array[()])
+    if getattr(dtype, "kind", None) not in ("M", "m"):  # datetime64 and timedelta64
+        return array.tolist()
+    if array.ndim:
+        return list(array)
+    item = array.tolist()
+    return str(array) if isinstance(item, int) else item

@@ -6,7 +6,8 @@ import math
 import operator
 import os
 import traceback
-from types import AsyncGeneratorType, GeneratorType
+from subprocess import CompletedProcess
+from types import AsyncGeneratorType, GeneratorType, MethodType
 from typing import Any, NamedTuple
 
 from jobyard_sdk._json_data import Converter, TooLarge, describe_loss, encode, is_missing, size_of
@@ -14,6 +15,7 @@ from jobyard_sdk._result import Result
 
 DEFAULT_MAX_VALUE = 2**20
 PLAIN_OK = Result("ok")
+_SUCCESSES = ("ok", "warning")
 _MAX_LOSSES_SHOWN = 5
 _LONG_MESSAGE = 4000
 _OWN_FOLDERS = tuple(
@@ -39,11 +41,18 @@ def result_of_return(returned: object) -> Result:
         return returned
     if _is_false(returned):
         return Result.critical("the job returned False")
-    if (
-        isinstance(returned, GeneratorType | AsyncGeneratorType)
-        and getattr(returned, "__name__", "") == "run"
-    ):
-        return Result("exception", "run contains yield, so none of it ran; use return")
+    if isinstance(returned, GeneratorType | AsyncGeneratorType):
+        fix = "use return instead of yield, or loop over the generator in run"
+        return Result("exception", f"run returned a generator, so the code in it did not run; {fix}")
+    if isinstance(returned, MethodType) and returned.__self__ is Result:
+        name = f"Result.{returned.__name__}"
+        return Result("exception", f"run returned {name} without calling it; write {name}()")
+    if isinstance(returned, CompletedProcess) and (code := returned.returncode):
+        return Result.critical(f"the command ended with return code {code}", code=code)
+    if isinstance(returned, list | tuple):
+        for item in returned:
+            if isinstance(item, Result) and item.status not in _SUCCESSES:
+                return Result.critical(item.message, code=item.code, value=returned)
     return Result.ok(value=returned)
 
 
@@ -94,7 +103,7 @@ def to_json(thing: object, what: str, limit: int) -> str:
 def stored_parts(result: Result, state: object, old_state: str, limit: int) -> StoredParts:
     """Keeps what it can. The work is done, so a loss is a warning, and never a failure that is retried."""
     losses: list[str] = []
-    succeeded = result.status in ("ok", "warning")
+    succeeded = result.status in _SUCCESSES
     new_state = _state_text(state, old_state, limit, losses) if succeeded else None
     value = None if result.value is None else _value_text(result.value, limit, losses)
     metrics = None if result.metrics is None else _metrics(result.metrics, limit, losses)
@@ -131,6 +140,10 @@ def _value_text(value: object, limit: int, losses: list[str]) -> str | None:
         text = _table_text(converter, value, {}, limit) if isinstance(value, dict) else None
         if text is None:
             converter.note((), _too_large(limit))
+    if converter.found_result:
+        has_comma = isinstance(value, tuple) and len(value) == 1
+        fix = "remove the stray comma after it" if has_comma else "put only plain data in its value"
+        losses.append(f"a Result is inside the value; return one Result, and {fix}")
     losses += converter.losses
     return None if text == "null" else text
 

@@ -1,5 +1,7 @@
 """What is kept of a result. Finished work never becomes an exception because of what it hands back."""
 
+import subprocess
+import sys
 from datetime import date
 from decimal import Decimal
 from unittest.mock import Mock
@@ -62,7 +64,7 @@ LOSSES = {
     "4,300 digits": ([10**4300, 1], [None, 1]),
     "Broken raised OSError": ([Broken(), 1], [None, 1]),
     "Mock is not JSON": (Mock(), None),
-    "generator is not JSON": ((n for n in [1]), None),
+    "generator is not JSON": ([(n for n in [1])], [None]),
     "95 more": ([object()] * 100, [None] * 100),
 }
 
@@ -101,3 +103,59 @@ def test_a_run_that_yields_has_done_no_work():
             yield
 
     assert run_job(Job).status == "exception"
+
+
+def test_a_returned_generator_has_done_no_work():
+    async def rows():
+        yield
+
+    for generator in ((n for n in [1]), rows()):
+        run = returning(generator, {"cursor": 5})
+        assert (run.status, run.state) == ("exception", {})
+        assert "returned a generator" in run.message
+
+
+@pytest.mark.parametrize("name", ["ok", "warning", "critical"])
+def test_a_result_without_parentheses_is_an_exception(name):
+    run = returning(getattr(Result, name))
+    assert run.status == "exception" and f"write Result.{name}()" in run.message
+
+
+@pytest.mark.parametrize(
+    ("returned", "status", "has_comma"),
+    [
+        ([Result.ok("a"), Result.critical("bad")], "critical", False),
+        ((Result.critical("bad"),), "critical", True),
+        ((Result.ok("bad"),), "warning", True),
+        ({"disk": [Result.critical("bad")]}, "warning", False),
+        (Result.ok(value=Result.critical("bad")), "warning", False),
+    ],
+)
+def test_a_result_inside_a_value_is_never_ok(returned, status, has_comma):
+    run = returning(returned)
+    assert (run.status, "stray comma" in run.message) == (status, has_comma)
+    assert "return one Result" in run.message and "bad" in str(run.value)
+
+
+def test_a_returned_command_that_failed_is_critical():
+    run = returning(subprocess.run([sys.executable, "-c", "raise SystemExit(3)"], check=False))
+    assert (run.status, run.result.code) == ("critical", 3)
+    assert "return code 3" in run.message
+    assert returning(subprocess.CompletedProcess([], 0)).status == "warning"
+
+
+@pytest.mark.parametrize(
+    ("given", "dtype", "text"),
+    [
+        ("2026-01-01", "datetime64[ns]", "2026-01-01T00:00:00.000000000"),
+        ("2026-01-01", "datetime64[D]", "2026-01-01"),
+        (5, "timedelta64[ns]", "5 nanoseconds"),
+        (5, "timedelta64[M]", "5 months"),
+        (5, "timedelta64[s]", "0:00:05"),
+    ],
+)
+def test_numpy_times_are_text(given, dtype, text):
+    times = np.array([given, "NaT"], dtype)
+    records = np.array([(times[0], 1)], [("at", dtype), ("n", int)])
+    run = returning([*times, np.array(times[0]), times.reshape(1, 2), {times[0]: 1}, records])
+    assert (run.status, run.value) == ("ok", [text, None, text, [[text, None]], {text: 1}, [[text, 1]]])
