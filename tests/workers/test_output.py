@@ -114,6 +114,19 @@ def test_secrets_are_masked_everywhere_but_in_state(harness):
     assert "hu" not in failed.message + failed.detail.partition("ValueError: ")[2]
 
 
+def test_a_metric_that_is_a_secret_is_left_out(harness):
+    pool_spec = harness.load(
+        job("""
+            pin = ctx.settings['pin']
+            numbers = {'int': int(pin), 'float': float(pin), 'rows': 3}
+            return Result.ok(value=numbers, metrics=numbers)
+        """)
+    )
+    result = harness.run(pool_spec, settings={"pin": "83749261"}, secrets=("83749261",))
+    assert json.loads(result.value) == {"int": "***", "float": "***", "rows": 3}
+    assert json.loads(result.metrics) == {"rows": 3}
+
+
 def test_a_secret_that_stays_in_a_worker_is_masked_in_later_runs(harness):
     pool_spec = harness.load("seen = []\n" + job("seen.extend(ctx.settings.values())\nreturn seen"))
     harness.run(pool_spec, settings={"password": SECRET}, secrets=(SECRET,))

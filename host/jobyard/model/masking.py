@@ -95,7 +95,10 @@ def _masked(value: Any, pattern: re.Pattern[str]) -> Any:
             shown = pattern.sub(MASK, key)
             table[f"{shown} ({position})" if shown in table else shown] = _masked(item, pattern)
         return table
-    return MASK if type(value) in (int, float) and pattern.fullmatch(str(value)) else value
+    if type(value) not in (int, float):
+        return value
+    text = str(value)
+    return MASK if pattern.fullmatch(text) or pattern.fullmatch(text.removesuffix(".0")) else value
 
 
 def _spellings(text: str) -> set[str]:

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 from typing import Any, TypeVar
 
+from jobyard.model.masking import MASK
 from jobyard.model.run_status import SUCCESSES, Status
 from jobyard.model.stored_state import pack_state
 from jobyard.model.worker_events import RunResult
@@ -57,8 +58,9 @@ def apply_outcome(result: RunResult, outcome: object, masker: Masker, limit: int
         numbers = expect(dict, _parse(reported.metrics, limit))
         if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers.values()):
             raise Violation("a metric is not a number")
-        names = masker.mask_data(dict.fromkeys(numbers))
-        result.metrics = json.dumps(dict(zip(map(masker.data, names), numbers.values(), strict=False)))
+        # A metric must be a number, so one that is a secret is left out.
+        masked = masker.data(numbers)
+        result.metrics = json.dumps({name: number for name, number in masked.items() if number != MASK})
     if reported.state is not None and result.status in SUCCESSES:
         state = expect(dict, _parse(reported.state, limit))
         result.state = pack_state(state, masker.find_in_data(state))
