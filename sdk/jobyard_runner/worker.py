@@ -1,7 +1,9 @@
 """A worker: loads one release, then does what the host asks, one thing at a time, on its main thread."""
 
+import atexit
 import contextlib
 import faulthandler
+import logging
 import os
 import signal
 import sys
@@ -33,6 +35,7 @@ from jobyard_runner.protocol import (
 from jobyard_runner.streams import open_standard_streams, unbuffered
 from jobyard_sdk._logs import catch_logging
 
+_SLOW_IMPORT = 0.5
 _MAX_BATCH_BYTES = 2**20  # bytes of results, after which the batch ends so that the host can read
 
 
@@ -112,6 +115,7 @@ class WorkerLoop:
     def _load(self) -> None:
         keys = self._handshake.job_keys
         try:
+            began = monotonic()
             with self._time_limit(self._handshake.load_timeout):
                 self._executor = Executor(
                     self._handshake.plugin,
@@ -127,11 +131,12 @@ class WorkerLoop:
         except LoadError as error:
             self._host.record(encode(["load_failed", str(error)]) + b"\n")
             os._exit(1)
+        is_slow = monotonic() - began > _SLOW_IMPORT
         signal.signal(protocol.CANCEL, lambda *_: self._executor.cancellation.set())
         signal.signal(protocol.INTERRUPT, self._interrupt)
         self._monitor.accept_import({"the event loop": self._executor.awaiter.loop_settings})
         self._resident = self._platform.meter.resident()
-        self._send_reply([described, self._monitor.descriptors.has_connection()])
+        self._send_reply([described, self._monitor.descriptors.has_connection(), is_slow])
 
     def _interrupt(self, *_: object) -> None:
         self._executor.cancellation.set()
@@ -233,7 +238,16 @@ class WorkerLoop:
     def _stop(self, timeout: float) -> NoReturn:
         with self._time_limit(timeout):
             failures = self._executor.tear_down()
+            if not self._leftovers.exist():
+                _run_exit_handlers()
         self._send_reply(failures)
         while self._leftovers.exist():  # the host decides for how long
             sleep(0.05)
+        _run_exit_handlers()
         os._exit(0)
+
+
+def _run_exit_handlers() -> None:
+    """As at the end of a script, which may remove its pid file or flush its log there. Each runs only once."""
+    atexit._run_exitfuncs()
+    logging.shutdown()

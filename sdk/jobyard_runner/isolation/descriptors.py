@@ -26,11 +26,12 @@ class Descriptors:
     def accept(self) -> None:
         self._accepted = self._open()
 
-    def may_block_others(self) -> bool:
+    def may_block_others(self, *, only_new: bool = False) -> bool:
         """Whether the plugin holds a file, which may be locked, or a socket that may have taken an address."""
         if sys.platform == "win32":
-            return bool(self._process.open_files())
-        modes = {descriptor: _mode(descriptor) or 0 for descriptor in self._open() - self._workers_own}
+            return bool(self._process.open_files()) and not only_new
+        known = self._accepted if only_new else self._workers_own
+        modes = {descriptor: _mode(descriptor) or 0 for descriptor in self._open() - known}
         return any(
             stat.S_ISREG(mode) or stat.S_ISDIR(mode) or (stat.S_ISSOCK(mode) and _peer(descriptor) is None)
             for descriptor, mode in modes.items()

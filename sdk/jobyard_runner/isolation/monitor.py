@@ -1,5 +1,6 @@
 """Decides after each run whether the worker may be used again, and by which jobs."""
 
+import atexit
 import os
 import random
 import sys
@@ -27,6 +28,9 @@ _MAX_NEW_THREADS = 32
 _LARGE_SETUP = 16 * 2**20
 _QUICK_RUN = 0.001
 _MAX_KNOWN_CLEAN = 256
+_LEFTOVERS_NOTICE = (
+    b"jobyard: this run left a thread or process, which is killed after `grace`; wait for it\n"
+)
 # Ordinary use fills these in, and they are filled in again when needed. So they are emptied after each run.
 _SET_ON_FIRST_USE = [
     ("tempfile", "tempdir"),
@@ -65,6 +69,7 @@ class ProcessMonitor:
         self._quick = Settings(process_settings.quick_getters())
         self._slow = Settings(process_settings.slow_getters() | getters)
         self._accept()
+        self._exit_handlers = atexit._ncallbacks()
         self._import_size = self._accepted_size = self._resident()
 
     def inherited_memory(self, job: str, resident: int) -> int:
@@ -79,11 +84,14 @@ class ProcessMonitor:
     def accept_setup(self, job: str, has_tasks: bool) -> None:
         """What `setup` did may stay. If other jobs could notice it, they no longer use this worker."""
         is_busy = has_tasks or self._leftovers.exist()
+        has_files = self.descriptors.may_block_others(only_new=True)
         changes = self._accept()
         size = self._setup_sizes[job] = max(0, self._resident() - self._size_before)
         self._accepted_size = max(self._accepted_size, self._import_size + sum(self._setup_sizes.values()))
         if changes:
             self.note(Reuse.SAME_JOB, f"its setup changed {_listed(changes)}")
+        elif has_files:  # a second worker's setup could not take the same lock
+            self.note(Reuse.SAME_JOB, "its setup opened a file or a port")
         elif is_busy or size > _LARGE_SETUP:
             self.note(Reuse.SAME_JOB, "its setup started threads, tasks or processes, or took much memory")
 
@@ -122,7 +130,7 @@ class ProcessMonitor:
         # A thread or a process has its grace, and the run is not kept waiting for that.
         if Reuse.NEVER in findings and not self._leftovers.exist():
             with suppress(Exception):  # the run may have broken anything
-                if self.descriptors.may_block_others():
+                if atexit._ncallbacks() > self._exit_handlers or self.descriptors.may_block_others():
                     findings[Reuse.MUST_EXIT] = findings.pop(Reuse.NEVER)
         return list(findings.items())
 
@@ -150,10 +158,11 @@ class ProcessMonitor:
                 changes.append("the state of random, which the plugin had seeded")
             random.seed()
             self._random_state = random.getstate()
+        if self._leftovers.exist():
+            os.write(2, _LEFTOVERS_NOTICE)
+            return "left a thread or a process running"
         if changes:
             return f"changed {_listed(changes)}"
-        if self._leftovers.exist():
-            return "left a thread or a process running"
         if (growth := resident - self._accepted_size) > _MAX_GROWTH:
             reuse = Reuse.NEVER if growth > 2 * _MAX_GROWTH else Reuse.UNTIL_REPLACED
             self.note(reuse, f"left the worker {growth >> 20}MiB larger than it began")

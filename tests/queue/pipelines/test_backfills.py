@@ -58,7 +58,9 @@ def test_it_can_be_cancelled(pipeline, how):
 def test_a_join_gets_each_days_own_input_whichever_side_is_backfilled_first(pipeline):
     pipeline.upload(**NIGHTLY, other={"schedule": "0 3 * * *"}, join={"after": ["second", "other"]})
     assert ended(pipeline, begin(pipeline, last="2027-02-02")).status == "skipped"
-    assert pipeline.runs("join")[0].message == "skipped: p.other did not run for 2027-02-01 03:00 UTC"
+    assert pipeline.runs("join")[0].message.endswith(
+        "did not run for 2027-02-01 03:00 UTC; backfill p.other for that time"
+    )
     ended(pipeline, begin(pipeline, last="2027-02-03", job="other"))
     ended(pipeline, begin(pipeline, "2027-02-03", "2027-02-03"))
     pipeline.settle()

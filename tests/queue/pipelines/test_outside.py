@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.engine.test_results import add_notifier, alerts_made
+
 
 def join_of(pipeline, a, b):
     pipeline.upload(
@@ -85,3 +87,29 @@ def test_the_items_may_come_from_the_other_schedule(pipeline):
     pipeline.upload(a={"schedule": "0 2 * * *"}, names=names, each={"after": "a", "for_each": "names"})
     pipeline.hours(3)
     assert [run.item for run in pipeline.runs("each")] == ["x", "y"]
+
+
+@pytest.mark.parametrize("schedules", [("0 22 * * *", "0 23 * * *"), ([], [])])
+def test_runs_for_a_date_are_joined_with_that_dates(pipeline, schedules):
+    join_of(pipeline, *schedules)
+    for job, day in [("b", 1), ("b", 2), ("b", 3), ("a", 2)]:
+        pipeline.run(job, scheduled_for=f"2027-02-0{day}")
+    assert [pipeline.inputs(run) for run in pipeline.runs("join")] == [{"a": "02 00:00", "b": "02 00:00"}]
+
+
+def test_a_date_stands_for_that_days_due_time_and_not_the_nearer_one_before(pipeline):
+    join_of(pipeline, "0 22 * * *", "0 23 * * *")
+    for day in (1, 2):
+        pipeline.run("b", scheduled_for=f"2027-02-0{day}T23:00")
+    pipeline.run("a", scheduled_for="2027-02-02")
+    assert [pipeline.inputs(run)["b"] for run in pipeline.runs("join")] == ["02 23:00"]
+
+
+def test_a_join_whose_input_was_missed_in_downtime_raises_one_alert(pipeline):
+    add_notifier(pipeline.engine)
+    join_of(pipeline, "0 2 * * *", "0 * * * *")
+    for _ in range(2):
+        pipeline.engine.tick(86_400)
+    assert (pipeline.statuses("join"), alerts_made(pipeline.engine)) == (["skipped"] * 2, 1)
+    pipeline.run("b", scheduled_for="2027-03-02T02:00")
+    assert pipeline.statuses("report") == ["skipped", "skipped", "ok"]

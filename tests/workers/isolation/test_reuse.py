@@ -77,6 +77,27 @@ def test_a_lock_that_setup_took_is_free_before_the_next_setup(harness, fresh):
     assert all(harness.run(pool_spec, fresh=fresh).started_at for _ in range(3))
 
 
+def test_a_job_whose_setup_holds_a_lock_keeps_its_worker_from_a_slow_neighbour(harness):
+    setup = "import fcntl; self.f = open('lock', 'w'); fcntl.flock(self.f, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    slow = job("print('begun'); ctx.sleep(60)").replace("class Job", "class Other")
+    pool_spec = harness.load(with_setup(setup, "pass") + slow)
+    assert harness.run(pool_spec).status == "ok"
+    harness.await_log(harness.submit(pool_spec, "Other"), "begun")
+    assert harness.run(pool_spec).status == "ok"
+
+
+def test_exit_handlers_have_run_before_the_next_run(harness):
+    body = "import atexit\nopen('pid', 'x').close()\natexit.register(lambda: (time.sleep(0.2), os.remove('pid')))"
+    pool_spec = harness.load(job(body))
+    assert [harness.run(pool_spec).status for _ in range(2)] == ["ok", "ok"]
+
+
+def test_a_plugin_that_is_slow_to_import_has_a_spare_before_a_run_raises(harness):
+    pool_spec = harness.load("time.sleep(0.6)\n" + job("pass"))
+    harness.run(pool_spec)
+    wait_for(lambda: len(harness.pids(pool_spec)) == 2)
+
+
 def test_a_changed_worker_is_torn_down_and_says_why(harness):
     pool_spec = harness.load(with_setup("pass", "signal.signal(signal.SIGCHLD, signal.SIG_IGN)") + OTHER)
     run_id = harness.run(pool_spec).run_id

@@ -1,7 +1,7 @@
 """Moves executions on: when a step has ended, starts or skips the steps below it."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -26,7 +26,7 @@ from jobyard.queue.cancellation import cancel
 from jobyard.queue.enqueue import Enqueuer
 from jobyard.queue.pipelines import rules
 from jobyard.queue.pipelines.graph import PipelineGraph
-from jobyard.queue.pipelines.outside import find_input, with_migrated_joins
+from jobyard.queue.pipelines.outside import due_time_of, find_input, with_migrated_joins
 from jobyard.queue.pipelines.rules import Verdict
 from jobyard.queue.pipelines.step_results import read_items
 from jobyard.store import Topic, Tx
@@ -205,13 +205,16 @@ class Progress:
         found = {each: find_input(self.tx, self.graph, execution, job, each) for each in upstreams}
         verdict = rules.judge(conditions, {upstream: each.step for upstream, each in found.items()})
         is_lacking = any(
-            all(found[each].execution is None and not found[each].due for each in condition.jobs)
+            all(found[each].execution is None and found[each].step.reason for each in condition.jobs)
             for condition in conditions
         )
         if is_lacking and not execution.is_due_time and not execution.steps[job].round:  # it has no row yet
             return Verdict(StepState.LEFT_OUT)
         if verdict == rules.UNDECIDED and self.graph.needs(job) != execution.graph[job]:
             verdict = Verdict(StepState.SKIPPED, job, f"{job} was changed or removed while it waited")
+        is_missed = verdict.cause in found and found[verdict.cause].is_missed
+        if is_missed and verdict.state is StepState.SKIPPED and execution.trigger == Trigger.SCHEDULE:
+            alerts.report_skipped_join(self.tx, execution, job, verdict.reason)
         lacking = [
             OutsideInput(execution.id, job, upstream, each.due, verdict == rules.UNDECIDED)
             for upstream, each in found.items()
@@ -305,7 +308,7 @@ class Progress:
 
     def _keep_for_later(self, execution: Execution, join: str) -> None:
         """The join will take these results when its other upstreams have been run."""
-        steps: Mapping[str, Step] = execution.steps
+        steps = execution.steps
         self.tx.jobs.put_unused_results(
             (join, upstream, execution.id)
             for upstream in execution.graph[join].upstreams
@@ -315,17 +318,26 @@ class Progress:
     def _wake_joins(self, execution: Execution, upstream: str) -> None:
         """Those that wait for this upstream look again, and so do those that lacked this very result."""
         queries = self.tx.executions
-        for waiting in filter(None, (self.get(each.execution) for each in queries.waiting(upstream))):
-            self._mark_changed(waiting)
+        waiting = [each for each in queries.waiting(upstream) if each.execution != execution.id]
+        for waiter in filter(None, (self.get(each.execution) for each in waiting)):
+            self._mark_changed(waiter)
         if execution.steps[upstream].state is not StepState.OK:
             return
-        lacking = queries.lacking(upstream, execution.scheduled_for)
-        for each in [*lacking, *(queries.last_lacking(upstream) if execution.is_for_now else ())]:
+        due = due_time_of(self.graph, execution)
+        served = [each.job for each in waiting if each.due == due]
+        for each in [
+            *queries.lacking(upstream, due),
+            *(queries.last_lacking(upstream) if execution.is_for_now else ()),
+        ]:
             other = self.get(each.execution)
             if other and not other.cancelled and other.steps[each.job].state not in OPEN_STATES:
                 step = rules.waiting_again(other.steps[each.job])
                 step.inputs[upstream] = execution.id
                 self.restart(other, each.job, step)
+                served += [each.job] * (other is not execution)
+        for job in served if not execution.is_due_time else ():  # or it would run in both executions
+            if execution.steps.get(job) == Step():
+                execution.steps[job].state = StepState.LEFT_OUT
 
 
 def _run_of(execution: Execution, job: str, group: str, trigger: Trigger) -> QueuedRun:

@@ -72,20 +72,20 @@ class Pool:
         self._context = context
         self._owner = owner
         self._changed = owner.on_changed
-        self._spare_timer = Timer(context.loop)  # set while workers are being used up
+        self._spare_timer = Timer(context.loop)  # set while it keeps a spare
         self._stopped_at = 0.0  # when a stopped worker last exited
         self._timer = Timer(context.loop)
         self._retry_timer = Timer(context.loop)
         self._checking: dict[Worker, CheckRequest] = {}
         self._classes: list[JobClass] | None = None
         self._grow_at = self._retry_at = self._failed_at = 0.0
-        self._runs_are_quick = False
+        self._runs_are_quick = self._spare_has_failed = False
         self._failures = 0
         self._teardown_failures: list[str] = []
 
     @property
     def warm(self) -> int:
-        """How many workers it keeps. Where they have been used up lately, a spare hides the next import."""
+        """How many workers it keeps. A spare hides the next import, where that is slow or workers are being used up."""
         return 2 if self._spare_timer.is_set else 1
 
     def enqueue(self, run: ActiveRun) -> None:
@@ -99,6 +99,11 @@ class Pool:
         worker = self.idle[-1]
         worker.run(runs)
         self.busy.add(self.idle.pop())
+        if worker.was_slow_to_import and not self._spare_has_failed:
+            self._keep_spare()
+
+    def _keep_spare(self) -> None:
+        self._spare_timer.set(monotonic() + self._context.limits.max_idle, lambda: self._changed(self))
 
     def send_check(self) -> None:
         worker, check = self.idle.pop(), self.checks.popleft()
@@ -201,7 +206,7 @@ class Pool:
             self.on_expired(worker, reason)
         else:
             self._owner.on_retired(worker, reason)
-            self._spare_timer.set(monotonic() + self._context.limits.max_idle, lambda: self._changed(self))
+            self._keep_spare()
 
     def on_expired(self, worker: Worker, reason: str) -> None:
         worker.outdated = worker.outdated or reason
@@ -250,6 +255,7 @@ class Pool:
             self._back_off(worker.created_at)
             # The import may need something that another worker has or had, such as a port.
             self._spare_timer.clear()
+            self._spare_has_failed = True
             for old in [old for old in self.idle if old.outdated]:
                 self.retire_idle(old, old.outdated or "")
             had_rival = any(w.phase in (Phase.LOADING, *_LEAVING) for w in self.workers)

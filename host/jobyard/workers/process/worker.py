@@ -69,7 +69,7 @@ class Worker(WorkerProcess):
         self.teardown_failures: list[str] = []
         self.owner = owner
         self.outdated: str | None = None  # why it is to be retired once its replacement has loaded
-        self.has_run = False
+        self.has_run = self.was_slow_to_import = False
         self.masker.learn(secrets)
         self._last_runs: dict[str, float] = {}  # by job
         self._held_inputs: list[int] = []  # the last used last
@@ -100,7 +100,8 @@ class Worker(WorkerProcess):
             self._after(1, lambda: self._await_load(deadline))
 
     def _on_loaded(self, reply: list[Any]) -> None:
-        described, has_connection = reply
+        described, has_connection, is_slow = reply
+        self.was_slow_to_import = bool(is_slow)
         self._on_classes(self.masker.data(expect(list, described)))
         if has_connection:
             self._note_use(["the import's connection"])
