@@ -66,7 +66,8 @@ def test_a_missing_result_says_why(engine):
     run_all(engine, "p.b")
     assert "no result of p.slow: that job has not ended" in engine.runs("p.any")[0].message
     assert "does not follow slow; it follows p.a" in engine.runs("p.other")[0].message
-    assert "started by hand" in (message := engine.runs("p.b")[1].message) and "jobyard rerun RUN" in message
+    assert "started by hand" in (message := engine.runs("p.b")[1].message)
+    assert f"jobyard rerun {engine.runs('p.b')[0].id}" in message
 
 
 def test_each_item_has_its_own_state_and_its_own_copy_of_the_inputs(engine):

@@ -12,11 +12,12 @@ from jobyard.cli.formatting import coloured, describe_counts, due_time, join_nam
 from jobyard.cli.output import note, one_line, print_json, say
 from jobyard.cli.waiting import ProgressBar, poll, remark_if_interrupted
 from jobyard.model.errors import NotFound
-from jobyard.model.run_status import Status
+from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.units import clip, format_count
 
 _OPEN_STATES = ("waiting", "active")
 _MAX_LISTED_STEPS = 5
+_MAX_LISTED_ITEMS = 5
 _NAMED_STATES = ("failed", "cancelled", "running", "warning")
 
 
@@ -45,12 +46,31 @@ def summarise(execution: Json) -> str:
 def step_message(step: Json, run: Json | None) -> str:
     """`run` is the one that the step names."""
     counts = f"({describe_counts(step['counts'])}) " if sum(step["counts"].values()) > 1 else ""
-    return (counts + clip(step["message"] or (run["message"] if run else ""))).rstrip()
+    if items := describe_failed_items(step):
+        counts = f"{items}: "
+    return (
+        (counts + clip(step["message"] or (run["message"] if run else "")))
+        .rstrip()
+        .removesuffix(":" if items else "")
+    )
+
+
+def describe_failed_items(step: Json) -> str:
+    """Empty unless the step has ended, and some did fail."""
+    if step["state"] in _OPEN_STATES or not step["failed_items"]:
+        return ""
+    counts, named = step["counts"], step["failed_items"][:_MAX_LISTED_ITEMS]
+    failed = sum(counts.get(status, 0) for status in FAILURES)
+    more = f" and {failed - len(named):,} more" if failed > len(named) else ""
+    text = f"{failed:,} of {format_count(sum(counts.values()), 'item')} failed ({', '.join(named)}{more})"
+    return text + (f", {counts[Status.CANCELLED]:,} cancelled" if Status.CANCELLED in counts else "")
 
 
 def rerun_hints(execution: Json) -> list[str]:
     return [
-        f"To run {step['job']} again, and all below it: jobyard rerun {step['run']}"
+        execution["no_inputs"]
+        if execution["no_inputs"] and step["job"] == execution["job"]
+        else f"To run {step['job']} again, and all below it: jobyard rerun {step['run']}"
         for step in execution["steps"]
         if step["state"] == "failed" and step["run"]
     ][:_MAX_LISTED_STEPS]
@@ -92,8 +112,27 @@ def _note_left_out(client: Client, execution: Json) -> None:
     for job in client.get(f"/jobs/{segment(execution['job'])}/pipeline")["jobs"]:
         if any(below.intersection(upstreams) for upstreams in job["upstreams"].values()):
             below.add(job["job"])
-    if left_out := sorted(below - steps):
-        note(f"Left out, since they also wait for other jobs: {join_names(left_out)}", "yellow")
+    left_out = below - steps
+    for other in _continued_executions(client, execution["id"], left_out):
+        there = {step["job"] for step in other["steps"] if step["state"] not in ("blocked", "skipped")}
+        if jobs := sorted(left_out & there):
+            left_out -= there
+            due = due_time(other["scheduled_for"], other["timezone"])
+            note(
+                f"It continued execution {other['id']} of {other['job']}, due {due}, with {join_names(jobs)}. "
+                f"That was not waited for; see it with: jobyard execution {other['id']}",
+                "yellow",
+            )
+    if left_out:
+        note(f"Left out, since they also wait for other jobs: {join_names(sorted(left_out))}", "yellow")
+
+
+def _continued_executions(client: Client, execution_id: int, jobs: set[str]) -> list[Json]:
+    """Those of the jobs' newest runs that take a result from this execution."""
+    newest = [run for job in jobs for run in client.get("/runs", job=job, limit=1)["items"]]
+    ids = sorted({run["execution"] for run in newest if run["id"] > execution_id})
+    others = [client.get(f"/executions/{each}", runs=False) for each in ids]
+    return [each for each in others if any(execution_id in step["inputs"].values() for step in each["steps"])]
 
 
 class _StepPrinter:

@@ -7,13 +7,15 @@ from time import monotonic
 
 from jobyard.model.job import ResolvedJob
 from jobyard.model.run import QueuedRun, Trigger
+from jobyard.model.run_status import Status
+from jobyard.model.timestamps import format_in_zone
 from jobyard.queue.pipelines.step_results import upstream_results
 from jobyard.store import Tx
 from jobyard_runner.protocol import FileRef, Inputs, UpstreamMessage
 
 _MAX_CACHED_STEPS = 16
 _MAX_CACHE_IDLE = 60.0
-_BY_HAND = "this run was started by hand, in a new execution; to repeat a step with its inputs, use: jobyard rerun RUN"
+_MAX_SEARCHED = 100  # executions
 _BY_SCHEDULE = "this run was started by its own schedule or a backfill, not by that job"
 _NOT_ENDED = "that job has not ended, or has no run in this execution; use ctx.upstream.get"
 
@@ -44,7 +46,7 @@ class InputReader:
 def _read(tx: Tx, run: QueuedRun, job: ResolvedJob) -> Inputs | None:
     followed: Iterable[str] = job.spec.upstreams
     payload, upstream = None, {}
-    reason = _BY_HAND if run.trigger == Trigger.MANUAL else _BY_SCHEDULE
+    reason = None if run.trigger == Trigger.MANUAL else _BY_SCHEDULE
     if run.is_tracked and (execution := tx.executions.get(run.execution)):
         followed = execution.graph[run.job].upstreams or followed
         reason = reason if execution.job == run.job else _NOT_ENDED
@@ -57,8 +59,28 @@ def _read(tx: Tx, run: QueuedRun, job: ResolvedJob) -> Inputs | None:
         }
     if not (followed or payload):
         return None
-    missing = {name: reason for name in followed if name not in upstream}
+    absent = [name for name in followed if name not in upstream]
+    missing = dict.fromkeys(absent, reason or explain_no_inputs(tx, job)) if absent else {}
     return Inputs(next(_ids), job.plugin, payload, upstream, missing)
+
+
+def explain_no_inputs(tx: Tx, job: ResolvedJob) -> str:
+    """For a job that follows others, in an execution that a person began with it."""
+    text = (
+        f"{job.id} was started by hand in a new execution, so it has no results of the jobs that it follows"
+    )
+    for execution_id in tx.executions.page([job.group], job.id, None, None, None, _MAX_SEARCHED):
+        execution = tx.executions.get(execution_id)
+        if execution is None or execution.job == job.id:
+            continue
+        attempts = tx.executions.last_attempts(execution_id, job.id)
+        ran = [each.id for each in attempts if each.status != Status.SKIPPED and each.group == job.group]
+        if ran and (run := tx.history.get(ran[0])) and not run.former_job:
+            due = format_in_zone(run.scheduled_for, job.timezone)
+            return f"{text}; to repeat its last run that had them, due {due}: jobyard rerun {run.id}"
+    return (
+        f"{text}; no recent run had them, so run the pipeline from its start: jobyard graph {job.id} shows it"
+    )
 
 
 def _files_of(tx: Tx, runs: Sequence[int]) -> dict[str, FileRef]:

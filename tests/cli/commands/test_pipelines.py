@@ -8,6 +8,7 @@ import pytest
 from tests.cli.terminal import Terminal
 from tests.support.hosts import plugin_zip
 from tests.support.pipelines import STEP, break_step, mend_step, wait_for_end
+from tests.support.waiting import wait_for
 
 FIRST = {"schedule": "0 0 * * *", "timezone": "Europe/Berlin"}
 CHAIN = {"first": FIRST, "second": {"after": "first"}, "third": {"after": "second"}}
@@ -51,7 +52,12 @@ def test_run_says_when_it_reruns_an_earlier_execution(as_admin, shared_host):
     mend_step(shared_host, "earlier.second")
     answer = as_admin("run", "earlier.second", "--wait-all")
     assert f"did not succeed in execution {failed['id']}, due 2026-03-02 00:00 CET" in answer.err
-    assert as_admin("run", "earlier.second", "--wait-all").err == ""
+    last = shared_host.runs("earlier.second")[-1]["id"]
+    break_step(shared_host, "earlier.second")
+    anew = as_admin("run", "earlier.second", "--wait-all", expect=1).err
+    assert "did not succeed" not in anew and "no results of the jobs that it follows" in anew
+    assert re.findall(r"jobyard rerun (\d+)", anew) == [str(last)] * 2
+    assert f"jobyard execution {failed['id']}" in as_admin("execution", last, expect=1).err
 
 
 def test_run_says_what_it_does_not_set_off(as_admin, shared_host):
@@ -62,7 +68,7 @@ def test_run_says_what_it_does_not_set_off(as_admin, shared_host):
     assert "sets nothing off, so these will not run: partly.join" in trial.err
     assert "other jobs: partly.join" in as_admin("run", "partly.left", "--wait-all").err
     assert as_admin("run", "partly.right", "--wait-all").row("partly.join")[1] == "ok"
-    assert as_admin("run", "partly.join", "--set", "a=1").err == ""
+    assert as_admin("run", "partly.join", "--set", "a=1").err.startswith("partly.join was started by hand")
 
 
 def test_an_execution_with_a_stopped_step_is_not_ok(as_admin, shared_host):
@@ -99,7 +105,8 @@ ITEMS = r"""
 def test_items_are_named_and_only_the_failed_ones_are_rerun(as_admin, shared_host):
     shared_host.upload(plugin_zip("items", ITEMS, jobs={"list": {}, "each": {"for_each": "list"}}))
     answer = as_admin("run", "items.list", "--payload", r'"\u009b2J"', "--wait-all", expect=1)
-    assert r"(1 ok, 1 critical) \x1b[2J forged" in answer.out
+    assert r'1 of 2 items failed ("' in answer.out and r"\x1b[2J forged" in answer.out
+    assert "1 of 2 items failed" in " ".join(as_admin("status").out.split())
     _, failed = shared_host.runs("items.each")
     listed, shown = as_admin("runs", "items.each").out, as_admin("execution", failed["execution"]).out
     assert '(item "a")' in listed and r'(item "\x9b2J")' in listed and r'Payload: "\x9b2J"' in shown
@@ -193,3 +200,20 @@ def test_ctrl_c_ends_the_waiting_and_says_how_to_cancel(as_admin, shared_host):
 @pytest.mark.parametrize("arguments", [[], [1, "--execution", 1], ["--execution", 1, "--backfill", 1]])
 def test_cancel_takes_one_target(as_admin, arguments):
     assert "give one of" in as_admin("cancel", *arguments, expect=2).err
+
+
+def test_run_says_when_it_continues_another_execution(as_admin, shared_host):
+    jobs = {"slow": {"schedule": "@every 1s"}, "fast": {}, "join": {"after": ["slow", "fast"]}}
+    shared_host.upload(plugin_zip("joined", jobs=jobs))
+    wait_for(lambda: shared_host.runs("joined.join"))
+    as_admin("stop", "joined.slow")
+    wait_for(lambda: all(each["finished_at"] for each in shared_host.items("/executions", job="joined.slow")))
+    answer = as_admin("run", "joined.fast", "--wait-all")
+    assert f"continued execution {shared_host.runs('joined.join')[-1]['execution']} " in answer.err
+    assert "Left out" not in answer.err
+
+
+def test_a_backfill_into_the_future_says_that_it_ends_now(as_admin, shared_host):
+    shared_host.upload(plugin_zip("ahead", **FIRST))
+    assert "ends now" in as_admin("backfill", "ahead.job", *DAYS[:3], "2999-01-01", "--dry-run").err
+    assert "ends now" not in as_admin("backfill", "ahead.job", *DAYS, "--dry-run").err

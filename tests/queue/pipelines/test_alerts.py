@@ -112,6 +112,7 @@ def test_failing_items_make_one_alert_and_recover(pipeline, alerts, then):
     pipeline.hours(1)
     [alert] = alerts.new()
     assert (alert.message[:9], alert.blocked) == ('item "é":', ["p.join"])
+    assert "1 of 4 items failed so far" in alert.message
     job = pipeline.engine.job("p.each")
     assert (job.last_run.status, job.failed_run.item) == ("ok", "c")
     if then == "rerun":
@@ -143,8 +144,9 @@ def test_a_backfill_alerts_once_and_again_only_for_a_new_failure(pipeline, alert
     pipeline.mark("fail-second")
     ended(pipeline, begin(pipeline, last="2027-02-12"))
     [alert], runs = alerts.new(), pipeline.runs("second")
-    assert (alert.job, alert.status, alert.run) == ("p.first", "critical", runs[0].id)
-    assert alert.message.startswith("backfill 1 of 12 due times: 12 failed\nFailed: 2027-02-01 02:00 UTC, ")
+    assert (alert.job, alert.status, alert.run) == ("p.first", None, runs[0].id)
+    assert alert.subject == "[jobyard] p.first failure: 12 of 12 due times failed in backfill 1"
+    assert "\nFailed: 2027-02-01 02:00 UTC, " in alert.message
     assert "2027-02-10 02:00 UTC and 2 more\nFirst: p.second ended critical for 2027-02-01" in alert.message
     assert f"jobyard rerun {runs[0].id}\n" in alert.message
     job = pipeline.engine.job("p.second")
@@ -172,3 +174,49 @@ def test_a_backfill_without_failures_alerts_only_if_no_person_ended_it(pipeline,
         pipeline.engine.command("stop", "p.first", now=True)
     ended(pipeline, backfill)
     assert ["the host was shut down" in each.message for each in alerts.new()] == [True] * (how == "host")
+
+
+def test_a_backfills_alert_reaches_a_notifier_that_takes_only_the_status_of_its_cause(pipeline, alerts):
+    alerts.configure('on = ["critical"]')
+    pipeline.upload(**NIGHTLY)
+    pipeline.mark("fail-second")
+    ended(pipeline, begin(pipeline, last="2027-02-01"))
+    assert alerts.events() == ["failure"]
+
+
+def test_a_recovery_names_the_executions_that_are_still_failed(pipeline, alerts):
+    pipeline.upload(**HOURLY)
+    pipeline.hours(1)
+    pipeline.mark("fail-second")
+    pipeline.hours(3)
+    _, forgotten, mended, latest = pipeline.runs("second")
+    pipeline.mark()
+    pipeline.rerun(mended)
+    pipeline.rerun(latest)
+    _, recovery = alerts.new()
+    assert recovery.subject.endswith("recovery for 2027-03-01 04:00 UTC: still failed in 1 other execution")
+    assert recovery.message.splitlines()[1:] == [f"2027-03-01 02:00 UTC: jobyard rerun {forgotten.id}"]
+    pipeline.mark("fail-second")
+    pipeline.hours(12)
+    pipeline.mark()
+    pipeline.hours(1)
+    message = alerts.new()[-1].message
+    assert message.startswith("still failed in 12 other executions\n2027-03-01 05:00 UTC")
+    assert (message.count("jobyard rerun"), "and 2 more" in message) == (10, True)
+
+
+def test_a_step_that_has_ended_counts_its_failed_items_and_is_timed_from_its_rerun(pipeline, alerts):
+    pipeline.upload(
+        **NIGHTLY | {"second": {"after": "first", "settings": {"value": ["a", "b", "c"]}}},
+        each={"for_each": "second"},
+    )
+    pipeline.mark("fail-each-0", "fail-each-2")
+    ended(pipeline, begin(pipeline, last="2027-02-01"))
+    [alert] = alerts.new()
+    assert "2 of 3 items failed; item" in alert.message and 'Failed items: "a", "c"' in alert.message
+    pipeline.mark()
+    pipeline.engine.advance(300)
+    again = pipeline.rerun(pipeline.runs("each")[0])
+    assert pipeline.execution(again).steps[-1].started_at == min(
+        run.started_at for run in pipeline.runs("each")[3:]
+    )

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from jobyard.alerts.routing.router import alert_router
 from jobyard.alerts.routing.run_descriptions import describe, format_due_times
-from jobyard.model.alert import Alert, Event, name_some, one_line
+from jobyard.model.alert import Alert, AlertKey, AlertKind, Event, name_some, one_line
 from jobyard.model.execution import Backfill, ExecutionStatus, StepState
+from jobyard.model.notifier import AlertState
 from jobyard.model.run import Run
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
+from jobyard.model.units import format_count
 from jobyard.store import Tx
 
 _BY_PERSON = "cancelled by "  # how the reason begins
@@ -69,10 +71,14 @@ def _cause(tx: Tx, execution_id: int, status: ExecutionStatus, after: int = 0) -
 
 
 def _send(tx: Tx, backfill: Backfill, bad: Mapping[ExecutionStatus, _Executions], cause: Run | None) -> None:
-    counts = [f"{len(found)} {status}" for status, found in bad.items() if found]
+    total = format_count(backfill.total, "due time")
+    counts = [f"{len(found):,} of {total} {status}" for status, found in bad.items() if found]
+    summary = (
+        f"{', '.join(counts)} in backfill {backfill.id}" if counts else f"backfill {backfill.id} ended early"
+    )
     lines = [f"{status.capitalize()}: {_days(tx, backfill, found)}" for status, found in bad.items() if found]
     if backfill.cancelled:
-        counts.append(f"some never begun ({backfill.cancelled})")
+        summary += f"; some due times never began ({backfill.cancelled})"
     alert = Alert(Event.FAILURE, "", tx.now)
     if cause and cause.group == backfill.group:  # an old link may lead into another group
         first = describe(tx, cause, cause, name_due=True)
@@ -81,11 +87,15 @@ def _send(tx: Tx, backfill: Backfill, bad: Mapping[ExecutionStatus, _Executions]
         lines.append(f"To repeat that one: jobyard rerun {cause.id}")
         alert = replace(first, at=tx.now, due=None)
     lines.append(f"To repeat any: jobyard backfill {backfill.job} --from DATE --to DATE")
-    summary = f"backfill {backfill.id} of {backfill.total} due times: {', '.join(counts)}"
+    alert = replace(alert, message="\n".join([summary, *lines]), job=backfill.job, group=backfill.group)
+    # The cause's status chooses the notifiers. It is not sent, since it may be another job's.
+    sent = replace(alert, status=None, code=None)
+    key = AlertKey(AlertKind.EVENT, f"{tx.now} backfill {backfill.id} {backfill.reported_run}")
     with alert_router(tx) as router:
-        router.route_event(
-            replace(alert, message="\n".join([summary, *lines]), job=backfill.job, group=backfill.group)
-        )
+        for notifier, listener in router.listeners.items():
+            if listener.covers(alert.group, alert.job) and listener.route.wants(alert):
+                state = AlertState(notifier, key, sent)
+                router.apply(state, state, sent)
 
 
 def _days(tx: Tx, backfill: Backfill, executions: _Executions) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jobyard.alerts.routing.router import AlertRouter, alert_router
 from jobyard.alerts.routing.routes import Listener
-from jobyard.alerts.routing.run_descriptions import blocked_steps, describe
+from jobyard.alerts.routing.run_descriptions import blocked_steps, describe, with_still_failed
 from jobyard.alerts.rules import job_health
 from jobyard.model.alert import Alert, AlertKey, AlertKind, Event
 from jobyard.model.job_health import JobHealth, ShardFailure
@@ -91,10 +91,14 @@ def _record_step(
         if before and last.item is not None and _has_cancelled_items(tx, last):
             return before
         if complete:
-            router.route(key, describe(tx, last, shards[-1].result))
+            alert = describe(tx, last, shards[-1].result)
+            router.route(key, with_still_failed(tx, alert, last, before.worst.run) if before else alert)
         return None
     if complete or before is None or health.worst != before.worst:
-        router.route(key, _describe_worst(tx, health, shards), job_health.signature(health.worst))
+        alert = _describe_worst(tx, health, shards)
+        if before and before.worst.status in FAILURES and health.worst.status == Status.WARNING:
+            alert = with_still_failed(tx, alert, last, before.worst.run)  # a recovery, for some notifiers
+        router.route(key, alert, job_health.signature(health.worst))
     bad = [each.run for each in results.values() if each.status != Status.OK]
     if before and (is_old or not bad):
         return replace(health, due=before.due, due_run=before.due_run)

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from jobyard.model.alert import Alert, Event, one_line, shorten
+from jobyard.model.alert import MAX_NAMED, Alert, Event, name_some, one_line, shorten
 from jobyard.model.execution import StepState
 from jobyard.model.job import if_live
 from jobyard.model.run import QueuedRun, Run, Trigger
-from jobyard.model.run_status import Status
+from jobyard.model.run_status import ACTIVE, FAILURES, Status
 from jobyard.model.timestamps import Micros, to_datetime
+from jobyard.model.units import format_count
 from jobyard.model.worker_events import RunResult
 from jobyard.schedules import find_zone
 from jobyard.store import Tx
@@ -18,6 +20,7 @@ MAX_TEXT_LENGTH = 10_000
 _MAX_BRACKETS = 200  # so that no value is nested too deeply to read or write
 _MAX_ITEM_LENGTH = 60
 _MAX_BLOCKED = 100
+_MAX_SEARCHED = 1000  # executions
 _EVENTS: dict[str, Event] = {Status.OK: Event.SUCCESS, Status.WARNING: Event.WARNING}
 
 
@@ -31,8 +34,9 @@ def describe(
 ) -> Alert:
     message = shorten(ended.message or "", MAX_TEXT_LENGTH)
     if run.item is not None and ended.status != Status.OK:
-        item = json.dumps(json.loads(run.item), ensure_ascii=False)
-        message = f"item {one_line(item, _MAX_ITEM_LENGTH)}: {message}"
+        message = f"item {format_item(run.item)}: {message}"
+        if ended.status in FAILURES and run.shards > 1:
+            message = _with_failed_items(tx, run, message)
     elif run.shards > 1 and ended.status != Status.OK:
         message = f"shard {run.shard} of {run.shards}: {message}"
     is_step = bool(blocked) or run.trigger == Trigger.AFTER or (isinstance(run, QueuedRun) and run.is_tracked)
@@ -55,6 +59,66 @@ def describe(
         blocked=list(blocked[:_MAX_BLOCKED]),
         blocked_count=len(blocked),
     )
+
+
+def format_item(item: str) -> str:
+    return one_line(json.dumps(json.loads(item), ensure_ascii=False), _MAX_ITEM_LENGTH)
+
+
+def _with_failed_items(tx: Tx, run: QueuedRun | Run, message: str) -> str:
+    attempts = tx.executions.last_attempts(run.execution, run.job)
+    failed = [each.id for each in attempts if each.status in FAILURES]
+    count = f"{len(failed):,} of {run.shards:,} items failed"
+    if any(each.status in ACTIVE for each in attempts):
+        return f"{message}\n{count} so far. See the rest with: jobyard execution {run.execution}"
+    if len(failed) < 2:
+        return f"{message}\n{count}." if failed else message
+    named = sorted(tx.history.summaries(failed[:MAX_NAMED]), key=lambda each: each.shard)
+    items = name_some([format_item(each.item or "null") for each in named], len(failed))
+    return f"{count}; {message}\nFailed items: {items}"
+
+
+def with_still_failed(tx: Tx, alert: Alert, run: QueuedRun, failed_run: int) -> Alert:
+    """Adds to a step's recovery the executions that it leaves failed. `failed_run` is one that it recovers from."""
+    failed, is_complete = _still_failed(tx, run, failed_run) if run.is_tracked else ([], True)
+    if not failed:
+        return alert
+    named = failed[:MAX_NAMED]
+    times = format_due_times(tx, run.job, [each.scheduled_for for each in named])
+    count = format_count(len(failed), "other execution")
+    lines = [f"still failed in {count}" if is_complete else f"still failed in at least {count}"]
+    lines += [f"{due}: jobyard rerun {each.id}" for due, each in zip(times, named, strict=True)]
+    if len(failed) > len(named):
+        lines.append(f"and {len(failed) - len(named):,} more; list them with: jobyard executions {run.job}")
+    return replace(alert, message="\n".join([*lines, "", alert.message]).rstrip())
+
+
+def _still_failed(tx: Tx, run: QueuedRun, failed_run: int) -> tuple[list[Run], bool]:
+    """A run of each, the oldest first, and whether the search reached the beginning of the failure."""
+    failed: list[int] = []
+    done, newer = {run.scheduled_for}, failed_run
+    ids = tx.executions.page([run.group], run.job, None, None, None, _MAX_SEARCHED)
+    is_complete = len(ids) < _MAX_SEARCHED
+    for execution in filter(None, map(tx.executions.get, ids)):
+        step = execution.steps.get(run.job)
+        if step is None or execution.id == run.execution:
+            continue
+        if step.state is StepState.OK:
+            done.add(execution.scheduled_for)
+        if execution.backfill:
+            continue
+        attempts = tx.executions.last_attempts(execution.id, run.job)
+        if step.state is StepState.FAILED and execution.scheduled_for not in done:
+            own = (each for each in attempts if each.only_host == run.only_host and each.group == run.group)
+            failed += [each.id for each in own if each.status in FAILURES][:1]
+        # A success for an earlier time, or one after the next execution began, may lie within the failure.
+        is_current = execution.is_due_time or execution.is_for_now
+        if step.state is StepState.OK and is_current and all(each.id < newer for each in attempts):
+            is_complete = True
+            break
+        newer = min(newer, execution.id)
+    runs = [each for each in tx.history.summaries(failed) if not each.former_job]
+    return sorted(runs, key=lambda each: each.scheduled_for), is_complete
 
 
 def blocked_steps(tx: Tx, run: QueuedRun | Run) -> list[str]:

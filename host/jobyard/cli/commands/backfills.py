@@ -40,6 +40,8 @@ def backfill(
     body = {"from": first, "to": last, "parallel": parallel, "dry_run": dry_run}
     view = client.post(f"/jobs/{segment(job)}/backfills", body)
     span = f"{format_count(view['total'], 'due time')}, {_range_of(view)}"
+    if view["ends_now"]:
+        note("--to reaches into the future, so the backfill ends now. Later times are left to the schedule.")
     if dry_run:
         show_done(view, "\n".join(due_time(time, view["timezone"]) for time in view["times"]))
         note(f"{view['job']} would run for {span}. Nothing was started.")

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +15,7 @@ from jobyard.cli.options import WrongUsage
 from jobyard.cli.output import note, print_json
 from jobyard.cli.steps import is_brief_wait, wait_for_execution
 from jobyard.cli.values import read_settings, split_pairs
+from jobyard.model.errors import NotFound
 from jobyard.model.run_status import ACTIVE, SUCCESSES, Status
 
 Wait = Annotated[
@@ -66,6 +68,9 @@ def run(
             "so it runs again for that time, and so does all below it. For another time, use --for.",
             "yellow",
         )
+    with suppress(NotFound):  # it is a rerun in an execution of another group
+        if no_inputs := client.get(f"/executions/{first['execution']}", runs=False)["no_inputs"]:
+            note(no_inputs, "yellow")
     _follow(client, first, wait, wait_all)
 
 

@@ -1,10 +1,14 @@
 """`jobyard status`."""
 
+from contextlib import suppress
+
 from jobyard.cli.client.api import Client, Json
 from jobyard.cli.client.connected import as_json, connected
 from jobyard.cli.commands.cluster import describe_pause, print_hosts
-from jobyard.cli.formatting import ago, coloured, due_time, join_names, time_cell, when
+from jobyard.cli.formatting import ago, attempt_and_shard, coloured, due_time, join_names, time_cell, when
 from jobyard.cli.output import Coloured, one_line, paragraph, print_json, print_table, say
+from jobyard.cli.steps import describe_failed_items
+from jobyard.model.errors import NotFound
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.units import clip, format_count
 
@@ -16,7 +20,7 @@ def status(client: Client) -> None:
     if as_json.get():
         print_json(view)
         return
-    _print_attention(view)
+    _print_attention(client, view)
     if view["jobs"]:
         rows = (_job_row(job, view["now"]) for job in view["jobs"])
         print_table(["JOB", "STATE", "LAST RUN", "NEXT RUN", "SCHEDULE"], rows)
@@ -31,10 +35,10 @@ def status(client: Client) -> None:
     print_hosts(view["hosts"])
 
 
-def _print_attention(view: Json) -> None:
+def _print_attention(client: Client, view: Json) -> None:
     items = [Coloured(describe_pause(view["pause"]), "yellow")] if view["pause"]["paused"] else []
     items += [Coloured(problem, "red") for problem in _problems(view)]
-    issues = [issue for job in view["jobs"] for issue in _job_issues(job, view["now"])]
+    issues = [issue for job in view["jobs"] for issue in _job_issues(client, job, view["now"])]
     items += sorted(issues + _blocked_steps(view), key=lambda issue: issue.colour != "red")
     if items:
         say("Needs attention", bold=True)
@@ -60,14 +64,23 @@ def _problems(view: Json) -> list[str]:
     return problems
 
 
-def _job_issues(job: Json, now: str) -> list[Coloured]:
+def _job_issues(client: Client, job: Json, now: str) -> list[Coloured]:
     issues = [Coloured(f"{job['id']} is late: {job['late']}", "red")] if job["late"] else []
     run = job["failed_run"] or job["last_run"]
     if run and run["status"] in FAILURES | {Status.WARNING}:
         state = "" if job["state"] == "started" else f" ({job['state']})"
         text = f"{job['id']}{state}: {run['status']} {ago(run['finished_at'], now)}, run {run['id']}"
+        if run["item"] is not None:
+            text += f": {_failed_items(client, run) or attempt_and_shard(run)[-1]}"
         issues.append(coloured(run["status"], f"{text}: {clip(run['message'])}".removesuffix(": ")))
     return issues
+
+
+def _failed_items(client: Client, run: Json) -> str:
+    with suppress(NotFound):  # it began in another group
+        steps = client.get(f"/executions/{run['execution']}", runs=False)["steps"]
+        return "".join(describe_failed_items(step) for step in steps if step["job"] == run["job"])
+    return ""
 
 
 def _blocked_steps(view: Json) -> list[Coloured]:

@@ -43,11 +43,12 @@ def begin_backfill(
             times = _due_times(tx, job, first, last)
             fields = job.id, job.group, times[0], times[-1], len(times), parallel, caller.name, tx.now
             backfill = Backfill(0, *fields)
+            ends_now = read_end(last, find_zone(job.timezone), "to") > tx.now
             if dry_run:
-                return _view(tx, backfill, times)
+                return _view(tx, backfill, times, ends_now)
         with services.store.write() as tx:
             _store(tx, audit, backfill, times)
-            return _view(tx, backfill, times)
+            return _view(tx, backfill, times, ends_now)
 
 
 def _due_times(tx: Tx, job: ResolvedJob, first: str, last: str) -> list[Micros]:
@@ -143,7 +144,9 @@ def _find(tx: Tx, caller: Caller, backfill_id: int) -> Backfill:
     return backfill
 
 
-def _view(tx: Tx, backfill: Backfill, times: list[Micros] | None = None) -> BackfillView:
+def _view(
+    tx: Tx, backfill: Backfill, times: list[Micros] | None = None, ends_now: bool = False
+) -> BackfillView:
     counts = tx.backfills.counts(backfill.id) if backfill.id else {}
     waiting = tx.backfills.count_times(backfill.id) if backfill.id else backfill.total
     if not backfill.cancelled and (pruned := backfill.total - waiting - sum(counts.values())):
@@ -157,6 +160,7 @@ def _view(tx: Tx, backfill: Backfill, times: list[Micros] | None = None) -> Back
             "id": backfill.id or None,
             "timezone": job.timezone if job else tx.cluster.get().timezone,
             "times": times,
+            "ends_now": ends_now,
             "status": next((status for status in _WORST_FIRST if status in present), ExecutionStatus.OK),
             "counts": counts | ({"waiting": waiting} if waiting else {}),
         }

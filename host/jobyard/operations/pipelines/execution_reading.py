@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from itertools import islice
 
 from jobyard.access.caller import Caller
+from jobyard.alerts.routing.run_descriptions import format_item
+from jobyard.engine.step_inputs import explain_no_inputs
+from jobyard.model.alert import MAX_NAMED
 from jobyard.model.errors import NotFound
 from jobyard.model.execution import OPEN_STATES, Execution, ExecutionStatus, Needs, Step, StepState
 from jobyard.model.job import if_live
-from jobyard.model.run import Run
+from jobyard.model.run import Run, Trigger
 from jobyard.model.run_status import FAILURES, Status
-from jobyard.model.timestamps import format_in_zone
+from jobyard.model.timestamps import Micros, format_in_zone
 from jobyard.operations.lookup import canonical, find_job
 from jobyard.operations.paging import DEFAULT_LIMIT, numeric_cursor
 from jobyard.operations.pipelines.views import (
@@ -71,6 +74,9 @@ def view_whole(tx: Tx, caller: Caller, execution_id: int, *, with_runs: bool = T
     view = view_execution(tx, caller, execution_id, with_runs=with_runs, with_values=fits)
     if caller.sees(view.group) and (payload := tx.executions.payload(execution_id)):
         view.payload = json.loads(payload)
+    job = if_live(tx.jobs.get(view.job)) if view.trigger == Trigger.MANUAL else None
+    if job and job.spec.upstreams and job.group == view.group:
+        view.no_inputs = explain_no_inputs(tx, job)
     return view
 
 
@@ -80,7 +86,12 @@ def view_execution(
     runs = tx.history.of_execution(execution_id, brief=not (with_runs and with_values))
     execution = tx.executions.get(execution_id) or (_of_lone_job(runs) if runs else None)
     if execution is None or not caller.sees(execution.group):
-        raise NotFound(f"there is no execution {execution_id}; list them with: jobyard executions")
+        fix = "list them with: jobyard executions"
+        if (step := tx.history.get(execution_id)) and step.execution != step.id and caller.sees(step.group):
+            fix = (
+                f"that is a run of {step.job}, so see its execution with: jobyard execution {step.execution}"
+            )
+        raise NotFound(f"there is no execution {execution_id}; {fix}")
     by_job: dict[str, list[Run]] = {}
     for run in runs:
         by_job.setdefault(run.job, []).append(run)
@@ -140,6 +151,7 @@ def _view_step(execution: Execution, job: str, runs: Sequence[Run], awaited: str
     runs = [run for run in runs if run.round == step.round]
     last = _last_attempts(runs)
     shown = min(last, key=_how_well, default=None)
+    failed_items = [run.item for run in last if run.item is not None and run.status in FAILURES]
     return StepView(
         job=job,
         upstreams=_upstreams(execution.graph[job]),
@@ -147,11 +159,20 @@ def _view_step(execution: Execution, job: str, runs: Sequence[Run], awaited: str
         message=step.reason or awaited,
         run=shown.id if shown else None,
         counts=Counter(run.status for run in last),
-        started_at=min((run.started_at for run in runs if run.started_at), default=None),
+        failed_items=[format_item(item) for item in failed_items[:MAX_NAMED]],
+        inputs=step.inputs,
+        started_at=_start_of(last),
         finished_at=None
         if step.state in OPEN_STATES
         else max((run.finished_at or 0 for run in runs), default=None),
     )
+
+
+def _start_of(last: Sequence[Run]) -> Micros | None:
+    """After a rerun of some items, only those count, or the step would seem to have run all the while."""
+    highest = max((run.attempt for run in last), default=1)
+    again = [run for run in last if run.attempt == highest > 1 and run.trigger == Trigger.MANUAL]
+    return min((run.started_at for run in again or last if run.started_at), default=None)
 
 
 def _how_well(run: Run) -> tuple[bool, ...]:

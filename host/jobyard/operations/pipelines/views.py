@@ -21,7 +21,11 @@ class StepView(BaseModel):
         description="Its last run; of several shards or items, one that failed, if any did."
     )
     counts: dict[str, int] = Field(description="How many of its shards or items have each status.")
-    started_at: Time | None
+    failed_items: list[str] = Field(
+        description="The first 10 items that failed, as JSON that may be cut short."
+    )
+    inputs: dict[str, int] = Field(description="By upstream: the other execution whose result it takes.")
+    started_at: Time | None = Field(description="Of its last attempts.")
     finished_at: Time | None
 
 
@@ -37,6 +41,10 @@ class ExecutionView(BaseModel):
     started_at: Time | None
     finished_at: Time | None
     payload: Any = Field(description="Left out of lists.")
+    no_inputs: str = Field(
+        default="",
+        description="If it was begun by hand with a job that follows others: what to do instead. Left out of lists.",
+    )
     steps: list[StepView] = Field(description="Upstreams come first.")
     runs: list[RunView] = Field(description="The oldest first.")
     has_values: bool = Field(
@@ -52,6 +60,9 @@ class BackfillView(BaseModel):
     first: Time
     last: Time
     times: list[Time] | None = Field(description="Only in the answer that begins it.")
+    ends_now: bool = Field(
+        default=False, description="`to` was in the future. Only in the answer that begins it."
+    )
     total: int
     parallel: int
     status: ExecutionStatus

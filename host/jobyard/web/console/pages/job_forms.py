@@ -71,15 +71,16 @@ def _read_payload(text: str) -> Any:
 
 def _run_notice(ctx: PageContext, run: RunView) -> str:
     """Empty for a plain run, whose page says enough."""
-    if run.settings:
-        return "This run has changed settings, so it sets off no other job."
-    is_rerun, due = True, ""
+    is_rerun, due, no_inputs = True, "", ""
     with suppress(NotFound):  # then it began in another group, and so is not new
         execution = ctx.call(execution_reading.get_execution, run.execution, with_runs=False)
         is_rerun = run.attempt > 1 or (execution.job, execution.trigger) != (run.job, Trigger.MANUAL)
         due = f", due {format_in_zone(execution.scheduled_for, execution.timezone)}"
+        no_inputs = execution.no_inputs
+    if run.settings:
+        return f"This run has changed settings, so it sets off no other job. {no_inputs}".rstrip()
     if not is_rerun:
-        return ""
+        return no_inputs
     return (
         f"{run.job} had not succeeded in execution #{run.execution}{due}. "
         "This reruns it there, and then the steps below it."
