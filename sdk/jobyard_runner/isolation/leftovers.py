@@ -5,12 +5,14 @@ import contextlib
 import os
 import sys
 from concurrent.futures import thread as thread_pools
+from time import monotonic, sleep
 
 import psutil
 
 from jobyard_runner.process_tree import ProcessTree, is_alive
 from jobyard_runner.protocol import MARKER
 
+_THREAD_END_TIMEOUT = 0.05
 _POOL_LOOP = thread_pools._worker.__code__
 
 
@@ -26,6 +28,12 @@ class Leftovers:
         """Lets the current threads and processes stay: the import or a job's `setup` started them."""
         self._threads = set(sys._current_frames())
         self._processes = set(self._descendants())
+
+    def let_threads_end(self) -> None:
+        """A thread that has just handed the run its result may need a moment more."""
+        deadline = monotonic() + _THREAD_END_TIMEOUT
+        while _thread._count() and self._has_busy_thread() and monotonic() < deadline:
+            sleep(0.0005)
 
     def exist(self) -> bool:
         if _thread._count() and self._has_busy_thread():

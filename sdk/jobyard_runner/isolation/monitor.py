@@ -149,6 +149,7 @@ class ProcessMonitor:
             self.note(Reuse.NEVER, problem)
 
     def _check_quickly(self, resident: int) -> str | None:
+        self._leftovers.let_threads_end()
         for namespace, name in self._unset:
             if namespace.get(name) is not None:
                 namespace[name] = None

@@ -32,6 +32,7 @@ ORDINARY = {
     "with contextlib.redirect_stdout(io.StringIO()): import fractions",
     "psutil": "import psutil; psutil.disk_usage('/'), psutil.virtual_memory(), [*psutil.process_iter(['name'])]",
     "pydantic": "import pydantic; pydantic.TypeAdapter(pydantic.HttpUrl).validate_python('http://a')",
+    "a thread that is about to end": "threading.Timer(0.002, int).start()",
     "its own module": "globals().setdefault('seen', []).append(ctx.run_id)",
 }
 
