@@ -20,7 +20,7 @@ from jobyard_runner.isolation.descriptors import Descriptors
 from jobyard_runner.isolation.leftovers import Leftovers
 from jobyard_runner.isolation.module_state import MODULE_STATE, names_of
 from jobyard_runner.isolation.process_settings import Getters, Settings
-from jobyard_runner.isolation.raw_memory import dict_writes
+from jobyard_runner.isolation.raw_memory import dict_writes, random_state_reader
 from jobyard_runner.protocol import Handshake, Reuse, Task
 
 _MAX_GROWTH = 64 * 2**20
@@ -51,7 +51,8 @@ class ProcessMonitor:
         self._process = psutil.Process()
         self._noted: set[Reuse] = set()
         self._setters_called: list[str] = []
-        self._random_state = random.getstate()
+        self._read_random = random_state_reader()
+        self._random_state = self._read_random()
         self._random_is_seeded = False
         self._setup_sizes: dict[str, int] = {}
         # The settings of runs that were found clean, by their class and their number of dict writes.
@@ -154,11 +155,11 @@ class ProcessMonitor:
             if namespace.get(name) is not None:
                 namespace[name] = None
         changes = self._setters_called + self._quick.accept()
-        if random.getstate() != self._random_state:
+        if self._read_random() != self._random_state:
             if self._random_is_seeded:
                 changes.append("the state of random, which the plugin had seeded")
             random.seed()
-            self._random_state = random.getstate()
+            self._random_state = self._read_random()
         if self._leftovers.exist():
             os.write(2, _LEFTOVERS_NOTICE)
             return "left a thread or a process running"
@@ -185,7 +186,7 @@ class ProcessMonitor:
         changes = self._quick.accept() + self._slow.accept() + self._setters_called
         changes += MODULE_STATE.accept(MODULE_STATE.changes) + imported
         self._setters_called.clear()
-        if (state := random.getstate()) != self._random_state:
+        if (state := self._read_random()) != self._random_state:
             self._random_state, self._random_is_seeded = state, True
             changes.append("the state of random")
         self._unset = _unset_in(sys.modules)

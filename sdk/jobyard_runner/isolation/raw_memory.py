@@ -4,7 +4,9 @@ Comparing them in Python would take ten times as long. It would also write to th
 value, so a forked worker would lose the memory that it shares with the template, and double in size.
 """
 
+import _random
 import ctypes
+import random
 import struct
 import sys
 from array import array
@@ -137,6 +139,14 @@ def _addresses(target: dict[Any, Any]) -> dict[int, int]:
     position, key, value = ctypes.c_ssize_t(), ctypes.c_size_t(), ctypes.c_size_t()
     step = partial(_next_item, id(target), *map(ctypes.addressof, (position, key, value)))
     return {key.value: value.value for _ in iter(step, 0)}  # noqa: B035
+
+
+def random_state_reader() -> Callable[[], object]:
+    """For comparing only. `random.getstate` takes as long as all the other checks after a run together."""
+    generator = random.random.__self__  # type: ignore[attr-defined]
+    if not AVAILABLE:
+        return random.getstate
+    return _view(id(generator) + _FIELDS, _random.Random.__basicsize__ - _FIELDS).tobytes
 
 
 def dict_writes() -> int:
