@@ -134,9 +134,10 @@ class WorkerLoop:
         is_slow = monotonic() - began > _SLOW_IMPORT
         signal.signal(protocol.CANCEL, lambda *_: self._executor.cancellation.set())
         signal.signal(protocol.INTERRUPT, self._interrupt)
+        self._send_reply([described, self._monitor.descriptors.has_connection(), is_slow])
+        # After the reply, so that the host stores the release meanwhile.
         self._monitor.accept_import({"the event loop": self._executor.awaiter.loop_settings})
         self._resident = self._platform.meter.resident()
-        self._send_reply([described, self._monitor.descriptors.has_connection(), is_slow])
 
     def _interrupt(self, *_: object) -> None:
         self._executor.cancellation.set()

@@ -28,6 +28,7 @@ from jobyard_runner.protocol import PluginCode, Reuse
 _GROW_DELAY = 0.03
 _MAX_STARTING = 8
 _MIN_BATCH, _MAX_BATCH = 8, 128
+_LONG_BACKLOG = 512  # even of quick runs, this many are worth a worker for each core
 _MAX_WITH_LEFTOVERS = 8
 _MAX_FAILURES = 5
 _CORES = os.cpu_count() or 1
@@ -116,6 +117,9 @@ class Pool:
         serving = len(self.idle) + len(self.busy) + len(self._checking)
         wanted = min(len(self.waiting), free_slots) + bool(self.checks)
         if self.idle or wanted <= loading or (loading and self._classes is None):
+            return
+        if len(self.waiting) > _LONG_BACKLOG and 0 < serving < _CORES and not (loading or self._failures):
+            self._start_worker()
             return
         if self._runs_are_quick and not self.checks and any(w.batch and w.batch.in_window for w in self.busy):
             return  # decide when that window ends
