@@ -174,7 +174,11 @@ class Engine:
             )
             finishing = {self._runs.claimed[run].release for run in self._runs.running - self._cancelling}
             self._reporter.report(tx, me, state, self.url, self._catalog.generation, finishing)
-            upcoming = [tx.jobs.next_due(tx.now), tx.queue.next_ready(tx.now), claimer.wake_at]
+            upcoming = [
+                tx.jobs.next_due(tx.now),
+                tx.queue.next_ready(tx.now) if claimer.drained else None,
+                claimer.wake_at,
+            ]
         self._in_doubt, self._joined, self._last_now = False, True, tx.now
         if renewed and self._store.shared:
             self._fleet.renew_lease(

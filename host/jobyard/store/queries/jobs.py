@@ -51,6 +51,7 @@ _STATES_OF_SHARDS = sa.select(job_states).where(
     job_states.c.only_host.in_(sa.bindparam("hosts", expanding=True)),
     job_states.c.shard.in_(sa.bindparam("shards", expanding=True)),
 )
+_ANY_STATE = Prepared(sa.select(job_states.c.job).where(job_states.c.job == sa.bindparam("job")).limit(1))
 _STREAKS = sa.select(ignore_streaks).where(ignore_streaks.c.job.in_(IDS))
 
 
@@ -200,6 +201,8 @@ class JobQueries(Queries):
                 keys_by_job.setdefault(run.job, []).append(shard_key(run))
         states = self.states(whole_jobs)
         for job, keys in keys_by_job.items():
+            if self._value(_ANY_STATE, job=job) is None:
+                continue
             for batch in in_batches(keys):
                 hosts, shards = {key[1] for key in batch}, {key[2] for key in batch}
                 rows = self._db.execute(
