@@ -45,6 +45,9 @@ class HostConnection:
             pass  # its run stopped waiting for it
         return json.loads(message)
 
+    def has_message(self, within: float) -> bool:
+        return bool(self._socket.poll(round(within * 1000)))
+
     def check_can_ask(self, run_id: int) -> None:
         if os.getpid() != self._pid:
             raise RuntimeError(

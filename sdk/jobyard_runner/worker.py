@@ -35,6 +35,7 @@ from jobyard_runner.protocol import (
 from jobyard_runner.streams import open_standard_streams, unbuffered
 from jobyard_sdk._logs import catch_logging
 
+_COMPARISON_INTERVAL = 0.05
 _SLOW_IMPORT = 0.5
 _MAX_BATCH_BYTES = 2**20  # bytes of results, after which the batch ends so that the host can read
 
@@ -78,7 +79,7 @@ class WorkerLoop:
         self._files = FileTransfer(self._host, handshake.downloads)
         self._leftovers = Leftovers(platform.adopts_orphans)
         self._stdio = [os.dup(descriptor) for descriptor in range(3)]
-        self._window_end = 0.0
+        self._window_end = self._comparison_due = 0.0
         self._inputs: dict[int, Inputs] = {}
         self._line_ending = b"\n"
         faulthandler.enable(self._stdio[2])
@@ -187,7 +188,10 @@ class WorkerLoop:
         for finding in monitor.pop_findings():
             self._host.record(encode(["reuse", *finding]) + b"\n")
         self._host.send(DONE)
-        monitor.check_while_idle()
+        # In a backlog the next batch comes at once, and one comparison serves several.
+        if len(tasks) == 1 or monotonic() > self._comparison_due or not self._host.has_message(within=0.002):
+            monitor.check_while_idle()
+            self._comparison_due = monotonic() + _COMPARISON_INTERVAL
 
     def _enter_data_dir(self) -> bool:
         try:

@@ -11,6 +11,7 @@ _NAMES = {
     *("logging._handlerList", "weakref.finalize._registry", "weakref.finalize._dirty"),
     *("uuid._node", "uuid._last_timestamp", "uuid._last_timestamp_v7", "uuid._last_counter_v7"),
     *("asyncio.events._event_loop_policy._watcher", "asyncio.tasks._current_tasks"),
+    *("json._default_decoder.scan_once", "json._default_decoder.memo"),
     *("typing._cleanups", "typing._overload_registry"),
     *("sysconfig._CONFIG_VARS", "sysconfig._CONFIG_VARS_INITIALIZED"),
     *("psutil._pmap", "psutil._pids_reused", "psutil._LOWEST_PID", "psutil._TOTAL_PHYMEM"),
