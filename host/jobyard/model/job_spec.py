@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from jobyard.model.errors import Refused
 from jobyard.model.key_info import KeyInfo, KeySection, key
@@ -74,6 +74,13 @@ class Expect(Table):
         return self
 
 
+def _one_job(value: object) -> object:
+    """Empty text cancels an inherited one."""
+    if isinstance(value, list):
+        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
+    return None if value == "" else value
+
+
 _JobIds = Annotated[tuple[JobId, ...], OneOrMany]
 _WHEN, _LIMITS, _OTHER = KeySection.WHEN, KeySection.LIMITS, KeySection.OTHER
 
@@ -99,7 +106,14 @@ class JobSpec(Table):
     timezone: str | None = key(
         None, "Time zone", "An IANA name.", section=_WHEN, placeholder="The host's", always_shown=True
     )
-    after: _JobIds = key(
+    after: def _one_job(value: object) -> object:
+    """Empty text cancels an inherited one."""
+    if isinstance(value, list):
+        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
+    return None if value == "" else value
+
+
+_JobIds = key(
         (),
         "After all of",
         "Jobs that must each succeed first.",
@@ -107,10 +121,24 @@ class JobSpec(Table):
         section=_WHEN,
         names_jobs=True,
     )
-    after_any: _JobIds = key(
+    after_any: def _one_job(value: object) -> object:
+    """Empty text cancels an inherited one."""
+    if isinstance(value, list):
+        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
+    return None if value == "" else value
+
+
+_JobIds = key(
         (), "After any of", "Jobs of which one must succeed.", notation="list", section=_WHEN, names_jobs=True
     )
-    after_failure: _JobIds = key(
+    after_failure: def _one_job(value: object) -> object:
+    """Empty text cancels an inherited one."""
+    if isinstance(value, list):
+        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
+    return None if value == "" else value
+
+
+_JobIds = key(
         (),
         "After a failure of",
         "It runs once if any of these fails, or is blocked by a failure.",
@@ -118,7 +146,14 @@ class JobSpec(Table):
         section=_WHEN,
         names_jobs=True,
     )
-    after_end: _JobIds = key(
+    after_end: def _one_job(value: object) -> object:
+    """Empty text cancels an inherited one."""
+    if isinstance(value, list):
+        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
+    return None if value == "" else value
+
+
+_JobIds = key(
         (),
         "After the end of",
         "Jobs that must end first, in any way.",
@@ -126,7 +161,7 @@ class JobSpec(Table):
         section=_WHEN,
         names_jobs=True,
     )
-    for_each: Literal[""] | JobId | None = key(
+    for_each: Annotated[JobId | None, BeforeValidator(_one_job)] = key(
         None, "For each item of", "A job that returns a list.", section=_WHEN, cleared="", names_jobs=True
     )
 

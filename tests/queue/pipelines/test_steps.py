@@ -148,6 +148,8 @@ class TestItems:
         assert pipeline.engine.job("p.each").schedule_description == "After p.first, for each of its items"
         with pytest.raises(Conflict, match=r"for each item of p\.first"):
             pipeline.run("each")
+        with pytest.raises(Refused, match="items of one job"):
+            pipeline.engine.do(job_editing.edit_job, "p.each", {"for_each": ["p.first"]})
         with pytest.raises(Refused, match="leave out shards"):
             pipeline.engine.do(job_editing.edit_job, "p.each", {"shards": 2})
 

@@ -35,7 +35,7 @@ def check_job(
     for key in UPSTREAM_KEYS:
         if key in keys:
             jobs = [f"{plugin}.{job}" if job in siblings else job for job in spec.jobs_in(key)]
-            keys[key] = "".join(jobs) if isinstance(getattr(spec, key), str) else jobs
+            keys[key] = jobs if isinstance(getattr(spec, key), tuple) else "".join(jobs)
     return keys
 
 
