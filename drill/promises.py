@@ -78,7 +78,7 @@ def _rows_match_starts(host, runs, starts):
             assert run["status"] != "skipped" or run["id"] not in started, f"it ran: {run}"
     for run in [run for run in runs.values() if run["status"] == "ok"][::25]:
         own = host.log(run).partition("jobyard: this run left")[0]
-            assert own == f"run {run['id']}\n", f"its log is incomplete: {run}"
+        assert own == f"run {run['id']}\n", f"its log is incomplete: {run}"
 
 
 def _each_alert_arrives_in_order(host, hook):

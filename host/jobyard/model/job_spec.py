@@ -106,14 +106,7 @@ class JobSpec(Table):
     timezone: str | None = key(
         None, "Time zone", "An IANA name.", section=_WHEN, placeholder="The host's", always_shown=True
     )
-    after: def _one_job(value: object) -> object:
-    """Empty text cancels an inherited one."""
-    if isinstance(value, list):
-        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
-    return None if value == "" else value
-
-
-_JobIds = key(
+    after: _JobIds = key(
         (),
         "After all of",
         "Jobs that must each succeed first.",
@@ -121,24 +114,10 @@ _JobIds = key(
         section=_WHEN,
         names_jobs=True,
     )
-    after_any: def _one_job(value: object) -> object:
-    """Empty text cancels an inherited one."""
-    if isinstance(value, list):
-        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
-    return None if value == "" else value
-
-
-_JobIds = key(
+    after_any: _JobIds = key(
         (), "After any of", "Jobs of which one must succeed.", notation="list", section=_WHEN, names_jobs=True
     )
-    after_failure: def _one_job(value: object) -> object:
-    """Empty text cancels an inherited one."""
-    if isinstance(value, list):
-        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
-    return None if value == "" else value
-
-
-_JobIds = key(
+    after_failure: _JobIds = key(
         (),
         "After a failure of",
         "It runs once if any of these fails, or is blocked by a failure.",
@@ -146,14 +125,7 @@ _JobIds = key(
         section=_WHEN,
         names_jobs=True,
     )
-    after_end: def _one_job(value: object) -> object:
-    """Empty text cancels an inherited one."""
-    if isinstance(value, list):
-        raise ValueError('it takes the items of one job; write it like for_each = "fetch"')
-    return None if value == "" else value
-
-
-_JobIds = key(
+    after_end: _JobIds = key(
         (),
         "After the end of",
         "Jobs that must end first, in any way.",
