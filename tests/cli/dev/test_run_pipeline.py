@@ -76,7 +76,7 @@ def test_a_join_of_two_first_jobs_runs_once_both_are_named(workspace, recorded):
         {"a": {"schedule": "0 1 * * *"}, "b": {"schedule": "0 2 * * *"}, "join": {"after": ["a", "b"]}}
     )
     assert "p.join did not run, as it also needs p.b" in workspace.cli("dev", "--pipeline", "a")
-    workspace.cli("dev", "--pipeline", "a", "--for", "2025-03-01", expect=1)
+    assert "also needs p.b" in workspace.cli("dev", "--pipeline", "a", "--for", "2025-03-01")
     workspace.cli("dev", "--pipeline", "a", "--pipeline", "b", "--for", "2025-03-01")
     assert [run for run in runs() if run[0] == "p.join"] == [
         ["p.join", DUE, None, None, {"p.a": None, "p.b": None}]
