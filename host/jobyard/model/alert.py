@@ -114,9 +114,9 @@ class Alert:
         return vars(self) | {"at": rfc3339(self.at), "scheduled_for": scheduled_for} | texts
 
 
-def name_some(names: Sequence[str], total: int | None = None) -> str:
-    more = (total or len(names)) - MAX_NAMED
-    return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
+def name_some(names: Sequence[str], total: int | None = None, *, most: int = MAX_NAMED) -> str:
+    more = (total or len(names)) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def one_line(text: str, longest: int) -> str:

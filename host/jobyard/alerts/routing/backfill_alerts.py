@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from jobyard.alerts.routing.router import alert_router
 from jobyard.alerts.routing.run_descriptions import describe, format_due_times
-from jobyard.model.alert import Alert, AlertKey, AlertKind, Event, name_some, one_line
+from jobyard.model.alert import Alert, Event, name_some, one_line
 from jobyard.model.execution import Backfill, ExecutionStatus, StepState
-from jobyard.model.notifier import AlertState
 from jobyard.model.run import Run
 from jobyard.model.run_status import FAILURES, Status
 from jobyard.model.timestamps import Micros
@@ -88,14 +87,9 @@ def _send(tx: Tx, backfill: Backfill, bad: Mapping[ExecutionStatus, _Executions]
         alert = replace(first, at=tx.now, due=None)
     lines.append(f"To repeat any: jobyard backfill {backfill.job} --from DATE --to DATE")
     alert = replace(alert, message="\n".join([summary, *lines]), job=backfill.job, group=backfill.group)
-    # The cause's status chooses the notifiers. It is not sent, since it may be another job's.
-    sent = replace(alert, status=None, code=None)
-    key = AlertKey(AlertKind.EVENT, f"{tx.now} backfill {backfill.id} {backfill.reported_run}")
     with alert_router(tx) as router:
-        for notifier, listener in router.listeners.items():
-            if listener.covers(alert.group, alert.job) and listener.route.wants(alert):
-                state = AlertState(notifier, key, sent)
-                router.apply(state, state, sent)
+        # The cause's status chooses the notifiers. It is not sent, since it may be another job's.
+        router.route_event(alert, send_as=replace(alert, status=None, code=None))
 
 
 def _days(tx: Tx, backfill: Backfill, executions: _Executions) -> str:

@@ -39,12 +39,14 @@ class AlertRouter:
                 before = states.get(id) or AlertState(id, key, alert)
                 self.apply(before, *state_changes.evaluate(listener.route, before, alert, signature, now))
 
-    def route_event(self, alert: Alert) -> None:
+    def route_event(self, alert: Alert, *, send_as: Alert | None = None) -> None:
+        """`alert` chooses the notifiers. They get `send_as`, if there is one."""
+        sent = send_as or alert
         key = AlertKey(AlertKind.EVENT, f"{self._tx.now} {uuid.uuid4().hex}")  # digests sort by it
         for id, listener in self.listeners.items():
             if listener.covers(alert.group, alert.job) and listener.route.wants(alert):
-                state = AlertState(id, key, alert)
-                self.apply(state, state, alert)
+                state = AlertState(id, key, sent)
+                self.apply(state, state, sent)
 
     def apply(self, before: AlertState, state: AlertState, alert: Alert | None) -> None:
         if alert is not None:

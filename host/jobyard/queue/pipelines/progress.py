@@ -46,9 +46,8 @@ class Progress:
         self._changed: OrderedDict[int, Execution] = OrderedDict()
         self._ended: list[Execution] = []
         self._enqueuer: Enqueuer | None = None
-        self.asked_for: dict[
-            tuple[int, str], str | None
-        ] = {}  # the steps that a person reruns, with any overrides
+        # The steps that a person reruns, with any overrides.
+        self.asked_for: dict[tuple[int, str], str | None] = {}
 
     @classmethod
     @contextmanager
@@ -183,9 +182,8 @@ class Progress:
         if needs.upstreams and not inside:
             return Verdict(StepState.LEFT_OUT)
         first = execution.job
-        if (
-            steps[first].state is StepState.SKIPPED
-        ):  # nothing began, so there is nothing to handle or clean up
+        # If nothing began, there is nothing to handle or clean up.
+        if steps[first].state is StepState.SKIPPED:
             return Verdict(StepState.SKIPPED, reason=f"{first} was skipped")
         verdict = rules.judge(needs.conditions, inside)
         if verdict.state not in OPEN_STATES:
@@ -287,7 +285,7 @@ class Progress:
         joins = [
             each for each in self.graph.followers.get(job, ()) if len(self.graph.needs(each).conditions) > 1
         ]
-        if not joins or (job == execution.job and len(execution.graph) == 1 and self._is_trial(execution)):
+        if not joins or self._is_trial(execution):
             return
         if not execution.backfill:
             self.tx.jobs.put_unused_results(
@@ -298,6 +296,8 @@ class Progress:
         self._wake_joins(execution, job)
 
     def _is_trial(self, execution: Execution) -> bool:
+        if execution.is_due_time or len(execution.graph) > 1:
+            return False
         run = self.tx.history.get(execution.id)
         return run is not None and run.overrides is not None
 

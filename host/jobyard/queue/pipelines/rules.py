@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from jobyard.model.alert import name_some
 from jobyard.model.execution import (
     FAILED_STATES,
     OPEN_STATES,
@@ -71,7 +72,7 @@ def _judge(outcome: Outcome, steps: Mapping[str, Step]) -> Verdict:
     if outcome is Outcome.END:
         return MET
     if outcome is Outcome.FAILURE:
-        return Verdict(StepState.NOT_NEEDED, reason=f"{_either(steps)} did not fail")
+        return Verdict(StepState.NOT_NEEDED, reason=f"{name_some(list(steps), most=3)} did not fail")
     return _first([_passed_down(job, step) for job, step in steps.items()])
 
 
@@ -80,11 +81,6 @@ def _passed_down(job: str, step: Step) -> Verdict:
         return Verdict(step.state, reason=f"{job} was not needed")
     state = StepState.BLOCKED if step.state in FAILED_STATES else StepState.SKIPPED
     return Verdict(state, step.cause or job, step.reason or f"{job} {_HOW_IT_ENDED[step.state]}")
-
-
-def _either(jobs: Collection[str]) -> str:
-    names = list(jobs)
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def state_of(statuses: Collection[str]) -> StepState:

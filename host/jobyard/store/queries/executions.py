@@ -107,7 +107,7 @@ class ExecutionQueries(Queries):
         _MARK.run(self._db, ((True, execution_id) for execution_id in ids))
 
     def changed(self) -> list[int]:
-        return list(self._column(_CHANGED))
+        return self._column(_CHANGED)
 
     def page(
         self,
